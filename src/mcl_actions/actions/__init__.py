@@ -1,0 +1,1 @@
+"""What a pipeline can do: one module an action."""

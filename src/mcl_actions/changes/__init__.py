@@ -1,0 +1,1 @@
+"""From an aspect's previous and new value to typed changes."""

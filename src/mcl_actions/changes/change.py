@@ -1,0 +1,27 @@
+"""One typed change."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A `kind` and that kind's fields, which also read as attributes: `change.owner`."""
+
+    kind: str
+    fields: dict[str, Any]
+    initial: bool = False
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "fields" and name in self.fields:
+            return self.fields[name]
+        raise AttributeError(name)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind, "initial": self.initial, **self.fields}
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> "Change":
+        fields = dict(value)
+        kind, initial = fields.pop("kind"), fields.pop("initial")
+        return cls(kind, fields, initial)

@@ -1,0 +1,1 @@
+"""The `mcl-actions` command."""

@@ -1,0 +1,1 @@
+"""The store, and the scheduling and retrying of what it holds."""

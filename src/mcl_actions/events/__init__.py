@@ -1,0 +1,1 @@
+"""The change-log event, its wire formats and its sources."""

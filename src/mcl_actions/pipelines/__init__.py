@@ -1,0 +1,1 @@
+"""From a workspace's YAML to checked pipelines."""
