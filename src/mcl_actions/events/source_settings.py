@@ -1,0 +1,51 @@
+"""The settings of the sources: `source.kafka` and `source.events_api`."""
+
+import os
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from mcl_actions.events.registry import RegistrySettings
+
+Start = Literal["latest", "earliest"]
+
+
+def _variable(name: str, default: str) -> Any:
+    return Field(default_factory=lambda: os.environ.get(name) or default, validate_default=True)
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class Topics(_Settings):
+    versioned: str = _variable("METADATA_CHANGE_LOG_VERSIONED_TOPIC_NAME", "MetadataChangeLog_Versioned_v1")
+    """The change log."""
+    timeseries: str = _variable(
+        "METADATA_CHANGE_LOG_TIMESERIES_TOPIC_NAME", "MetadataChangeLog_Timeseries_v1"
+    )
+    """Runs and assertion results. Read only if a pipeline needs it."""
+    failed: str = _variable("FAILED_METADATA_CHANGE_PROPOSAL_TOPIC_NAME", "FailedMetadataChangeProposal_v1")
+    """Proposals that DataHub refused. Read only if a pipeline needs it."""
+
+
+class KafkaSettings(_Settings):
+    bootstrap: str = _variable("KAFKA_BOOTSTRAP_SERVER", "localhost:9092")
+    """The brokers, separated by commas."""
+    schema_registry: RegistrySettings = _variable(
+        "SCHEMA_REGISTRY_URL", "http://localhost:8080/schema-registry/api/"
+    )
+    """The registry's URL, or a map with its credentials too."""
+    group: str = "mcl-actions"
+    """The consumer group."""
+    start: Start = "latest"
+    """Where to begin on a topic that this group has never read."""
+    topics: Topics = Field(default_factory=Topics)
+    """DataHub's topics, if they were renamed."""
+    properties: dict[str, str | int | float | bool] = Field(default_factory=dict, repr=False)
+    """Handed to librdkafka. They win over our defaults and over `KAFKA_PROPERTIES_*` variables."""
+
+
+class EventsApiSettings(_Settings):
+    start: Start = "latest"
+    """Where to begin on a topic that was never read."""

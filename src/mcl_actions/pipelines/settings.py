@@ -1,0 +1,114 @@
+"""`mcl-actions.yaml`: the operator's settings."""
+
+import os
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from mcl_actions.actions.connection import DATAHUB, Connection
+from mcl_actions.actions.connection_kinds import ConnectionEntry
+from mcl_actions.datahub.settings import DataHubSettings
+from mcl_actions.durations import Duration
+from mcl_actions.events.source_settings import EventsApiSettings, KafkaSettings
+from mcl_actions.secrets import Secret, conceal_password
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal() or int(port) > 65535:
+        raise ValueError(f"'{address}' is not an address; write one such as 127.0.0.1:8200")
+    return host.strip("[]"), int(port)
+
+
+def _checked_address(address: str) -> str:
+    split_address(address)
+    return address
+
+
+def _checked_state(url: str) -> str:
+    conceal_password(url)
+    if not url.startswith(("sqlite:///", "postgresql://", "postgres://")) or url == "sqlite:///":
+        raise ValueError("write sqlite:///PATH or postgresql://USER:PASSWORD@HOST/DATABASE")
+    return url
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_sections(cls, value: Any) -> Any:
+        """A key whose children are all commented out reads as null."""
+        if isinstance(value, dict):
+            return {key: {} if item is None and key in _SECTIONS else item for key, item in value.items()}
+        return value
+
+
+_SECTIONS = frozenset({"datahub", "source", "kafka", "events_api", "delivery", "console", "connections"})
+
+
+class SourceSettings(_Settings):
+    kafka: KafkaSettings = Field(default_factory=KafkaSettings)
+    """Read the change log from Kafka: the default."""
+    events_api: EventsApiSettings | None = None
+    """Read it from DataHub's events API instead."""
+
+    @model_validator(mode="after")
+    def _only_one(self) -> "SourceSettings":
+        if self.events_api and "kafka" in self.model_fields_set:
+            raise ValueError("choose either `kafka` or `events_api`")
+        return self
+
+
+class DeliverySettings(_Settings):
+    retry_for: Duration = 86400.0
+    """How long a passing failure is retried before the effect fails."""
+    keep_history: Duration = 30 * 86400.0
+    """How long executions that are done, skipped or discarded are kept."""
+    action_timeout: Duration = 60.0
+    """How long one call of a Python action may take."""
+    shutdown_timeout: Duration = 20.0
+    """How long a stopping worker waits for the effects in flight."""
+    lease: Duration = 30.0
+    """How long after a worker on PostgreSQL dies its work passes to the others."""
+
+
+class ConsoleSettings(_Settings):
+    token: Secret | None = Field(
+        default_factory=lambda: (
+            Secret(token) if (token := os.environ.get("MCL_ACTIONS_CONSOLE_TOKEN")) else None
+        )
+    )
+    """Needed to use the console when `listen` is not a loopback address."""
+
+
+def _not_reserved(connections: dict[str, ConnectionEntry]) -> dict[str, ConnectionEntry]:
+    if DATAHUB in connections:
+        raise ValueError(f"the name '{DATAHUB}' is taken by the connection that write-backs use")
+    return connections
+
+
+class Settings(_Settings):
+    datahub: DataHubSettings = Field(default_factory=DataHubSettings)
+    """The DataHub to read from and write to."""
+    source: SourceSettings = Field(default_factory=SourceSettings)
+    """Where events come from."""
+    state: Annotated[str, AfterValidator(_checked_state)] = Field(
+        "sqlite:///.mcl-actions/state.db", repr=False
+    )
+    """The store: a SQLite file, relative to the workspace, or a PostgreSQL URL."""
+    listen: Annotated[str, AfterValidator(_checked_address)] = "127.0.0.1:8200"
+    """The address of the console, health and metrics."""
+    console: ConsoleSettings = Field(default_factory=ConsoleSettings)
+    """Access to the console."""
+    delivery: DeliverySettings = Field(default_factory=DeliverySettings)
+    """Retries, timeouts and how long history is kept."""
+    connections: Annotated[dict[str, ConnectionEntry], AfterValidator(_not_reserved)] = Field(
+        default_factory=dict
+    )
+    """Destinations by name, each a map with one key: its kind."""
+
+    @cached_property
+    def connection(self) -> dict[str, Connection]:
+        return {name: entry.connection for name, entry in self.connections.items()}

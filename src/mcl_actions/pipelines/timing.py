@@ -1,0 +1,81 @@
+"""The `digest` and `limit` keys of a pipeline."""
+
+import re
+from datetime import date, datetime, time, timedelta
+from typing import Annotated
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from mcl_actions.durations import Duration
+
+_DAY = 86400
+_A_MONDAY = date(2024, 1, 1)
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_AT = re.compile(r"(?:([a-z]{3,9})\s+)?([01]?\d|2[0-3]):([0-5]\d)")
+
+
+def _read_at(text: str) -> tuple[int | None, time]:
+    if found := _AT.fullmatch(text.strip().lower()):
+        weekday = next((n for n, day in enumerate(_WEEKDAYS) if found[1] and day.startswith(found[1])), None)
+        if weekday is not None or not found[1]:
+            return weekday, time(int(found[2]), int(found[3]))
+    raise ValueError(f'\'{text}\' is not a time; write one such as "09:00" or "Monday 09:00"')
+
+
+def _checked_at(text: str) -> str:
+    _read_at(text)
+    return text
+
+
+def _known_zone(name: str) -> str:
+    for zone in available_timezones():
+        if zone.lower() == name.lower():
+            return zone
+    raise ValueError(f"'{name}' is not a time zone; write one such as Europe/Berlin or America/New_York")
+
+
+class Digest(BaseModel):
+    """Many events, one execution."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    every: Duration
+    """The period. Without `at`, it starts with the first event."""
+    at: Annotated[str, AfterValidator(_checked_at)] | None = None
+    """A time of day, or a weekday and a time, on which periods end: `"09:00"`, `"Monday 09:00"`."""
+    timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
+    """The time zone of `at`."""
+    by: str | None = None
+    """A field of the entity or the event. There is one digest for each of its values."""
+
+    @model_validator(mode="after")
+    def _fits_the_calendar(self) -> "Digest":
+        if self.at and self.every % _DAY and _DAY % self.every:
+            raise ValueError("with `at`, `every` must be whole days or divide a day evenly")
+        if self.at and _read_at(self.at)[0] is not None and self.every % (7 * _DAY):
+            raise ValueError("with a weekday in `at`, `every` must be whole weeks")
+        return self
+
+    def closes_after(self, now: float) -> float:
+        """When a digest that opens now is sent. Wall-clock times hold across daylight saving."""
+        if self.at is None:
+            return now + self.every
+        zone, period = ZoneInfo(self.timezone), timedelta(seconds=self.every)
+        weekday, time_of_day = _read_at(self.at)
+        origin = datetime.combine(_A_MONDAY + timedelta(days=weekday or 0), time_of_day, zone)
+        closes = origin + period * ((datetime.fromtimestamp(now, zone) - origin) // period)
+        while closes.timestamp() <= now:
+            closes += period
+        return closes.timestamp()
+
+
+class Limit(BaseModel):
+    """The most entities that a pipeline writes to in a period. The excess is held until someone releases it."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    entities: int = Field(1000, ge=1)
+    """How many."""
+    per: Duration = 3600.0
+    """The period."""
