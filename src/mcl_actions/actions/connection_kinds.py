@@ -1,0 +1,48 @@
+"""The kinds of connection that `mcl-actions.yaml` can declare, and the actions that send messages."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from mcl_actions.actions.action import Action
+from mcl_actions.actions.connection import Connection
+from mcl_actions.actions.log import Log
+from mcl_actions.actions.slack_connection import SlackConnection
+from mcl_actions.actions.webhook import Webhook
+from mcl_actions.actions.webhook_connection import WebhookConnection
+
+MESSAGE_ACTIONS: tuple[type[Action], ...] = (Webhook, Log)
+
+
+class ConnectionEntry(BaseModel):
+    """One destination: a map with one key, its kind."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    slack: SlackConnection | None = None
+    """A Slack workspace, or one channel's incoming webhook."""
+    webhook: WebhookConnection | None = None
+    """An HTTP endpoint."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _kind_without_keys(cls, value: Any) -> Any:
+        """So that the mistake reported is the missing key, not the missing kind."""
+        if isinstance(value, dict):
+            return {kind: {} if settings is None else settings for kind, settings in value.items()}
+        return value
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> "ConnectionEntry":
+        if len(self.model_fields_set) != 1:
+            raise ValueError(f"a connection has exactly one of the keys {', '.join(type(self).model_fields)}")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return next(iter(self.model_fields_set))
+
+    @property
+    def connection(self) -> Connection:
+        connection: Connection = getattr(self, self.kind)
+        return connection

@@ -1,0 +1,185 @@
+"""An open Slack connection: the calls that we make, with Slack's errors classified."""
+
+import logging
+import re
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from slack_sdk.errors import SlackApiError
+from slack_sdk.web.async_client import AsyncWebClient
+from slack_sdk.web.async_slack_response import AsyncSlackResponse
+from slack_sdk.webhook.async_client import AsyncWebhookClient
+
+from mcl_actions.actions.messages.addresses import NOT_A_URL, is_web_url
+from mcl_actions.actions.messages.http import classifying_transport_errors, open_session, proxy_for
+from mcl_actions.actions.messages.recent import Recent
+from mcl_actions.actions.slack_connection import SlackConnection
+from mcl_actions.errors import DeliveryError, Misconfigured, Refused, Unavailable, http_failure
+from mcl_actions.secrets import Secret
+
+_BUSY = {"ratelimited", "rate_limited"}
+_PASSING = {"service_unavailable", "request_timeout", "team_added_to_org", "org_login_required"}
+_FAULTS = {"internal_error", "fatal_error"}
+_BROKEN_SET_UP = {
+    "invalid_auth",
+    "not_authed",
+    "token_revoked",
+    "token_expired",
+    "account_inactive",
+    "missing_scope",
+    "not_allowed_token_type",
+}
+_UNREACHABLE = {
+    "channel_not_found": "there is no such channel or person, or the app cannot see it",
+    "not_in_channel": "invite the app to the channel",
+    "is_archived": "the channel is archived",
+    "messages_tab_disabled": "turn on the app's Messages tab",
+    "cannot_dm_bot": "it is a bot",
+    "user_not_found": "there is no such person",
+    "user_disabled": "the account is deactivated",
+    "restricted_action": "the app may not post there",
+}
+_CHANNEL_ID = re.compile(r"[CGD][A-Z0-9]{6,}")
+_REMEMBER_FOR = 3600.0
+_REMEMBER_MISS_FOR = 600.0
+
+# At debug level the SDK logs whole requests, and an incoming webhook's URL with them.
+_sdk_logger = logging.getLogger("mcl_actions.slack_sdk")
+_sdk_logger.setLevel(logging.CRITICAL)
+
+
+class Unreachable(Refused):
+    """This recipient cannot be posted to, though others may be."""
+
+
+class SlackClient:
+    def __init__(
+        self, name: str, connection: SlackConnection, clock: Callable[[], float] = time.time
+    ) -> None:
+        self.is_webhook = connection.is_webhook
+        self.forwarded: Recent[str, bool] = Recent(_REMEMBER_FOR, clock)
+        """What was sent to a fallback lately, so that it hears a thing once however many people are missing."""
+        self._service = f"Slack ('{name}')"
+        self._secret = (connection.webhook_url if self.is_webhook else connection.token) or Secret("")
+        self._members: Recent[str, str] = Recent(_REMEMBER_FOR, clock)
+        self._strangers: Recent[str, bool] = Recent(_REMEMBER_MISS_FOR, clock)
+        self._channels: list[dict[str, Any]] | None = None
+        self._session = open_session(connection)
+        self._web = AsyncWebClient(
+            base_url=connection.api_url, session=self._session, retry_handlers=[], logger=_sdk_logger
+        )
+        self._web.proxy = proxy_for(connection.api_url)
+
+    async def post(self, channel: str, message: dict[str, Any]) -> str:
+        """To a channel or a member id. An incoming webhook has its own channel."""
+        if self.is_webhook:
+            return await self._post_to_webhook(message)
+        answer = await self._call(self._web.chat_postMessage, about=channel, channel=channel, **message)
+        return f"posted to {channel} at {answer.get('ts')}"
+
+    async def member_id(self, email: str) -> str | None:
+        email = email.lower()
+        if self.is_webhook or self._strangers.get(email):
+            return None
+        if known := self._members.get(email):
+            return known
+        try:
+            user = (await self._call(self._web.users_lookupByEmail, email=email))["user"]
+        except Refused:
+            user = None
+        if user is None or user.get("deleted"):
+            self._strangers.put(email, True)
+            return None
+        self._members.put(email, user["id"])
+        return str(user["id"])
+
+    async def check(self) -> None:
+        if self.is_webhook:
+            await self._webhook_url()
+        else:
+            await self._call(self._web.auth_test)
+
+    async def check_channel(self, name: str) -> None:
+        """Raise `Refused` if the app cannot see a channel. It takes the scope `channels:read`."""
+        if self.is_webhook:
+            return
+        if self._channels is None:
+            self._channels = await self._list_channels()
+        key, wanted = (
+            ("id", name) if _CHANNEL_ID.fullmatch(name) else ("name", name.removeprefix("#").lower())
+        )
+        if not any(channel[key] == wanted for channel in self._channels):
+            raise Refused(f"{self._service} has no channel {name}; if it is private, invite the app to it")
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def _list_channels(self) -> list[dict[str, Any]]:
+        channels: list[dict[str, Any]] = []
+        cursor = None
+        while True:
+            page = await self._call(
+                self._web.conversations_list,
+                types="public_channel,private_channel",
+                exclude_archived=True,
+                limit=1000,
+                cursor=cursor,
+            )
+            channels += page["channels"]
+            if not (cursor := (page.get("response_metadata") or {}).get("next_cursor")):
+                return channels
+
+    async def _call(
+        self, method: Callable[..., Awaitable[AsyncSlackResponse]], about: str = "", **arguments: Any
+    ) -> AsyncSlackResponse:
+        self._web.token = await self._secret.reveal()
+        with classifying_transport_errors(self._service):
+            try:
+                return await method(**arguments)
+            except SlackApiError as error:
+                raise self._noted(self._classify(error.response, about)) from None
+
+    def _classify(self, response: Any, about: str) -> DeliveryError:
+        """`response` is aiohttp's own where the body was not the JSON that it claimed to be."""
+        status = getattr(response, "status_code", None) or response.status
+        data = getattr(response, "data", None)
+        answer = data if isinstance(data, dict) else {}
+        code = str(answer.get("error") or "")
+        if code in _BUSY:
+            status = 429
+        if status != 200:
+            return http_failure(self._service, status, code, response.headers.get("Retry-After"))
+        if not code:
+            return Misconfigured(f"{self._service} did not answer as Slack's Web API does; check `api_url`")
+        message = f"{self._service} answered {code}" + (f" for {about}" if about else "")
+        if code in _PASSING | _FAULTS:
+            return Unavailable(message, ambiguous=code in _FAULTS)
+        if code in _BROKEN_SET_UP:
+            return Misconfigured(
+                message + (f": add the scope {answer['needed']}" if "needed" in answer else "")
+            )
+        advice = _UNREACHABLE.get("restricted_action" if code.startswith("restricted_action") else code)
+        return Unreachable(f"{message}: {advice}") if advice else Refused(message)
+
+    async def _post_to_webhook(self, message: dict[str, Any]) -> str:
+        url = await self._webhook_url()
+        hook = AsyncWebhookClient(url, session=self._session, retry_handlers=[], logger=_sdk_logger)
+        hook.proxy = proxy_for(url)
+        with classifying_transport_errors(self._service):
+            response = await hook.send_dict(message)
+        if 200 <= response.status_code < 300:
+            return response.body[:200]
+        retry_after = response.headers.get("Retry-After")
+        raise self._noted(http_failure(self._service, response.status_code, response.body, retry_after))
+
+    async def _webhook_url(self) -> str:
+        url = await self._secret.reveal()
+        if not is_web_url(url):
+            raise Misconfigured(f"the `webhook_url` of {self._service} {NOT_A_URL}")
+        return url
+
+    def _noted(self, error: DeliveryError) -> DeliveryError:
+        if isinstance(error, Misconfigured):
+            self._secret.expire()
+        return error

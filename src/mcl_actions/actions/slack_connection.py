@@ -1,0 +1,54 @@
+"""The `slack` connection."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pydantic import field_validator, model_validator
+
+from mcl_actions.actions.connection import Connection, Limits
+from mcl_actions.actions.messages.addresses import NOT_A_URL, SecretUrl, is_web_url
+from mcl_actions.durations import Rate, RateLimit
+from mcl_actions.secrets import Secret
+
+if TYPE_CHECKING:
+    from mcl_actions.actions.slack_client import SlackClient
+
+
+class SlackConnection(Connection):
+    """A Slack workspace through a bot token, or one channel through an incoming webhook."""
+
+    token: Secret | None = None
+    """A bot token (`xoxb-...`) with `chat:write`, and `users:read.email` to find people by e-mail."""
+    webhook_url: SecretUrl | None = None
+    """An incoming webhook, in place of `token`. It posts to its own channel, and mentions people there."""
+    api_url: str = "https://slack.com/api/"
+    """The Web API, for GovSlack or a stand-in."""
+    channel_rate: RateLimit = Rate(1, 1.0)
+    """The most messages in a period to one channel or person. The default is Slack's own limit, `1/s`."""
+
+    @field_validator("api_url")
+    @classmethod
+    def _base_url(cls, url: str) -> str:
+        if not is_web_url(url):
+            raise ValueError(f"this {NOT_A_URL}")
+        return url.rstrip("/") + "/"
+
+    @model_validator(mode="after")
+    def _one_way_in(self) -> "SlackConnection":
+        if (self.token is None and self.webhook_url is None) or (self.token and self.webhook_url):
+            raise ValueError("a Slack connection needs either `token` or `webhook_url`")
+        return self
+
+    @property
+    def is_webhook(self) -> bool:
+        """Both keys may be there, with the variable of one of them empty."""
+        return self.token is None or bool(self.webhook_url)
+
+    @property
+    def limits(self) -> Limits:
+        return replace(super().limits, channel_rate=self.channel_rate)
+
+    def open(self, name: str) -> "SlackClient":
+        from mcl_actions.actions.slack_client import SlackClient
+
+        return SlackClient(name, self)

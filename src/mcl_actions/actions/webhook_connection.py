@@ -1,0 +1,119 @@
+"""The `webhook` connection: an endpoint, and Standard Webhooks signatures for it."""
+
+import base64
+import hmac
+import re
+import time
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+
+from mcl_actions.actions.connection import Connection
+from mcl_actions.actions.messages.addresses import SecretUrl
+from mcl_actions.errors import Misconfigured
+from mcl_actions.secrets import Secret
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_OUR_HEADERS = ("webhook-id", "webhook-timestamp", "webhook-signature", "content-length")
+
+
+@lru_cache(maxsize=64)
+def _signing_key(secret: str) -> bytes:
+    encoded = secret.removeprefix("whsec_").rstrip("=")
+    try:
+        key = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+    except ValueError:
+        key = b""
+    if not key:
+        raise ValueError(
+            "a signing secret is `whsec_` and then base64; make one with: echo whsec_$(openssl rand -base64 32)"
+        )
+    return key
+
+
+def _checked_secret(secret: Secret) -> Secret:
+    if secret.literal:
+        _signing_key(secret.literal)
+    return secret
+
+
+class WebhookConnection(Connection):
+    """An HTTP endpoint that takes JSON."""
+
+    url: SecretUrl
+    """Where to POST. It is treated as a secret, and redirects are not followed."""
+    secrets: list[Annotated[Secret, AfterValidator(_checked_secret)]] = Field(default_factory=list)
+    """Signing secrets (`whsec_...`). Each adds a signature, so list the old and the new while rotating."""
+    headers: dict[str, Secret] = Field(default_factory=dict)
+    """Further headers, such as `Authorization`. Their values are secrets."""
+    ca_file: Path | None = None
+    """A PEM file of the authorities to trust, for an endpoint with a private CA."""
+
+    @field_validator("secrets", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: object) -> object:
+        return value if isinstance(value, list) else [value]
+
+    @field_validator("headers")
+    @classmethod
+    def _sendable(cls, headers: dict[str, Secret]) -> dict[str, Secret]:
+        for name, value in headers.items():
+            if not _HEADER_NAME.fullmatch(name):
+                raise ValueError(f"{name!r} is not the name of a header")
+            if name.lower() in _OUR_HEADERS:
+                raise ValueError(f"the header {name} is set for each request, and cannot be given")
+            if not (value.literal or "").isprintable():
+                raise ValueError(f"the value of the header {name} must be one line")
+        return {name.lower(): value for name, value in headers.items()}
+
+    @field_validator("ca_file")
+    @classmethod
+    def _from_the_workspace(cls, path: Path | None, info: ValidationInfo) -> Path | None:
+        return path and Path((info.context or {}).get("root", "")) / path
+
+    def open(self, name: str) -> "WebhookClient":
+        return WebhookClient(name, self)
+
+
+class WebhookClient:
+    def __init__(self, name: str, connection: WebhookConnection) -> None:
+        from mcl_actions.actions.messages.http import Poster
+
+        self._connection = connection
+        self._poster = Poster(f"the webhook '{name}'", connection, connection.ca_file)
+
+    async def send(self, message_id: str, body: bytes, content_type: str) -> str:
+        connection = self._connection
+        timestamp = str(int(time.time()))
+        headers = {"content-type": content_type, "webhook-id": message_id, "webhook-timestamp": timestamp}
+        for name, value in connection.headers.items():
+            headers[name] = await value.reveal()
+        if connection.secrets:
+            signed = f"{message_id}.{timestamp}.".encode() + body
+            headers["webhook-signature"] = " ".join(
+                f"v1,{base64.b64encode(hmac.digest(key, signed, 'sha256')).decode()}"
+                for key in await self._keys()
+            )
+        try:
+            return await self._poster.post(await connection.url.reveal(), body, headers)
+        except Misconfigured:
+            for secret in (connection.url, *connection.secrets, *connection.headers.values()):
+                secret.expire()
+            raise
+
+    async def check(self) -> None:
+        self._poster.route(await self._connection.url.reveal())
+        await self._keys()
+        for value in self._connection.headers.values():
+            await value.reveal()
+
+    async def close(self) -> None:
+        await self._poster.close()
+
+    async def _keys(self) -> list[bytes]:
+        try:
+            return [_signing_key(await secret.reveal()) for secret in self._connection.secrets]
+        except ValueError as error:
+            raise Misconfigured(f"{self._poster.service}: {error}") from None
