@@ -1,0 +1,107 @@
+"""The record of what we wrote to DataHub, and of what others took away."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Literal, Protocol
+
+from mcl_actions.errors import Refused
+
+Facet = Literal[
+    "tag", "term", "owner", "domain", "property", "description", "deprecation", "removed", "aspect"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """One place in the catalogue that holds one value, or none: a tag on a column, a table's domain."""
+
+    entity: str
+    facet: Facet
+    key: str = ""
+    """Which tag, term, owner, property or aspect."""
+    field_path: str = ""
+    role: str = ""
+    """An owner's type."""
+
+
+class Deed(StrEnum):
+    WRITING = "writing"
+    """Recorded ahead of the request, so it may or may not have happened."""
+    WROTE = "wrote"
+    FAILED = "failed"
+    AGREED = "agreed"
+    """A pipeline wanted what was already so."""
+    LET_GO = "let_go"
+    """A pipeline, or one source of a propagated copy, no longer wants the value."""
+    PERSON_REMOVED = "person_removed"
+    LAPSED = "lapsed"
+    """Ingestion overwrote the value, or its entity was deleted."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """One thing that happened to a slot. A value of None means that the slot is empty."""
+
+    id: str
+    slot: Slot
+    deed: Deed
+    before: Any = None
+    after: Any = None
+    pipeline: str = ""
+    execution_id: str = ""
+    source: str = ""
+    """The entity that a propagated copy came from."""
+    source_path: str = ""
+    undoes: str = ""
+    """The id of the entry that this one takes back."""
+    received_at: float = 0.0
+    at: float = 0.0
+    """Set by the ledger."""
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """A value that the change log shows leaving its slot. With no slot, the whole entity was deleted."""
+
+    id: str
+    entity: str
+    slot: Slot | None = None
+    value: Any = None
+    by_ingestion: bool = False
+
+
+class Ledger(Protocol):
+    """Entries come oldest first."""
+
+    async def history(self, slot: Slot) -> Sequence[Entry]:
+        """The slot's entries, with those for its column's other paths and its owner's other roles."""
+
+    async def entries_on(self, entity: str) -> Sequence[Entry]: ...
+
+    async def entries_from(self, source: str) -> Sequence[Entry]:
+        """The entries for copies propagated from an entity or its columns."""
+
+    async def record(self, entry: Entry, *, hourly_cap: int | None = None) -> bool:
+        """Add an entry, or update the one with its id.
+
+        False, with nothing recorded, if the slot got this value `hourly_cap` times in the last hour.
+        """
+
+
+class _NoLedger:
+    async def history(self, slot: Slot) -> Sequence[Entry]:
+        return ()
+
+    async def entries_on(self, entity: str) -> Sequence[Entry]:
+        return ()
+
+    async def entries_from(self, source: str) -> Sequence[Entry]:
+        return ()
+
+    async def record(self, entry: Entry, *, hourly_cap: int | None = None) -> bool:
+        raise Refused("nothing is written to DataHub without a store to record it in")
+
+
+NO_LEDGER: Ledger = _NoLedger()
+"""For planning where there is no store: it knows of no writes, and allows none."""

@@ -1,0 +1,130 @@
+"""The catalogue as a running DataHub has it, behind a cache that never serves an answer from too early."""
+
+import asyncio
+import re
+import time
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import orjson
+
+from mcl_actions.datahub.catalogue import Aspects, Catalogue, Direction
+from mcl_actions.datahub.entity_reader import EntityReader
+from mcl_actions.datahub.gms import Gms, escape, restli_list
+from mcl_actions.datahub.names import NAME_ASPECTS, is_called, is_removed
+from mcl_actions.datahub.search import scroll
+
+Answer = TypeVar("Answer")
+
+_CACHE_BYTES = 16_000_000
+_ENTRY_BYTES = 500
+_OLDEST_SERVED = 60.0
+_RELATIONSHIPS_PAGE = 1000
+_MOST_RELATIONSHIPS = 10_000  # The graph index refuses to page further.
+_MOST_NAMESAKES = 200
+_PLAIN_ID = re.compile(r"[^(),\u241f]{1,150}")
+
+
+@dataclass(slots=True)
+class _Cached:
+    asked_at: float
+    answer: asyncio.Future[Any]
+    size: int = _ENTRY_BYTES
+
+
+class _Cache:
+    """Bounded by size. A question that is still being answered is shared, and a failure is not kept."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._entries: OrderedDict[Hashable, _Cached] = OrderedDict()
+        self._size = 0
+
+    async def get(self, question: Hashable, since: float, ask: Callable[[], Awaitable[Answer]]) -> Answer:
+        now, cached = self._clock(), self._entries.get(question)
+        if cached is None or cached.asked_at <= max(since, now - _OLDEST_SERVED):
+            self._drop(question)
+            cached = self._entries[question] = _Cached(now, asyncio.ensure_future(ask()))
+            self._size += cached.size
+            cached.answer.add_done_callback(lambda answer: self._answered(question, answer))
+        self._entries.move_to_end(question)
+        return cast(Answer, await asyncio.shield(cached.answer))
+
+    def _answered(self, question: Hashable, answer: asyncio.Future[Any]) -> None:
+        failed = answer.cancelled() or answer.exception() is not None
+        cached = self._entries.get(question)
+        if cached is None or cached.answer is not answer:
+            return
+        if failed:
+            self._drop(question)
+            return
+        size = len(orjson.dumps(answer.result()))
+        cached.size += size
+        self._size += size
+        while self._size > _CACHE_BYTES:
+            self._drop(next(iter(self._entries)))
+
+    def _drop(self, question: Hashable) -> None:
+        if cached := self._entries.pop(question, None):
+            self._size -= cached.size
+
+
+class LiveCatalogue:
+    def __init__(self, gms: Gms, clock: Callable[[], float] = time.time) -> None:
+        self._gms = gms
+        self._reader = EntityReader(gms)
+        self._cache = _Cache(clock)
+
+    def since(self, moment: float) -> Catalogue:
+        """A view whose answers were all asked for after `moment`. They are shared, so do not change them."""
+        return _View(self._gms, self._reader, self._cache, moment)
+
+
+@dataclass(frozen=True, slots=True)
+class _View:
+    gms: Gms
+    reader: EntityReader
+    cache: _Cache
+    moment: float
+
+    async def aspects(self, urn: str, names: Collection[str]) -> Aspects | None:
+        question = ("aspects", urn, frozenset(names))
+        stored = await self.cache.get(question, self.moment, lambda: self.reader.read(urn, names))
+        return stored.aspects if stored else None
+
+    async def related(self, urn: str, direction: Direction, types: Collection[str]) -> Sequence[str]:
+        question = ("related", urn, direction, frozenset(types))
+        return await self.cache.get(question, self.moment, lambda: self._related(urn, direction, types))
+
+    async def named(self, entity_type: str, name: str) -> Sequence[str]:
+        question = ("named", entity_type, name)
+        return await self.cache.get(question, self.moment, lambda: self._named(entity_type, name))
+
+    async def _related(self, urn: str, direction: Direction, types: Collection[str]) -> list[str]:
+        path = f"/relationships?urn={escape(urn)}&direction={direction}&types={restli_list(sorted(types))}"
+        found: list[str] = []
+        while len(found) < _MOST_RELATIONSHIPS:
+            count = min(_RELATIONSHIPS_PAGE, _MOST_RELATIONSHIPS - len(found))
+            page = await self.gms.request(
+                "GET", f"{path}&start={len(found)}&count={count}", expect="relationships"
+            )
+            found += [relationship["entity"] for relationship in page["relationships"]]
+            if not page["relationships"] or len(found) >= page.get("total", 0):
+                break
+        return list(dict.fromkeys(found))
+
+    async def _named(self, entity_type: str, name: str) -> list[str]:
+        """Search only suggests: it matches loosely, and lags behind an entity that was just made."""
+        phrase = re.sub(r'["\\]', " ", name)
+        page = await scroll(self.gms, [entity_type], query=f'"{phrase}"', count=_MOST_NAMESAKES)
+        by_id = [f"urn:li:{entity_type}:{name}"] if _PLAIN_ID.fullmatch(name) else []
+        urns = sorted({*page.urns, *by_id})
+        names = [*NAME_ASPECTS.get(entity_type, ()), "status"]
+        entities = await asyncio.gather(*(self.aspects(urn, names) for urn in urns))
+        return [
+            urn
+            for urn, aspects in zip(urns, entities, strict=True)
+            if aspects is not None and not is_removed(aspects) and is_called(urn, aspects, name)
+        ]

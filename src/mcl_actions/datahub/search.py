@@ -1,0 +1,58 @@
+"""Finds entities through GraphQL's `scrollAcrossEntities`, which has no 10,000-result ceiling."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from mcl_actions.datahub.gms import Gms
+from mcl_actions.errors import Unavailable
+from mcl_actions.secrets import redact
+
+_QUERY = """query scroll($input: ScrollAcrossEntitiesInput!) {
+  scrollAcrossEntities(input: $input) { nextScrollId total searchResults { entity { urn } } }
+}"""
+_IRREGULAR_TYPES = {
+    "corpuser": "CORP_USER",
+    "mlModel": "MLMODEL",
+    "mlModelGroup": "MLMODEL_GROUP",
+    "mlFeature": "MLFEATURE",
+    "mlFeatureTable": "MLFEATURE_TABLE",
+    "mlPrimaryKey": "MLPRIMARY_KEY",
+    "ownershipType": "CUSTOM_OWNERSHIP_TYPE",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    urns: list[str]
+    total: int
+    cursor: str | None
+    """For the next page; None after the last."""
+
+
+async def scroll(
+    gms: Gms, types: Collection[str], *, query: str = "*", cursor: str | None = None, count: int = 500
+) -> Page:
+    request: dict[str, Any] = {
+        "types": [_graphql_type(entity_type) for entity_type in types],
+        "query": query,
+        "count": count,
+        "searchFlags": {"skipHighlighting": True, "skipAggregates": True},
+    }
+    if cursor:
+        request["scrollId"] = cursor
+    answer = await gms.request(
+        "POST", "/api/graphql", json={"query": _QUERY, "variables": {"input": request}}
+    )
+    answer = answer if isinstance(answer, dict) else {}
+    found = (answer.get("data") or {}).get("scrollAcrossEntities")
+    if answer.get("errors") or not found:
+        reasons = "; ".join(str(error.get("message")) for error in answer.get("errors") or ())
+        raise Unavailable(f"DataHub's search failed: {redact(reasons)[:500] or 'no answer'}", ambiguous=True)
+    urns = [result["entity"]["urn"] for result in found["searchResults"]]
+    return Page(urns, found.get("total") or 0, found.get("nextScrollId") if urns else None)
+
+
+def _graphql_type(entity_type: str) -> str:
+    return _IRREGULAR_TYPES.get(entity_type) or re.sub(r"(?=[A-Z])", "_", entity_type).upper()

@@ -1,0 +1,97 @@
+"""The `datahub` section of `mcl-actions.yaml`."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+
+from mcl_actions.durations import Duration, RateLimit
+from mcl_actions.secrets import Secret
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_GMS_BEHIND_UI = re.compile(r"(/api)?/gms$")
+
+
+def _checked_url(text: str) -> str:
+    url = urlsplit(text.strip())
+    if url.username or url.password:
+        raise ValueError("put credentials in `token` or `headers`, not in the URL")
+    if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or url.query or url.fragment:
+        raise ValueError("write a URL such as http://localhost:8080 or https://datahub.example.com/api/gms")
+    return url.geturl().rstrip("/")
+
+
+def _checked_header_name(name: str) -> str:
+    if not _HEADER_NAME.fullmatch(name):
+        raise ValueError(f"'{name}' is not the name of an HTTP header")
+    return name
+
+
+def _in_workspace(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("root", "")) / path.expanduser()
+
+
+def _default_url() -> str:
+    variable = os.environ.get
+    protocol, host = variable("DATAHUB_GMS_PROTOCOL") or "http", variable("DATAHUB_GMS_HOST") or "localhost"
+    port, path = variable("DATAHUB_GMS_PORT") or "8080", variable("DATAHUB_GMS_BASE_PATH", "").strip("/")
+    return variable("DATAHUB_GMS_URL") or f"{protocol}://{host}:{port}/{path}"
+
+
+def _default_ui_url(settings: dict[str, Any]) -> str:
+    ui_url, found = _GMS_BEHIND_UI.subn("", settings.get("url", ""))
+    return ui_url if found else "http://localhost:9002"
+
+
+def _default_token() -> Secret | None:
+    return Secret(token) if (token := os.environ.get("DATAHUB_GMS_TOKEN")) else None
+
+
+def _default_headers() -> dict[str, Secret]:
+    """The system client that DataHub's own deployments give their actions container."""
+    client, secret = (os.environ.get(f"DATAHUB_SYSTEM_CLIENT_{part}") for part in ("ID", "SECRET"))
+    return {"Authorization": Secret(f"Basic {client}:{secret}")} if client and secret else {}
+
+
+_Url = Annotated[str, AfterValidator(_checked_url)]
+_File = Annotated[Path, AfterValidator(_in_workspace)]
+
+
+class DataHubSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    url: _Url = Field(default_factory=_default_url, validate_default=True)
+    """The metadata service (GMS), with its `/gms` or `/api/gms` prefix if it has one."""
+    ui_url: _Url = Field(default_factory=_default_ui_url)
+    """The address that people open DataHub at, for links."""
+    token: Secret | None = Field(default_factory=_default_token)
+    """An access token. It wins over an `Authorization` entry in `headers`."""
+    headers: dict[Annotated[str, AfterValidator(_checked_header_name)], Secret] = Field(
+        default_factory=_default_headers
+    )
+    """Sent with every request, for a proxy in front of DataHub. The values are secrets."""
+    ca_file: _File | None = None
+    """A PEM file with the private certificate authority that signed DataHub's certificate."""
+    client_cert: _File | None = None
+    """A PEM file with our certificate, and its key unless `client_key` is given."""
+    client_key: _File | None = None
+    """A PEM file with the key of `client_cert`, not encrypted."""
+    write: Literal["restli", "openapi", "platform"] = "restli"
+    """The API for write-backs. `platform` has no patches or conditions, so it can race a person's edit."""
+    loop_cap: int = Field(5, ge=1)
+    """The most writes of one value to one target in an hour. The next one fails."""
+    concurrency: int = Field(64, ge=1, le=1000)
+    """The most write-backs in flight from one worker."""
+    rate: RateLimit | None = None
+    """The most write-backs in a period from all workers, such as `50/s`."""
+    timeout: Duration = 30.0
+    """How long one request may take."""
+
+    @model_validator(mode="after")
+    def _key_has_certificate(self) -> "DataHubSettings":
+        if self.client_key and not self.client_cert:
+            raise ValueError("`client_key` needs `client_cert`")
+        return self
