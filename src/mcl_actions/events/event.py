@@ -54,6 +54,7 @@ class Event:
         self.entity_type: str = record["entityType"]
         self.change_type: str = record["changeType"]
         self.aspect: str = record["aspectName"]
+        self.error: str | None = record.get("error")
 
     @classmethod
     def load(cls, line: bytes) -> "Event":
@@ -97,7 +98,9 @@ class Event:
         origin: Origin = "ingestion" if run_id else "api"
         if app_source in ("ui", OWN_APP_SOURCE):
             origin = "ui" if app_source == "ui" else "self"
-        return Provenance(actor, origin, run_id, datetime.fromtimestamp(self.time_ms / 1000, UTC), self.aspect)
+        return Provenance(
+            actor, origin, run_id, datetime.fromtimestamp(self.time_ms / 1000, UTC), self.aspect
+        )
 
     def _parse(self, field: str) -> dict[str, Any] | None:
         aspect = self.record.get(field)

@@ -1,0 +1,73 @@
+"""Which of DataHub's aspects carry what."""
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+KEYS = frozenset(
+    f"{entity}Key"
+    for entity in _names("""
+        aiAgent agentSkill api application assertion businessAttribute chart container corpGroup corpUser
+        dashboard dataContract dataFlow dataJob dataPlatform dataPlatformInstance dataProcess
+        dataProcessInstance dataProduct dataType dataset document domain entityType erModelRelationship form
+        glossaryNode glossaryTerm incident lifecycleStageType metric mlFeature mlFeatureTable mlModel
+        mlModelDeployment mlModelGroup mlPrimaryKey notebook ownershipType platformResource post query
+        repository role schemaField searchTemplate semanticModel service structuredProperty tag test versionSet
+        dataHubAccessToken dataHubAction dataHubConnection dataHubExecutionRequest dataHubFile
+        dataHubIngestionSource dataHubPageModule dataHubPageTemplate dataHubPersona dataHubPolicy dataHubRole
+        dataHubSecret dataHubView
+    """)
+)
+
+SCHEMAS = _names("schemaMetadata editableSchemaMetadata")
+
+_DESCRIBED_WITH_PROPERTIES = _names("""
+    applicationProperties assertionInfo businessAttributeInfo chartInfo containerProperties dashboardInfo
+    dataFlowInfo dataJobInfo dataPlatformInstanceProperties dataProductProperties datasetProperties
+    domainProperties mlFeatureProperties mlFeatureTableProperties mlModelDeploymentProperties
+    mlModelGroupProperties mlModelProperties mlPrimaryKeyProperties notebookInfo queryProperties
+    serviceProperties
+""")
+
+WITH_DEFINITION = _names("glossaryNodeInfo glossaryTermInfo")
+
+WITH_DESCRIPTION = _DESCRIBED_WITH_PROPERTIES | _names("""
+    aiAgentInfo agentSkillInfo apiProperties corpGroupEditableInfo corpGroupInfo dataHubPolicyInfo
+    dataHubRoleInfo dataHubViewInfo dataTypeInfo editableChartProperties editableContainerProperties
+    editableDashboardProperties editableDataFlowProperties editableDataJobProperties editableDatasetProperties
+    editableERModelRelationshipProperties editableMlFeatureProperties editableMlFeatureTableProperties
+    editableMlModelGroupProperties editableMlModelProperties editableMlPrimaryKeyProperties
+    editableNotebookProperties entityTypeInfo formInfo lifecycleStageTypeInfo metricInfo ownershipTypeInfo
+    propertyDefinition repositoryProperties roleProperties searchTemplateProperties semanticModelInfo
+    tagProperties testInfo
+""")
+
+WITH_CUSTOM_PROPERTIES = (
+    _DESCRIBED_WITH_PROPERTIES
+    | WITH_DEFINITION
+    | _names("""
+        corpUserInfo dataContractStatus dataProcessInstanceProperties documentInfo erModelRelationshipProperties
+        mlTrainingRunProperties versionInfo versionSetProperties
+    """)
+)
+
+UPSTREAM_LISTS = {
+    "upstreamLineage": ("upstreams",),
+    "dataJobInputOutput": ("inputDatasets", "inputDatasetEdges", "inputDatajobs", "inputDatajobEdges"),
+    "dataProcessInstanceInput": ("inputs", "inputEdges"),
+    "chartInfo": ("inputs", "inputEdges"),
+    "dashboardInfo": ("charts", "chartEdges", "datasets", "datasetEdges", "dashboards"),
+    "mlFeatureProperties": ("sources",),
+    "mlPrimaryKeyProperties": ("sources",),
+    "mlModelProperties": ("mlFeatures", "trainingJobs"),
+    "mlModelGroupProperties": ("trainingJobs",),
+}
+"""The lists in each aspect that name what the entity is made from."""
+
+TIMESERIES = _names("""
+    assertionRunEvent chartUsageStatistics dashboardUsageStatistics dataProcessInstanceRunEvent
+    datahubIngestionCheckpoint datahubIngestionRunSummary datasetProfile datasetUsageStatistics
+    documentUsageStatistics operation queryUsageStatistics
+""")
+"""Aspects that travel on the timeseries topic, and never have a previous value."""

@@ -1,0 +1,139 @@
+"""A change as one sentence of plain text. Whoever shows it escapes it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import orjson
+
+from mcl_actions.changes.change import Change
+from mcl_actions.datahub.field_path import column_name
+from mcl_actions.datahub.urn import Urn, split_schema_field
+
+Namer = Callable[[str], str]
+
+_LONGEST_VALUE = 200
+_LIFECYCLE = {
+    "created": "Created",
+    "deleted": "Deleted permanently",
+    "removed": "Removed (soft-deleted)",
+    "restored": "Restored",
+    "undeprecated": "No longer deprecated",
+}
+
+
+def short_name(urn: str) -> str:
+    """What to call an entity without looking it up."""
+    if field := split_schema_field(urn):
+        return f"{Urn.lenient(field[0]).name}.{column_name(field[1])}"
+    return Urn.lenient(urn).name
+
+
+def describe(change: Change, name: Namer = short_name) -> str:
+    """Says what changed, but not on which entity. `name` turns a URN into what people call it."""
+    family, _, verb = change.kind.partition(".")
+    fields = change.fields
+    before, after = fields.get("before"), fields.get("after")
+    column = f"column {fields['column']}" if fields.get("column") else ""
+    of_column = column and f" of {column}"
+    match family:
+        case "entity":
+            return _LIFECYCLE.get(verb) or _deprecation(fields, name)
+        case "owner":
+            return _ownership(verb, fields, name)
+        case "tag" | "term" | "upstream":
+            place = column and f" {'to' if verb == 'added' else 'from'} {column}"
+            return f"{family.capitalize()} {name(fields[family])} {verb}{place}"
+        case "domain":
+            return _transition("Domain", before and name(before), after and name(after))
+        case "description":
+            return _transition(f"Description{of_column}", _value(before), _value(after))
+        case "column":
+            return _column(verb, fields) + (" (breaking)" if fields.get("breaking") else "")
+        case "property":
+            subject = f"Property {name(fields['property'])}{of_column}"
+            return _transition(subject, _values(before), _values(after))
+        case "custom_property":
+            return _transition(f"Custom property {fields['property']}", _value(before), _value(after))
+        case "assertion":
+            outcome = "could not be evaluated" if fields.get("result") == "ERROR" else verb
+            return f"Assertion {name(fields['assertion'])} {outcome}{_detail(fields.get('message'))}"
+        case "run":
+            attempt = f" on attempt {fields['attempt']}" if (fields.get("attempt") or 0) > 1 else ""
+            return f"{fields.get('level') or ''} run {verb}{attempt}".strip().capitalize()
+        case "incident":
+            return f"Incident {verb}{_detail(fields.get('title'))}"
+        case "proposal":
+            return (
+                f"DataHub refused a write of {fields.get('aspect') or 'an aspect'}{_detail(fields['error'])}"
+            )
+    place = f"{fields['aspect']}{fields['path']}"
+    if before is None and after is None:
+        return f"{place} changed"
+    return _transition(place, _value(before), _value(after))
+
+
+def _deprecation(fields: dict[str, Any], name: Namer) -> str:
+    instead = f" in favour of {name(fields['replacement'])}" if fields.get("replacement") else ""
+    return f"Deprecated{instead}{_detail(fields.get('note'))}"
+
+
+def _ownership(verb: str, fields: dict[str, Any], name: Namer) -> str:
+    def roles(field: str) -> str:
+        return ", ".join(
+            name(role)
+            if role.startswith("urn:")
+            else role.replace("DATAOWNER", "DATA_OWNER").lower().replace("_", " ")
+            for role in fields.get(field) or ()
+            if role != "NONE"
+        )
+
+    owner = f"Owner {name(fields['owner'])}"
+    if verb == "changed":
+        return f"{owner} went from {roles('before') or 'no role'} to {roles('after') or 'no role'}"
+    held = roles("owner_types")
+    orphaned = "; no owners are left" if fields.get("owners_left") == 0 else ""
+    return f"{owner}{held and f' ({held})'} {verb}{orphaned}"
+
+
+def _column(verb: str, fields: dict[str, Any]) -> str:
+    column = f"Column {fields['column'] or '(top level)'}"
+    match verb:
+        case "type_changed":
+            return f"{column} changed type from {_one_line(fields['before'])} to {_one_line(fields['after'])}"
+        case "nullability_changed":
+            return f"{column} {'became' if fields['after'] else 'is no longer'} nullable"
+        case "key_changed":
+            return f"{column} {'joined' if fields['after'] else 'left'} the primary key"
+        case "path_changed":
+            return f"{column} moved from path {fields['before']} to {fields['after']}"
+    column_type = fields.get("native_type") or fields.get("data_type")
+    return f"{column}{f' of type {_one_line(column_type)}' if column_type else ''} {verb}"
+
+
+def _transition(subject: str, before: str | None, after: str | None) -> str:
+    if before is None:
+        return f"{subject} set to {after}"
+    if after is None:
+        return f"{subject} cleared (was {before})"
+    return f"{subject} changed from {before} to {after}"
+
+
+def _detail(text: str | None) -> str:
+    return f": {_one_line(text)}" if text else ""
+
+
+def _values(values: list[Any] | None) -> str | None:
+    return _one_line(", ".join(str(_value(value)) for value in values)) if values else None
+
+
+def _value(value: Any) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, str):
+        return f'"{_one_line(value)}"'
+    return _one_line(orjson.dumps(value).decode().removesuffix(".0"))
+
+
+def _one_line(text: str | None) -> str:
+    line = " ".join((text or "").split())
+    return line if len(line) <= _LONGEST_VALUE else f"{line[: _LONGEST_VALUE - 1]}…"
