@@ -1,0 +1,152 @@
+"""Conditions on a change, its entity and its event. Each is true, false or not yet known."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mcl_actions.changes.change import Change
+from mcl_actions.changes.kinds import KINDS
+from mcl_actions.changes.subject import LATE_FIELDS
+from mcl_actions.events.event import Provenance
+from mcl_actions.filters.entity import Entity
+from mcl_actions.filters.mistakes import Place
+from mcl_actions.filters.value_tests import Exists, Names, ValueTest, as_values
+from mcl_actions.filters.verdicts import Verdict, all_of, any_of
+from mcl_actions.filters.vocabulary import ENTITY_FIELDS, EVENT_FIELDS, FIELDS
+
+
+@dataclass(slots=True)
+class Facts:
+    """What is known so far. `entity` is None until a run's job or flow has been looked up."""
+
+    entity: Entity | None
+    event: Provenance | None = None
+    change: Change | None = None
+    names: Names = field(default_factory=Names)
+
+    def values_of(self, name: str) -> list[Any] | None:
+        """The values of a field of the entity or the event, or None if they are not known."""
+        if name in EVENT_FIELDS and not FIELDS[name].looked_up:
+            return None if self.event is None else as_values(getattr(self.event, name))
+        entity = self.entity
+        if entity is None:
+            return None
+        if FIELDS[name].looked_up and (
+            name not in entity.looked_up or (entity.gone and name in ENTITY_FIELDS)
+        ):
+            return None
+        return entity.values_of(name)
+
+
+class Condition(ABC):
+    @abstractmethod
+    def judge(self, facts: Facts) -> Verdict: ...
+
+    @abstractmethod
+    def leaves(self) -> Iterator["Leaf"]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leaf(Condition):
+    """One key of a map. `written` is its value in the YAML, and `place` leads to it."""
+
+    name: str
+    written: Any
+    place: Place
+    look_ups: frozenset[str] = frozenset()
+
+    @abstractmethod
+    def actual(self, facts: Facts) -> list[Any] | None: ...
+
+    def leaves(self) -> Iterator["Leaf"]:
+        yield self
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfKind(Leaf):
+    kinds: frozenset[str]
+
+    def actual(self, facts: Facts) -> list[Any] | None:
+        return None if facts.change is None else [facts.change.kind]
+
+    def judge(self, facts: Facts) -> Verdict:
+        return None if facts.change is None else facts.change.kind in self.kinds
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnField(Leaf):
+    """A test on a field of the entity or the event."""
+
+    test: ValueTest
+
+    def actual(self, facts: Facts) -> list[Any] | None:
+        return facts.values_of(self.name)
+
+    def judge(self, facts: Facts) -> Verdict:
+        values = self.actual(facts)
+        return None if values is None else self.test.judge(values, facts.names)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnChange(OnField):
+    """A test on a field of the change. In `unless`, `url` and `aspect` are the entity's and the event's otherwise."""
+
+    or_else_shared: bool = False
+
+    def actual(self, facts: Facts) -> list[Any] | None:
+        change = facts.change
+        if change is None or (facts.entity is None and self.name in LATE_FIELDS.get(change.kind, ())):
+            return None
+        if self._falls_back(change):
+            return facts.values_of(self.name)
+        return as_values(change.initial if self.name == "initial" else change.fields.get(self.name))
+
+    def judge(self, facts: Facts) -> Verdict:
+        values, change = self.actual(facts), facts.change
+        if values is None or change is None:
+            return None
+        if not values and self.name not in change.fields and not self._falls_back(change):
+            asks_whether = any(isinstance(part, Exists) for part in self.test.parts())
+            if not asks_whether or self.name not in KINDS[change.kind].fields:
+                return False
+        return self.test.judge(values, facts.names)
+
+    def _falls_back(self, change: Change) -> bool:
+        return self.or_else_shared and self.name not in KINDS[change.kind].fields
+
+
+@dataclass(frozen=True)
+class AllOf(Condition):
+    """A map: all of its keys must match."""
+
+    parts: Sequence[Leaf]
+
+    def judge(self, facts: Facts) -> Verdict:
+        return all_of(part.judge(facts) for part in self.parts)
+
+    def leaves(self) -> Iterator[Leaf]:
+        return iter(self.parts)
+
+    @property
+    def kinds(self) -> frozenset[str] | None:
+        return next((part.kinds for part in self.parts if isinstance(part, OfKind)), None)
+
+
+@dataclass(frozen=True)
+class AnyOf(Condition):
+    """The whole of a `when`, a `where` or an `unless`: a list of maps, of which one must match."""
+
+    maps: Sequence[AllOf]
+
+    def judge(self, facts: Facts) -> Verdict:
+        if len(self.maps) == 1:
+            return self.maps[0].judge(facts)
+        return any_of(each.judge(facts) for each in self.maps)
+
+    def leaves(self) -> Iterator[Leaf]:
+        return (leaf for each in self.maps for leaf in each.parts)
+
+    @property
+    def look_ups(self) -> frozenset[str]:
+        return frozenset(name for leaf in self.leaves() for name in leaf.look_ups)

@@ -1,0 +1,77 @@
+"""The subject of an event: `entity` in conditions, templates and actions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mcl_actions.datahub.urn import Urn, ui_url
+from mcl_actions.filters.vocabulary import ENTITY_FIELDS
+
+
+class Entity:
+    """The fields of the URN, and as further attributes those that were looked up.
+
+    `owner_types`, a map from each owner to their types, comes with `owners`.
+    """
+
+    __slots__ = ("_ui_url", "also", "env", "gone", "looked_up", "name", "names", "platform", "type", "urn")
+
+    def __init__(
+        self,
+        urn: str,
+        ui_url: str = "",
+        looked_up: Mapping[str, Any] | None = None,
+        *,
+        also: Mapping[str, Sequence[Any]] | None = None,
+        gone: bool = False,
+    ) -> None:
+        parsed = Urn.lenient(urn)
+        self.urn = urn
+        self.type: str = parsed.type
+        self.name: str = parsed.name
+        self.platform: str | None = parsed.platform
+        self.env: str | None = parsed.env
+        self.gone = gone
+        """Whether it was hard-deleted, so that nothing more could be read."""
+        self.looked_up = looked_up or {}
+        self.also = also or {}
+        """Further values of a field that holds one, such as the domain that the event replaced."""
+        self.names: dict[str, str] = {}
+        """The display names that were looked up, by URN."""
+        self._ui_url = ui_url
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "looked_up" and name in self.looked_up:
+            return self.looked_up[name]
+        hint = "; name it in the action's `looks_up`" if name in ENTITY_FIELDS else ""
+        raise AttributeError(f"entity.{name} was not looked up{hint}")
+
+    def __repr__(self) -> str:
+        return f"Entity({self.urn!r})"
+
+    def __str__(self) -> str:
+        return self.urn
+
+    @property
+    def url(self) -> str:
+        return self.link(self.urn)
+
+    def link(self, urn: str) -> str:
+        """The page of any entity in the same DataHub."""
+        return ui_url(self._ui_url, urn)
+
+    def values_of(self, field: str) -> list[Any]:
+        """All that a condition, a routing table or a digest's `by` sees in a field, without the empty ones."""
+        value = getattr(self, field)
+        values = [*value] if isinstance(value, list) else [value]
+        values += [other for other in self.also.get(field, ()) if other not in values]
+        return [value for value in values if value is not None and value != ""]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "urn": self.urn,
+            "type": self.type,
+            "name": self.name,
+            "platform": self.platform,
+            "env": self.env,
+            "url": self.url,
+        }

@@ -1,0 +1,178 @@
+"""Jinja with no way out to Python, and with bounds on what one rendering may spend."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import jinja2
+import orjson
+from jinja2 import nodes, pass_context
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
+
+from mcl_actions.changes.change import Change
+from mcl_actions.changes.wording import describe, short_name
+from mcl_actions.filters.entity import Entity
+from mcl_actions.filters.vocabulary import ENTITY_FIELDS
+
+LONGEST_OUTPUT = 4_000_000
+MOST_LOOP_TURNS = 200_000
+RENDERING = "<rendering>"
+"""The variable that holds the `Rendering`. No template can spell it."""
+
+_WIDEST_NUMBER = 1024
+_PADDING_METHODS = frozenset({"center", "ljust", "rjust", "zfill", "expandtabs", "to_bytes"})
+_PADDING_FILTERS = ("center", "slice", "random", "pprint")
+_ENTITY_ATTRIBUTES = frozenset({*ENTITY_FIELDS, "gone", "owner_types"})
+
+
+class TooMuch(jinja2.TemplateRuntimeError):
+    """A rendering went past one of its bounds."""
+
+
+@dataclass(slots=True)
+class Rendering:
+    escape: Callable[[str], str] | None
+    names: Mapping[str, str]
+    turns_left: int = MOST_LOOP_TURNS
+
+    def name(self, urn: str) -> str:
+        return self.names.get(urn) or (short_name(urn) if urn.startswith("urn:li:") else urn)
+
+
+class _Absent(jinja2.ChainableUndefined):
+    """A field that this change lacks: it prints as nothing, and every test on it is false."""
+
+    __slots__ = ()
+
+    def __lt__(self, _: object) -> bool:  # type: ignore[override]
+        return False
+
+    __le__ = __gt__ = __ge__ = __lt__  # type: ignore[assignment]
+
+
+def _bounded(value: Any) -> Any:
+    if isinstance(value, Sized) and len(value) > LONGEST_OUTPUT:
+        raise TooMuch(f"it makes a value longer than {LONGEST_OUTPUT:,}")
+    return value
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"*", "**", "+"})
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if operator == "*":
+            for items, times in ((left, right), (right, left)):
+                if isinstance(items, Sized) and isinstance(times, int):
+                    _bounded(range(min(len(items) * times, LONGEST_OUTPUT + 1)))
+        if operator != "+" and isinstance(left, int) and isinstance(right, int):
+            bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
+            if bits > _WIDEST_NUMBER:
+                raise TooMuch("it makes a number that is too large")
+        return _bounded(super().call_binop(context, operator, left, right))
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        if isinstance(obj, Entity):
+            return attr in _ENTITY_ATTRIBUTES
+        return attr not in _PADDING_METHODS and super().is_safe_attribute(obj, attr, value)
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """A map's own key wins over a method of the same name, such as `values`."""
+        if type(obj) is dict and attribute in obj:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
+class _Metering(NodeTransformer):
+    """Counts each loop's turns, and measures each value that is joined or computed."""
+
+    def visit_For(self, node: nodes.For) -> nodes.Node:
+        self.generic_visit(node)
+        node.iter = _through("<counted>", node.iter)
+        return node
+
+    def visit_Concat(self, node: nodes.Expr) -> nodes.Node:
+        self.generic_visit(node)
+        return _through("<bounded>", node)
+
+    visit_Call = visit_Concat
+
+    def visit_Assign(self, node: nodes.Assign) -> nodes.Node:
+        self.generic_visit(node)
+        node.node = _through("<bounded>", node.node)
+        return node
+
+
+def _through(name: str, node: Any) -> nodes.Filter:
+    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
+
+
+@pass_context
+def _counted(context: Context, items: Iterable[Any]) -> Iterator[Any]:
+    rendering: Rendering = context[RENDERING]
+    for item in items:
+        rendering.turns_left -= 1
+        if rendering.turns_left < 0:
+            raise TooMuch(f"its loops turn more than {MOST_LOOP_TURNS:,} times")
+        yield item
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Change | Entity):
+        return value.to_json()
+    if isinstance(value, jinja2.Undefined):
+        return None
+    return list(value) if isinstance(value, Iterable) else str(value)
+
+
+def _to_json(value: Any) -> str:
+    options = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS
+    return orjson.dumps(value, default=_plain, option=options).decode()
+
+
+def _as_text(value: Any, rendering: Rendering) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None or isinstance(value, jinja2.Undefined):
+        return ""
+    if isinstance(value, Change):
+        return describe(value, rendering.name)
+    if isinstance(value, datetime):
+        return value.strftime("%Y-%m-%d %H:%M:%S %Z")
+    if isinstance(value, bool | dict):
+        return _to_json(value)
+    if isinstance(value, Iterable):
+        return ", ".join(_as_text(item, rendering) for item in value)
+    return str(value)
+
+
+@pass_context
+def _finalize(context: Context, value: Any) -> str:
+    rendering: Rendering = context[RENDERING]
+    text = _as_text(value, rendering)
+    return rendering.escape(text) if rendering.escape else text
+
+
+@pass_context
+def _name(context: Context, value: Any) -> Any:
+    rendering: Rendering = context[RENDERING]
+    if isinstance(value, str | Entity):
+        return rendering.name(str(value))
+    if isinstance(value, Change):
+        return describe(value, rendering.name)
+    return [_name(context, item) for item in value] if value and isinstance(value, Iterable) else value
+
+
+ENVIRONMENT = _Sandbox(undefined=_Absent, finalize=_finalize, optimized=False, trim_blocks=True)
+for _filter in _PADDING_FILTERS:
+    del ENVIRONMENT.filters[_filter]
+del ENVIRONMENT.globals["lipsum"]
+ENVIRONMENT.filters.update({"tojson": _to_json, "name": _name, "<counted>": _counted, "<bounded>": _bounded})
+
+
+def compile_tree(tree: nodes.Template) -> jinja2.Template:
+    metered = _Metering().visit(tree)
+    metered.set_environment(ENVIRONMENT)
+    return ENVIRONMENT.from_string(metered)

@@ -1,0 +1,54 @@
+"""What is wrong with a piece of YAML, and where in it."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+Place = tuple[str | int, ...]
+"""The keys and list indexes that lead to a value."""
+
+_MOST_LISTED = 12
+_LONGEST_QUOTED = 80
+
+
+@dataclass(frozen=True, slots=True)
+class Mistake:
+    place: Place
+    message: str
+    word: str | None = None
+    """The word within the value that is wrong."""
+    on_key: bool = False
+    is_warning: bool = False
+
+    def moved(self, place: Place) -> "Mistake":
+        return replace(self, place=place)
+
+
+class Mistakes(ValueError):
+    """Several at once, so that a validator can report them all through pydantic."""
+
+    def __init__(self, mistakes: Sequence[Mistake]) -> None:
+        super().__init__("; ".join(mistake.message for mistake in mistakes))
+        self.mistakes = mistakes
+
+
+def quoted(value: object) -> str:
+    text = str(value)
+    return f"'{text[:_LONGEST_QUOTED]}…'" if len(text) > _LONGEST_QUOTED else f"'{text}'"
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word[:_LONGEST_QUOTED].lower(), by_lower_case, n=1, cutoff=0.65)
+    return by_lower_case[close[0]] if close else None
+
+
+def unknown(word: object, what: str, choices: Iterable[str]) -> str:
+    """`what` completes "is not": `a field of entity`."""
+    known = list(choices)
+    message = f"{quoted(word)} is not {what}"
+    if close := nearest(str(word), known):
+        return f"{message}; did you mean '{close}'?"
+    if 0 < len(known) <= _MOST_LISTED:
+        return f"{message}; choose from {', '.join(known)}"
+    return message
