@@ -6,12 +6,16 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from mcl_actions.actions.action import Action
 from mcl_actions.actions.connection import Connection
+from mcl_actions.actions.kafka import Kafka, KafkaConnection
 from mcl_actions.actions.log import Log
+from mcl_actions.actions.notify import Notify, NotifyConnection
+from mcl_actions.actions.slack import Slack
 from mcl_actions.actions.slack_connection import SlackConnection
+from mcl_actions.actions.teams import Teams, TeamsConnection
 from mcl_actions.actions.webhook import Webhook
 from mcl_actions.actions.webhook_connection import WebhookConnection
 
-MESSAGE_ACTIONS: tuple[type[Action], ...] = (Webhook, Log)
+MESSAGE_ACTIONS: tuple[type[Action], ...] = (Slack, Teams, Notify, Webhook, Kafka, Log)
 
 
 class ConnectionEntry(BaseModel):
@@ -23,6 +27,12 @@ class ConnectionEntry(BaseModel):
     """A Slack workspace, or one channel's incoming webhook."""
     webhook: WebhookConnection | None = None
     """An HTTP endpoint."""
+    teams: TeamsConnection | None = None
+    """A Teams channel or chat."""
+    kafka: KafkaConnection | None = None
+    """A Kafka cluster to produce to."""
+    notify: NotifyConnection | None = None
+    """E-mail, PagerDuty or another service that Apprise reaches."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,5 +1,6 @@
 """An open Slack connection: the calls that we make, with Slack's errors classified."""
 
+import asyncio
 import logging
 import re
 import time
@@ -9,12 +10,10 @@ from typing import Any
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
-from slack_sdk.webhook.async_client import AsyncWebhookClient
 
-from mcl_actions.actions.messages.addresses import NOT_A_URL, is_web_url
-from mcl_actions.actions.messages.http import classifying_transport_errors, open_session, proxy_for
+from mcl_actions.actions.messages.http import Poster, classifying_transport_errors, proxy_for
 from mcl_actions.actions.messages.recent import Recent
-from mcl_actions.actions.slack_connection import SlackConnection
+from mcl_actions.actions.slack_connection import SlackConnection, Unreachable
 from mcl_actions.errors import DeliveryError, Misconfigured, Refused, Unavailable, http_failure
 from mcl_actions.secrets import Secret
 
@@ -44,13 +43,9 @@ _CHANNEL_ID = re.compile(r"[CGD][A-Z0-9]{6,}")
 _REMEMBER_FOR = 3600.0
 _REMEMBER_MISS_FOR = 600.0
 
-# At debug level the SDK logs whole requests, and an incoming webhook's URL with them.
+# At debug level the SDK logs whole requests, with people's addresses in them.
 _sdk_logger = logging.getLogger("mcl_actions.slack_sdk")
 _sdk_logger.setLevel(logging.CRITICAL)
-
-
-class Unreachable(Refused):
-    """This recipient cannot be posted to, though others may be."""
 
 
 class SlackClient:
@@ -59,22 +54,23 @@ class SlackClient:
     ) -> None:
         self.is_webhook = connection.is_webhook
         self.forwarded: Recent[str, bool] = Recent(_REMEMBER_FOR, clock)
-        """What was sent to a fallback lately, so that it hears a thing once however many people are missing."""
+        """What fallbacks were sent lately, so that each hears a thing once however many are missing."""
+        self.forwarding = asyncio.Lock()
         self._service = f"Slack ('{name}')"
         self._secret = (connection.webhook_url if self.is_webhook else connection.token) or Secret("")
         self._members: Recent[str, str] = Recent(_REMEMBER_FOR, clock)
         self._strangers: Recent[str, bool] = Recent(_REMEMBER_MISS_FOR, clock)
         self._channels: list[dict[str, Any]] | None = None
-        self._session = open_session(connection)
+        self._poster = Poster(self._service, connection)
         self._web = AsyncWebClient(
-            base_url=connection.api_url, session=self._session, retry_handlers=[], logger=_sdk_logger
+            base_url=connection.api_url, session=self._poster.session, retry_handlers=[], logger=_sdk_logger
         )
         self._web.proxy = proxy_for(connection.api_url)
 
     async def post(self, channel: str, message: dict[str, Any]) -> str:
         """To a channel or a member id. An incoming webhook has its own channel."""
         if self.is_webhook:
-            return await self._post_to_webhook(message)
+            return await self._poster.post_json(self._secret, message)
         answer = await self._call(self._web.chat_postMessage, about=channel, channel=channel, **message)
         return f"posted to {channel} at {answer.get('ts')}"
 
@@ -96,7 +92,7 @@ class SlackClient:
 
     async def check(self) -> None:
         if self.is_webhook:
-            await self._webhook_url()
+            self._poster.route(await self._secret.reveal())
         else:
             await self._call(self._web.auth_test)
 
@@ -113,7 +109,7 @@ class SlackClient:
             raise Refused(f"{self._service} has no channel {name}; if it is private, invite the app to it")
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._poster.close()
 
     async def _list_channels(self) -> list[dict[str, Any]]:
         channels: list[dict[str, Any]] = []
@@ -138,7 +134,10 @@ class SlackClient:
             try:
                 return await method(**arguments)
             except SlackApiError as error:
-                raise self._noted(self._classify(error.response, about)) from None
+                failure = self._classify(error.response, about)
+        if isinstance(failure, Misconfigured):
+            self._secret.expire()
+        raise failure
 
     def _classify(self, response: Any, about: str) -> DeliveryError:
         """`response` is aiohttp's own where the body was not the JSON that it claimed to be."""
@@ -161,25 +160,3 @@ class SlackClient:
             )
         advice = _UNREACHABLE.get("restricted_action" if code.startswith("restricted_action") else code)
         return Unreachable(f"{message}: {advice}") if advice else Refused(message)
-
-    async def _post_to_webhook(self, message: dict[str, Any]) -> str:
-        url = await self._webhook_url()
-        hook = AsyncWebhookClient(url, session=self._session, retry_handlers=[], logger=_sdk_logger)
-        hook.proxy = proxy_for(url)
-        with classifying_transport_errors(self._service):
-            response = await hook.send_dict(message)
-        if 200 <= response.status_code < 300:
-            return response.body[:200]
-        retry_after = response.headers.get("Retry-After")
-        raise self._noted(http_failure(self._service, response.status_code, response.body, retry_after))
-
-    async def _webhook_url(self) -> str:
-        url = await self._secret.reveal()
-        if not is_web_url(url):
-            raise Misconfigured(f"the `webhook_url` of {self._service} {NOT_A_URL}")
-        return url
-
-    def _noted(self, error: DeliveryError) -> DeliveryError:
-        if isinstance(error, Misconfigured):
-            self._secret.expire()
-        return error

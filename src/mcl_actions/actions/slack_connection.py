@@ -8,10 +8,15 @@ from pydantic import field_validator, model_validator
 from mcl_actions.actions.connection import Connection, Limits
 from mcl_actions.actions.messages.addresses import NOT_A_URL, SecretUrl, is_web_url
 from mcl_actions.durations import Rate, RateLimit
+from mcl_actions.errors import Refused
 from mcl_actions.secrets import Secret
 
 if TYPE_CHECKING:
     from mcl_actions.actions.slack_client import SlackClient
+
+
+class Unreachable(Refused):
+    """This recipient cannot be posted to, though others may be."""
 
 
 class SlackConnection(Connection):

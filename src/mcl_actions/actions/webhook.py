@@ -1,38 +1,45 @@
 """The `webhook` action."""
 
 import re
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import quote
 
 import orjson
-from pydantic import PlainValidator, TypeAdapter, ValidationError, ValidationInfo
+from pydantic import PlainValidator
 
 from mcl_actions.actions.action import Action, Attempt, Effect
 from mcl_actions.actions.execution import Execution
 from mcl_actions.actions.messages.envelope import envelope, subject, with_id
 from mcl_actions.actions.webhook_connection import WebhookClient
+from mcl_actions.filters.mistakes import Mistake, Mistakes, Place
 from mcl_actions.filters.template import Template
 
-_TEMPLATE = TypeAdapter(Template)
 _ONE_JSON_VALUE = re.compile(r"\s*\{\{(?:(?!\}\}).)*\|\s*tojson\s*\}\}\s*", re.DOTALL)
 
 
-def _compile_body(body: object, info: ValidationInfo) -> object:
-    def compiled(value: object, place: str) -> object:
+def _compile_body(body: object) -> object:
+    mistakes: list[Mistake] = []
+
+    def compiled(value: object, place: Place) -> object:
         if isinstance(value, dict):
-            return {str(key): compiled(item, f"{place}.{key}") for key, item in value.items()}
+            return {str(key): compiled(item, (*place, key)) for key, item in value.items()}
         if isinstance(value, list):
-            return [compiled(item, f"{place}[{number}]") for number, item in enumerate(value)]
+            return [compiled(item, (*place, number)) for number, item in enumerate(value)]
         if value is None or isinstance(value, int | float):
             return value
         try:
-            return _TEMPLATE.validate_python(str(value), context=info.context)
-        except ValidationError as error:
-            raise ValueError(f"{place}: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
+            return Template(str(value))
+        except Mistakes as error:
+            mistakes.extend(replace(mistake, place=place) for mistake in error.mistakes)
+            return None
 
     if not isinstance(body, dict | list):
         raise ValueError('write the body as a map or a list, such as {text: "{{ entity.name }} changed"}')
-    return compiled(body, "body")
+    result = compiled(body, ())
+    if mistakes:
+        raise Mistakes(mistakes)
+    return result
 
 
 def _render(value: Any, execution: Execution) -> Any:

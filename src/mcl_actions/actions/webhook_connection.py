@@ -28,7 +28,7 @@ def _signing_key(secret: str) -> bytes:
         key = b""
     if not key:
         raise ValueError(
-            "a signing secret is `whsec_` and then base64; make one with: echo whsec_$(openssl rand -base64 32)"
+            "a signing secret is `whsec_` and base64; make one with: echo whsec_$(openssl rand -base64 32)"
         )
     return key
 

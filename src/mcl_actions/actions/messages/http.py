@@ -1,4 +1,4 @@
-"""One HTTP POST, with its failure classified. It uses aiohttp directly, as httpx over it costs far more CPU."""
+"""One HTTP POST, with its failure classified. Plain aiohttp, because httpx over it costs far more CPU."""
 
 import os
 import ssl
@@ -10,17 +10,32 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+import orjson
 from yarl import URL
 
 from mcl_actions.actions.connection import Connection
 from mcl_actions.actions.messages.addresses import NOT_A_URL, is_web_url
 from mcl_actions.errors import Misconfigured, Unavailable, http_failure
+from mcl_actions.secrets import Secret
 
 _LONGEST_REPLY = 4096
 _KEPT_OF_SUCCESS = 200
+_JSON = {"content-type": "application/json"}
 
 
-def open_session(connection: Connection, ca_file: Path | None = None) -> aiohttp.ClientSession:
+def _open_session(service: str, connection: Connection, ca_file: Path | None) -> aiohttp.ClientSession:
+    async def refuse_redirects(
+        request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """On the session, so that it holds for slack_sdk's requests too."""
+        response = await send(request)
+        if 300 <= response.status < 400:
+            response.close()
+            raise http_failure(
+                service, response.status, "a redirect, which is not followed; set the final URL"
+            )
+        return response
+
     try:
         trust = ssl.create_default_context(cafile=ca_file) if ca_file else True
     except OSError as error:
@@ -30,11 +45,12 @@ def open_session(connection: Connection, ca_file: Path | None = None) -> aiohttp
         timeout=aiohttp.ClientTimeout(total=connection.timeout),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"User-Agent": "mcl-actions"},
+        middlewares=(refuse_redirects,),
     )
 
 
 def proxy_for(url: str) -> str | None:
-    """By `HTTPS_PROXY` and `NO_PROXY`. aiohttp's own `trust_env` would start a thread's work on each request."""
+    """By `HTTPS_PROXY` and `NO_PROXY`. aiohttp's `trust_env` would use a thread for each request."""
     parts = urlsplit(url)
     return None if proxy_bypass(parts.hostname or "") else getproxies().get(parts.scheme)
 
@@ -68,22 +84,26 @@ class Poster:
 
     def __init__(self, service: str, connection: Connection, ca_file: Path | None = None) -> None:
         self.service = service
-        self.session = open_session(connection, ca_file)
+        self.session = _open_session(service, connection, ca_file)
         self.route = lru_cache(maxsize=1)(self._route)
 
     async def post(self, url: str, body: bytes, headers: Mapping[str, str]) -> str:
         """The status and the start of the reply, if it is a success."""
         address, proxy = self.route(url)
         with classifying_transport_errors(self.service):
-            async with self.session.post(
-                address, data=body, headers=headers, proxy=proxy, allow_redirects=False
-            ) as response:
+            async with self.session.post(address, data=body, headers=headers, proxy=proxy) as response:
                 reply = await _start_of(response)
         if 200 <= response.status < 300:
             return f"{response.status} {reply[:_KEPT_OF_SUCCESS]}".strip()
-        if 300 <= response.status < 400:
-            reply = "a redirect, which is never followed; set the final URL"
         raise http_failure(self.service, response.status, reply, response.headers.get("Retry-After"))
+
+    async def post_json(self, url: Secret, message: object) -> str:
+        """For a service whose URL is its only credential."""
+        try:
+            return await self.post(await url.reveal(), orjson.dumps(message), _JSON)
+        except Misconfigured:
+            url.expire()
+            raise
 
     async def close(self) -> None:
         await self.session.close()

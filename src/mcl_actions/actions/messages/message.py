@@ -1,0 +1,178 @@
+"""What `slack`, `teams` and `notify` have in common: from a step's keys to one letter for each recipient."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from mcl_actions.actions.action import Action, Attempt, Effect, Reply, Withheld
+from mcl_actions.actions.execution import Execution
+from mcl_actions.actions.messages.audience import Audience, Share
+from mcl_actions.actions.messages.letter import Letter
+from mcl_actions.actions.messages.notice import Notice, as_text, shortened, some_of
+from mcl_actions.actions.messages.people import Contact, is_channel
+from mcl_actions.actions.messages.targets import Target, Targets, fields_read
+from mcl_actions.actions.messages.wording import Names, default_notice
+from mcl_actions.errors import Refused
+from mcl_actions.filters.template import Template
+
+OWN_CHANNEL = "channel"
+"""`Effect.channel` where the connection has one destination of its own."""
+
+
+class Message(Action):
+    longest_text: ClassVar[int]
+    """The most characters of a step's own text that the service takes."""
+
+    to: Targets = Field(default_factory=list)
+    """Whom to tell: channels, people, templates, `owners`, `downstream_owners` and tables."""
+    fallback: Targets = Field(default_factory=list)
+    """Who is told if someone in `to` cannot be reached, or no owner is left. Written like `to`."""
+    text: Template | None = None
+    """The message, as a template. By default: what changed, on what and by whom, with a link."""
+
+    @property
+    def looks_up(self) -> frozenset[str]:  # type: ignore[override]
+        return fields_read(self.targets)
+
+    @property
+    def targets(self) -> list[Target]:
+        return [*self.to, *self.fallback]
+
+    @abstractmethod
+    def addresses(self, contact: Contact) -> Iterable[str | None]:
+        """Where this service can reach a contact, the best first."""
+
+    @abstractmethod
+    async def send(self, letter: Letter, attempt: Attempt) -> Reply: ...
+
+    def render(self, template: Template, execution: Execution) -> str:
+        return template.render(execution)
+
+    def effect(self, letter: Letter, execution: Execution) -> Effect:
+        summary: dict[str, Any] = {"text": as_text(letter["notice"])}
+        channel = OWN_CHANNEL
+        if contact := letter["to"]:
+            summary = {"to": contact["slack"] if is_channel(contact) else contact["id"], **summary}
+            channel = next(filter(None, self.addresses(contact)))
+        if letter["mentions"]:
+            summary["mention"] = [contact["id"] for contact in letter["mentions"]]
+        return Effect(dict(letter), summary, channel)
+
+    async def perform(self, attempt: Attempt) -> Reply:
+        if reason := attempt.payload.get("nobody"):
+            if attempt.payload["is_failure"]:
+                raise Refused(reason)
+            return Withheld(reason)
+        letter: Any = attempt.payload
+        return await self.send(letter, attempt)
+
+    async def gather(self, execution: Execution) -> tuple[Audience, list[Contact]]:
+        """Everyone to tell, with the fallback if it is needed already; and the fallback, for later."""
+        audience, reserve = Audience(execution, self.addresses), Audience(execution, self.addresses)
+        await audience.include(self.to)
+        if self.fallback:
+            await reserve.include(self.fallback)
+        left_over = audience.left_over
+        if audience.unreached:
+            names = some_of([contact["name"] for contact in audience.unreached])
+            left_over.notes[f"Could not reach {names}."] = None
+        for recipient in reserve.recipients:
+            if matches := left_over.matches & recipient.share.matches:
+                audience.tell(recipient.contact, replace(left_over, matches=matches))
+        return audience, [recipient.contact for recipient in reserve.recipients]
+
+    async def plan_each(self, execution: Execution) -> list[Effect]:
+        """One letter for each recipient."""
+        audience, fallback = await self.gather(execution)
+        if not audience.recipients:
+            return [_nobody(audience)]
+        names = Names(execution.catalogue)
+        effects: list[Effect] = []
+        for recipient in audience.recipients:
+            share = recipient.share
+            if is_channel(recipient.contact) and audience.left_over.matches <= share.matches:
+                share.notes |= audience.left_over.notes
+            others = [contact for contact in fallback if audience.recipient(contact) is not recipient]
+            letter = Letter(
+                pipeline=execution.pipeline,
+                to=recipient.contact,
+                notice=await self.notice(execution, share, names),
+                mentions=await self.mentions(recipient.contact, _part(execution, share)),
+                fallback=others,
+                told=[
+                    contact["id"]
+                    for contact in others
+                    if (told := audience.recipient(contact)) and told.share.covers(share)
+                ],
+                count=1,
+            )
+            effect = self.effect(letter, _part(execution, share))
+            if audience.unreached and not effects:
+                effect.summary["unreached"] = [contact["id"] for contact in audience.unreached]
+            effects.append(effect)
+        return effects
+
+    async def plan_one(self, execution: Execution) -> list[Effect]:
+        """One letter for the connection's own destination, which mentions the people in `to`."""
+        share = Share(set(range(len(execution.matches))))
+        people: list[Contact] = []
+        channels: list[str] = []
+        if self.to:
+            audience, _ = await self.gather(execution)
+            for recipient in audience.recipients:
+                share.add(recipient.share)
+                if is_channel(recipient.contact) and recipient.contact["id"] == recipient.contact["slack"]:
+                    channels.append(recipient.contact["id"])
+                else:
+                    people.append(recipient.contact)
+            share.add(audience.left_over)
+        people += await self.mentions(None, execution)
+        letter = Letter(
+            pipeline=execution.pipeline,
+            to=None,
+            notice=await self.notice(execution, share, Names(execution.catalogue)),
+            mentions=list({contact["id"]: contact for contact in people}.values()),
+            fallback=[],
+            told=[],
+            count=1,
+        )
+        effect = self.effect(letter, execution)
+        if channels:
+            effect.summary["to"] = channels[0] if len(channels) == 1 else channels
+        return [effect]
+
+    async def mentions(self, recipient: Contact | None, execution: Execution) -> list[Contact]:
+        return []
+
+    async def notice(self, execution: Execution, share: Share, names: Names) -> Notice:
+        part = _part(execution, share)
+        notice = await names.fill(partial(default_notice, part, share.affected))
+        notice["notes"] += share.notes
+        # A template that comes out empty would be refused by every service, and the news lost.
+        if self.text and (text := self.render(self.text, part).strip()):
+            notice["custom"] = shortened(text, self.longest_text)
+        return notice
+
+
+def _part(execution: Execution, share: Share) -> Execution:
+    return replace(execution, matches=tuple(execution.matches[number] for number in sorted(share.matches)))
+
+
+def _nobody(audience: Audience) -> Effect:
+    """It fails if someone should have been told, so that it is seen. An empty `to` alone is no failure."""
+    why = " ".join(audience.left_over.notes)
+    reason = f"Nobody was told. {why or '`to` named nobody.'} No `fallback` took it."
+    is_failure = bool(audience.unreached)
+    return Effect({"nobody": reason, "is_failure": is_failure}, {"to": "nobody", "reason": reason})
+
+
+class ChatMessage(Message):
+    folds: bool = Field(True, alias="fold")
+    """Whether messages that pile up for one channel are sent as one summary, which keeps their mentions."""
+
+    def effect(self, letter: Letter, execution: Execution) -> Effect:
+        return replace(super().effect(letter, execution), foldable=self.folds)

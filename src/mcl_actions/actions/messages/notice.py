@@ -1,0 +1,113 @@
+"""What a message says, in plain text and of bounded size, before any service's markup."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypedDict, TypeVar
+
+Item = TypeVar("Item")
+
+AFFECTED = "Affected downstream:"
+MOST_LINES = 15
+_LONGEST_LINE = 500
+_LONGEST_NAME = 150
+_LONGEST_URL = 1000
+_BREAKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
+
+
+class Line(TypedDict):
+    name: str
+    """The entity that the line is about. Empty under a heading that names it."""
+    url: str | None
+    text: str
+
+
+class Listing(TypedDict):
+    lines: list[Line]
+    total: int
+    """How many there are, shown or not."""
+
+
+class Notice(TypedDict):
+    heading: Line
+    changes: Listing
+    custom: str | None
+    """The step's own text, already in the service's markup. It replaces all but `affected` and `notes`."""
+    affected: Listing
+    """What the recipient owns downstream."""
+    notes: list[str]
+    footer: str
+
+
+def clip(text: str, length: int) -> str:
+    """On one line, and no longer than this."""
+    text = _BREAKS.sub(" ", text).strip()
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def line(text: str, name: str = "", url: str | None = None) -> Line:
+    url = url if url and len(url) <= _LONGEST_URL else None
+    return Line(name=clip(name, _LONGEST_NAME), url=url, text=clip(text, _LONGEST_LINE))
+
+
+def plain(item: Line) -> str:
+    return ": ".join(filter(None, (item["name"], item["text"])))
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def and_more(number: int) -> str:
+    return f"and {number:,} more"
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    shown = ", ".join(clip(name, _LONGEST_NAME) for name in names[:most])
+    return f"{shown} {and_more(len(names) - most)}" if len(names) > most else shown
+
+
+def within(items: Iterable[Item], budget: int, size: Callable[[Item], int]) -> list[Item]:
+    """As many of the first items as fit."""
+    kept = []
+    for item in items:
+        budget -= size(item)
+        if budget < 0:
+            break
+        kept.append(item)
+    return kept
+
+
+def fitted(texts: Iterable[str], total: int, budget: int, separator: str = "\n") -> str:
+    """As many as fit in the budget, and then how many of the total did not."""
+    kept = within(texts, budget, lambda text: len(text) + len(separator))
+    return separator.join([*kept, and_more(total - len(kept))] if total > len(kept) else kept)
+
+
+def shortened(text: str, budget: int) -> str:
+    """An author's text, cut between lines where it has them."""
+    if len(text) <= budget:
+        return text
+    lines = text.splitlines()
+    if len(lines[0]) >= budget:
+        return f"{text[:budget]}… {and_more(len(text) - budget)} characters"
+    return fitted(lines, len(lines), budget) + " lines"
+
+
+def as_text(notice: Notice, *, links: bool = False, escape: Callable[[str], str] = str) -> str:
+    """The whole notice without markup. `escape` is applied to all but the step's own text."""
+
+    def listed(listing: Listing) -> str:
+        texts = (
+            f"- {plain(item)}" + (f" ({item['url']})" if links and item["url"] else "")
+            for item in listing["lines"]
+        )
+        return fitted(texts, listing["total"], 20_000)
+
+    is_default = notice["custom"] is None
+    parts: list[str | None] = [plain(notice["heading"]), listed(notice["changes"])] if is_default else []
+    if notice["affected"]["total"]:
+        parts += [AFFECTED, listed(notice["affected"])]
+    parts += notice["notes"]
+    if is_default:
+        parts += [notice["footer"], notice["heading"]["url"] if links else None]
+    return "\n".join(filter(None, [notice["custom"], *map(escape, filter(None, parts))]))

@@ -1,0 +1,149 @@
+"""Whom the items of `to` name, for one event."""
+
+import asyncio
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from mcl_actions.actions.execution import Execution
+from mcl_actions.actions.messages.notice import counted
+from mcl_actions.actions.messages.people import split_names
+from mcl_actions.actions.messages.targets import Downstream, DownstreamOwners, Owners, Table, Target
+from mcl_actions.datahub.lineage import downstream
+from mcl_actions.datahub.names import display_name
+from mcl_actions.datahub.urn import Urn
+from mcl_actions.filters.conditions import Facts
+from mcl_actions.filters.entity import Entity
+from mcl_actions.filters.lookups import look_up, look_up_names
+from mcl_actions.filters.match import Match
+from mcl_actions.filters.template import Template, match_variables
+from mcl_actions.filters.value_tests import Names
+
+_AT_ONCE = 100
+
+
+@dataclass(slots=True)
+class Found:
+    names: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    """Each one to tell, with the downstream entities of theirs that are affected, and links to them."""
+    ownerless: dict[str, str | None] = field(default_factory=dict)
+    """The affected entities that nobody owns."""
+    gaps: list[str] = field(default_factory=list)
+    """Why the fallback is needed."""
+    notes: list[str] = field(default_factory=list)
+    """What every recipient should know."""
+    is_elsewhere: bool = False
+    """Whether its owners hear of it in digests of their own."""
+
+
+async def resolve(targets: Sequence[Target], execution: Execution, match: Match) -> Found:
+    resolver = _Resolver(execution, match)
+    await resolver.follow(targets)
+    return resolver.found
+
+
+class _Resolver:
+    def __init__(self, execution: Execution, match: Match) -> None:
+        self.found = Found()
+        self._execution = execution
+        self._catalogue = execution.catalogue
+        self._match = match
+
+    async def follow(self, targets: Sequence[Target]) -> None:
+        for target in targets:
+            if isinstance(target, Owners):
+                await self._owners(target.owners.type)
+            elif isinstance(target, DownstreamOwners):
+                await self._downstream_owners(target.downstream_owners)
+            elif isinstance(target, Table):
+                await self._table(target)
+            else:
+                self._template(target)
+
+    def _name(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.found.names.setdefault(name, {})
+
+    def _template(self, template: Template) -> None:
+        """Once for each change, so that `{{ change.owner }}` reaches every new owner."""
+        values = match_variables(self._match)
+        digest = self._execution.digest
+        values |= {"events": [dict(values)], "count": 1, "group": digest and digest.value}
+        for change in (
+            self._match.changes if "change" in template.usage.variables else self._match.changes[:1]
+        ):
+            self._name(split_names(template.render(values, change=change)))
+
+    async def _owners(self, types: Sequence[str]) -> None:
+        entity, digest = self._match.entity, self._execution.digest
+        owners = await self._holding(types, entity)
+        if not owners:
+            self.found.gaps.append(f"It has no owner{f' of the type {types[0]}' if types else ''}.")
+        elif self._lost_its_last_owner() and self._speaks_for(owners):
+            self.found.gaps.append("It has no owner left.")
+        if digest and digest.by == "owners":
+            self.found.is_elsewhere = bool(owners)
+            owners = [owner for owner in owners if owner == digest.value]
+        self._name(owners)
+
+    def _lost_its_last_owner(self) -> bool:
+        return any(change.fields.get("owners_left") == 0 for change in self._match.changes)
+
+    def _speaks_for(self, owners: Sequence[str]) -> bool:
+        """An event is in the digest of each of its owners, and only one of those alerts the fallback."""
+        digest = self._execution.digest
+        return not digest or digest.by != "owners" or digest.value == min(owners)
+
+    async def _downstream_owners(self, target: Downstream) -> None:
+        entity = self._match.entity
+        reach = await downstream(self._catalogue, entity.urn, hops=target.hops)
+        if reach.capped:
+            followed = counted(len(reach.entities), "entity", "entities")
+            self.found.notes.append(f"Lineage was followed to its cap of {followed}; more are affected.")
+        urns = [urn for urn, _ in reach.entities]
+        for start in range(0, len(urns), _AT_ONCE):
+            batch = urns[start : start + _AT_ONCE]
+            answers = await asyncio.gather(*(self._owners_if_wanted(urn, target) for urn in batch))
+            for urn, owners in zip(batch, answers, strict=True):
+                for owner in owners or ():
+                    self.found.names.setdefault(owner, {})[urn] = entity.link(urn)
+                if owners == []:
+                    self.found.ownerless[urn] = entity.link(urn)
+        if self.found.ownerless:
+            self.found.gaps.append("Some of what is downstream has no owner.")
+
+    async def _owners_if_wanted(self, urn: str, target: Downstream) -> list[str] | None:
+        if target.where and not await target.where.holds_for(urn, self._catalogue):
+            return None
+        return await self._holding(target.type, await look_up(urn, {"owners"}, self._catalogue))
+
+    async def _holding(self, types: Sequence[str], entity: Entity) -> list[str]:
+        if not types:
+            return list(entity.owners)
+        wanted = set(map(_squeezed, types))
+        return [
+            owner
+            for owner, held in entity.owner_types.items()
+            if wanted & set(map(_squeezed, await self._spellings(held)))
+        ]
+
+    async def _table(self, table: Table) -> None:
+        entity = self._match.entity
+        facts = Facts(entity, self._match.event, names=Names(entity.names))
+        if None in [condition.judge(facts) for condition, _ in table.rows]:
+            await look_up_names(entity, facts.names.wanted, self._catalogue)
+        rows = [row for condition, row in table.rows if condition.judge(facts)]
+        for row in rows or [table.otherwise]:
+            await self.follow(row)
+
+    async def _spellings(self, owner_types: Sequence[str]) -> list[str]:
+        """A custom type goes by its URN, its id and its display name."""
+        spellings = list(owner_types)
+        for urn in (each for each in owner_types if each.startswith("urn:li:")):
+            spellings += [Urn.lenient(urn).name, await display_name(self._catalogue, urn)]
+        return spellings
+
+
+def _squeezed(owner_type: str) -> str:
+    """`DATAOWNER`, `data_owner` and `Data Owner` are one type."""
+    return re.sub(r"[\W_]", "", owner_type).casefold()

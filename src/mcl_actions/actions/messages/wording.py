@@ -1,0 +1,142 @@
+"""The default wording: what changed, on what and by whom, with the names that people know things by."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
+
+from mcl_actions.actions.execution import Execution
+from mcl_actions.actions.messages.notice import MOST_LINES, Line, Listing, Notice, counted, line, some_of
+from mcl_actions.changes.wording import describe, short_name
+from mcl_actions.datahub.catalogue import Catalogue
+from mcl_actions.datahub.names import display_name
+from mcl_actions.datahub.urn import Urn
+from mcl_actions.errors import DeliveryError, InputError
+from mcl_actions.events.event import SYSTEM_ACTOR
+from mcl_actions.filters.match import Match
+
+Namer = Callable[[str], str]
+
+_WAIT_FOR_NAMES = 5.0
+_CHANGES_IN_A_DIGEST_LINE = 2
+_TYPE_WORDS = {
+    "dataJob": "job",
+    "dataFlow": "flow",
+    "corpuser": "user",
+    "corpGroup": "group",
+    "glossaryTerm": "term",
+    "dataProduct": "data product",
+    "mlModel": "ML model",
+    "mlFeature": "ML feature",
+}
+
+
+class Names:
+    """Display names for one execution. They decide nothing, so without DataHub ids stand in for them."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._known: dict[str, str] = {SYSTEM_ACTOR: "DataHub"}
+        self._is_away = False
+
+    async def fill(self, write: Callable[[Namer], Notice]) -> Notice:
+        """Write once to learn which names are shown, and again with them."""
+        wanted: set[str] = set()
+
+        def name(urn: str) -> str:
+            if urn not in self._known:
+                wanted.add(urn)
+            return self._known.get(urn) or short_name(urn)
+
+        notice = write(name)
+        if not wanted or self._is_away:
+            return notice
+        await asyncio.gather(*map(self._learn, wanted))
+        return write(name)
+
+    async def _learn(self, urn: str) -> None:
+        try:
+            async with asyncio.timeout(_WAIT_FOR_NAMES):
+                name = await display_name(self._catalogue, urn)
+        except (DeliveryError, TimeoutError):
+            self._is_away = True
+        except InputError:
+            self._known[urn] = short_name(urn)
+        else:
+            # `db.orders` says more than `orders`.
+            qualified, is_table = short_name(urn), Urn.lenient(urn).type == "dataset"
+            self._known[urn] = (
+                qualified if is_table and qualified.lower().endswith(f".{name.lower()}") else name
+            )
+
+
+def default_notice(execution: Execution, affected: Mapping[str, str | None], name: Namer) -> Notice:
+    """`affected` maps the recipient's downstream entities to their links."""
+    matches = execution.matches
+    actors = list(dict.fromkeys(match.event.actor for match in matches if match.event.actor))
+    by = some_of([name(actor) for actor in actors[:5]] + actors[5:])
+    if execution.digest is None:
+        entity = execution.entity
+        heading = line("", name(entity.urn), None if _is_deleted(matches[0]) else entity.url)
+        changes = _listing(
+            (line(describe(change, name)) for change in matches[0].changes), len(matches[0].changes)
+        )
+        footer = [_sort_of(entity.urn), by and f"by {by}", execution.pipeline]
+    else:
+        heading, changes = _digest(execution, name)
+        kinds = Counter(change.kind for change in execution.changes).most_common()
+        footer = [some_of([f"{count:,} {kind}" for kind, count in kinds]), by and f"by {by}"]
+    return Notice(
+        heading=heading,
+        changes=changes,
+        custom=None,
+        affected=_listing(
+            (line(_sort_of(urn), name(urn), url) for urn, url in affected.items()), len(affected)
+        ),
+        notes=_deletions(matches),
+        footer=line(" · ".join(filter(None, footer)))["text"],
+    )
+
+
+def _digest(execution: Execution, name: Namer) -> tuple[Line, Listing]:
+    by_entity: dict[str, list[Match]] = {}
+    for match in execution.matches:
+        by_entity.setdefault(match.entity.urn, []).append(match)
+
+    def summary(matches: list[Match]) -> Line:
+        changes = [change for match in matches for change in match.changes]
+        shown = [describe(change, name).removesuffix(".") for change in changes[:_CHANGES_IN_A_DIGEST_LINE]]
+        if len(changes) > len(shown):
+            shown.append(f"and {len(changes) - len(shown):,} more")
+        last = matches[-1]
+        return line("; ".join(shown), name(last.entity.urn), None if _is_deleted(last) else last.entity.url)
+
+    title = execution.pipeline
+    if execution.digest and (value := execution.digest.value):
+        title += f" ({name(value) if value.startswith('urn:li:') else value})"
+    totals = f"{counted(len(execution.changes), 'change')} to {counted(len(by_entity), 'entity', 'entities')}"
+    return line(totals, title), _listing(map(summary, by_entity.values()), len(by_entity))
+
+
+def _listing(lines: Iterable[Line], total: int) -> Listing:
+    return Listing(lines=list(islice(lines, MOST_LINES)), total=total)
+
+
+def _is_deleted(match: Match) -> bool:
+    return match.entity.gone or any(change.kind == "entity.deleted" for change in match.changes)
+
+
+def _deletions(matches: Sequence[Match]) -> list[str]:
+    deleted = {match.entity.urn for match in matches if _is_deleted(match)}
+    if not deleted:
+        return []
+    if len(matches) == 1:
+        return ["It was hard-deleted, so its owners, tags and lineage could not be looked up."]
+    return [f"Hard-deleted, so owners, tags and lineage could not be looked up: {len(deleted):,} of these."]
+
+
+def _sort_of(urn: str) -> str:
+    """Such as `hive dataset in PROD`."""
+    parsed = Urn.lenient(urn)
+    words = (parsed.platform, _TYPE_WORDS.get(parsed.type, parsed.type), parsed.env and f"in {parsed.env}")
+    return " ".join(filter(None, words))

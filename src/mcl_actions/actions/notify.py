@@ -1,0 +1,144 @@
+"""The `notify` action and its connection: e-mail, PagerDuty and whatever else Apprise reaches."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, ClassVar, Literal
+from urllib.parse import quote
+
+from pydantic import Field, model_validator
+
+from mcl_actions.actions.action import Attempt, Effect
+from mcl_actions.actions.calling import in_thread
+from mcl_actions.actions.connection import Connection
+from mcl_actions.actions.execution import Execution
+from mcl_actions.actions.messages.letter import Letter
+from mcl_actions.actions.messages.message import Message
+from mcl_actions.actions.messages.notice import as_text, clip, plain
+from mcl_actions.actions.messages.people import Contact
+from mcl_actions.actions.messages.targets import refuse_channels
+from mcl_actions.errors import Misconfigured, Unavailable
+from mcl_actions.filters.template import Template
+from mcl_actions.secrets import Secret, redact
+
+if TYPE_CHECKING:
+    from apprise import Apprise
+
+_MISSING = "`notify` needs Apprise, which is not installed; run: pip install 'mcl-actions[notify]'"
+_LONGEST_TITLE = 200
+_PING = re.compile(r"<(?=[!@#]|users/|at>)|(?<!\w)@(?=\w)")
+
+
+def _defused(text: str) -> str:
+    """The chat services behind Apprise share no escape, so a zero-width space breaks up each mention."""
+    return _PING.sub("\\g<0>\u200b", text)
+
+
+class NotifyConnection(Connection):
+    """One service that Apprise reaches."""
+
+    url: Secret
+    """An Apprise URL, such as `mailtos://user:password@example.com` or `pagerduty://key@token`."""
+    concurrency: int = Field(4, ge=1, le=1000)
+    """The most requests in flight from one worker."""
+
+    @model_validator(mode="after")
+    def _has_apprise(self) -> "NotifyConnection":
+        if find_spec("apprise") is None:
+            raise ValueError(_MISSING)
+        return self
+
+    def open(self, name: str) -> "NotifyClient":
+        return NotifyClient(name, self)
+
+
+class NotifyClient:
+    def __init__(self, name: str, connection: NotifyConnection) -> None:
+        self._service = f"the notify connection '{name}'"
+        self._connection = connection
+
+    async def send(self, title: str, body: str, level: str, email: str | None) -> str:
+        url = await self._connection.url.reveal()
+        if email:
+            url += f"{'&' if '?' in url else '?'}to={quote(email, safe='')}"
+
+        def notify() -> str:
+            with self._load(url).notify(body, title, level, body_format="text") as result:
+                if result:
+                    return "sent"
+                reasons = dict.fromkeys(entry.message for entry in result.logs())
+            # Apprise does not say whether a failure will pass, so it is retried unless others succeed.
+            why = clip(redact(" ".join(reasons)), 500) or "no reason was given"
+            raise Unavailable(f"{self._service} failed: {why}", ambiguous=True)
+
+        try:
+            return await in_thread(notify)
+        except (Unavailable, Misconfigured):
+            self._connection.url.expire()
+            raise
+
+    async def check(self) -> None:
+        url = await self._connection.url.reveal()
+        await in_thread(lambda: self._load(url))
+
+    async def close(self) -> None:
+        """Apprise holds nothing open."""
+
+    def _load(self, url: str) -> "Apprise":
+        from apprise import Apprise, AppriseAsset
+
+        asset = AppriseAsset(
+            app_id="mcl-actions", app_desc="mcl-actions", async_mode=False, http_redirects=False
+        )
+        service = Apprise.instantiate(url, asset=asset)
+        if service is None:
+            raise Misconfigured(f"Apprise cannot read the `url` of {self._service}")
+        apprise = Apprise(asset=asset)
+        apprise.add(service)
+        return apprise
+
+
+class Notify(Message):
+    """Send through Apprise. Each person or group in `to` gets a message at their e-mail address."""
+
+    shorthand: ClassVar[str] = "text"
+    connection_kind: ClassVar[str] = "notify"
+    longest_text: ClassVar[int] = 20_000
+
+    title: Template | None = None
+    """The subject, as a template. By default: the entity and its first change."""
+    level: Literal["info", "success", "warning", "failure"] = "info"
+    """How urgent it is, for the services that have a notion of it."""
+
+    @model_validator(mode="after")
+    def _only_people(self) -> "Notify":
+        refuse_channels(self.targets, "notify")
+        return self
+
+    def addresses(self, contact: Contact) -> Iterable[str | None]:
+        return [contact["email"]]
+
+    async def plan(self, execution: Execution) -> list[Effect]:
+        return await (self.plan_each(execution) if self.to else self.plan_one(execution))
+
+    def render(self, template: Template, execution: Execution) -> str:
+        return template.render(execution, escape=_defused)
+
+    def effect(self, letter: Letter, execution: Execution) -> Effect:
+        effect, notice = super().effect(letter, execution), letter["notice"]
+        if self.title:
+            title = self.render(self.title, execution)
+        else:
+            heading = notice["heading"]
+            title = _defused(
+                plain({**heading, "text": heading["text"] or notice["changes"]["lines"][0]["text"]})
+            )
+        extra = {"title": clip(title, _LONGEST_TITLE)}
+        return replace(effect, payload=effect.payload | extra, summary=effect.summary | extra)
+
+    async def send(self, letter: Letter, attempt: Attempt) -> str:
+        client: NotifyClient = attempt.client
+        body = as_text(letter["notice"], links=True, escape=_defused)
+        email = letter["to"]["email"] if letter["to"] else None
+        return await client.send(attempt.payload["title"], body, self.level, email)

@@ -1,0 +1,153 @@
+"""The `slack` action."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, cast
+
+import orjson
+from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
+
+from mcl_actions.actions.action import Attempt, Effect
+from mcl_actions.actions.execution import Execution
+from mcl_actions.actions.messages.audience import Audience
+from mcl_actions.actions.messages.folding import fold_letters
+from mcl_actions.actions.messages.letter import Letter
+from mcl_actions.actions.messages.message import ChatMessage
+from mcl_actions.actions.messages.notice import Notice, clip
+from mcl_actions.actions.messages.people import Contact, is_channel, is_group
+from mcl_actions.actions.messages.targets import Target, Targets, written_channels
+from mcl_actions.actions.slack_blocks import (
+    MOST_MENTIONS,
+    SECTION,
+    escape,
+    mentions_in,
+    slack_message,
+    without_markup,
+)
+from mcl_actions.actions.slack_connection import SlackConnection, Unreachable
+from mcl_actions.errors import Refused
+from mcl_actions.filters.template import Template
+
+if TYPE_CHECKING:
+    from mcl_actions.actions.slack_client import SlackClient
+
+
+class Slack(ChatMessage):
+    """Post to Slack channels, and to people directly."""
+
+    shorthand: ClassVar[str] = "to"
+    connection_kind: ClassVar[str] = "slack"
+    longest_text: ClassVar[int] = 4 * SECTION
+
+    mention: Targets = Field(default_factory=list)
+    """People to mention in the messages that go to channels. Written like `to`."""
+
+    _has_own_channel: bool = PrivateAttr(False)
+
+    @model_validator(mode="after")
+    def _fits_the_connection(self, info: ValidationInfo) -> "Slack":
+        connection = (info.context or {}).get("connection")
+        if isinstance(connection, SlackConnection):
+            if not self.to and not connection.is_webhook:
+                raise ValueError('say whom to tell with `to`, such as "#data-governance" or owners')
+            self._has_own_channel = connection.is_webhook
+        return self
+
+    @property
+    def targets(self) -> list[Target]:
+        return [*super().targets, *self.mention]
+
+    @property
+    def channels(self) -> list[str]:
+        """Those that the step names outright, for `validate --online`."""
+        return written_channels(self.targets)
+
+    def addresses(self, contact: Contact) -> Iterable[str | None]:
+        finds_by_email = not self._has_own_channel and not is_group(contact)
+        return contact["slack"], contact["email"] if finds_by_email else None
+
+    def render(self, template: Template, execution: Execution) -> str:
+        return template.render(execution, escape=escape)
+
+    async def plan(self, execution: Execution) -> list[Effect]:
+        if self._has_own_channel or not self.to:
+            return await self.plan_one(execution)
+        return await self.plan_each(execution)
+
+    async def mentions(self, recipient: Contact | None, execution: Execution) -> list[Contact]:
+        if not self.mention or (recipient and not is_channel(recipient)):
+            return []
+        audience = Audience(execution, self.addresses)
+        await audience.include(self.mention)
+        return [each.contact for each in audience.recipients] + audience.unreached
+
+    def fold(self, payloads: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        letters = cast(Sequence[Letter], payloads)
+        written = dict.fromkeys(mention for payload in payloads for mention in _written_mentions(payload))
+        folded = dict(fold_letters(letters, without_markup))
+        return {**folded, "written_mentions": list(written)} if len(letters) > 1 else folded
+
+    async def send(self, letter: Letter, attempt: Attempt) -> str:
+        client: SlackClient = attempt.client
+        mentions = attempt.payload.get("written_mentions", []) + [
+            await _mention(contact, client, may_look_up=number < MOST_MENTIONS)
+            for number, contact in enumerate(letter["mentions"])
+        ]
+        try:
+            return await _post(letter["to"], letter["notice"], list(dict.fromkeys(mentions)), client)
+        except Unreachable as error:
+            if not letter["fallback"]:
+                raise
+            return f"{error}; {await _forward(letter, mentions, attempt)}"
+
+
+def _written_mentions(payload: dict[str, Any]) -> list[str]:
+    return [*payload.get("written_mentions", ()), *mentions_in(payload["notice"]["custom"] or "")]
+
+
+async def _address(contact: Contact, client: "SlackClient") -> str | None:
+    if contact["slack"] or not contact["email"] or is_group(contact):
+        return contact["slack"]
+    return await client.member_id(contact["email"])
+
+
+async def _mention(contact: Contact, client: "SlackClient", *, may_look_up: bool = True) -> str:
+    member = await _address(contact, client) if may_look_up and not is_channel(contact) else None
+    return f"<@{member}>" if member else escape(clip(contact["name"], 80))
+
+
+async def _post(to: Contact | None, notice: Notice, mentions: list[str], client: "SlackClient") -> str:
+    if client.is_webhook:
+        # Planned for a bot token, before the connection was changed.
+        if to and not is_channel(to):
+            mentions = [await _mention(to, client), *mentions]
+        return await client.post("", slack_message(notice, mentions))
+    if to is None:
+        raise Refused("the step has no `to`, which a bot token needs")
+    address = await _address(to, client)
+    if address is None:
+        raise Unreachable(f"Slack has no member with the e-mail address {to['email']}")
+    return await client.post(address, slack_message(notice, mentions))
+
+
+async def _forward(letter: Letter, mentions: list[str], attempt: Attempt) -> str:
+    client: SlackClient = attempt.client
+    notice = letter["notice"].copy()
+    name = letter["to"]["name"] if letter["to"] else ""
+    notice["notes"] = [f"Could not reach {clip(name, 80)}.", *notice["notes"]]
+    news = hashlib.blake2b(orjson.dumps(letter["notice"]), digest_size=8).hexdigest()
+    outcomes, refusals = [], []
+    for contact in letter["fallback"]:
+        key = f"{attempt.execution_id} {contact['id']} {news}"
+        async with client.forwarding:
+            if contact["id"] in letter["told"] or client.forwarded.get(key):
+                outcomes.append(f"the fallback {contact['name']} has it already")
+                continue
+            try:
+                outcomes.append(f"fallback {await _post(contact, notice, mentions, client)}")
+                client.forwarded.put(key, True)
+            except Unreachable as error:
+                refusals.append(str(error))
+    if not outcomes:
+        raise Refused(f"could reach neither {name} nor the fallback: {'; '.join(refusals)}")
+    return "; ".join(outcomes + refusals)

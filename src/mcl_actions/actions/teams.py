@@ -1,0 +1,92 @@
+"""The `teams` action and its connection."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, cast
+from urllib.parse import urlsplit
+
+from pydantic import model_validator
+
+from mcl_actions.actions.action import Attempt, Effect
+from mcl_actions.actions.connection import Connection
+from mcl_actions.actions.execution import Execution
+from mcl_actions.actions.messages.addresses import SecretUrl
+from mcl_actions.actions.messages.folding import fold_letters
+from mcl_actions.actions.messages.letter import Letter
+from mcl_actions.actions.messages.message import ChatMessage
+from mcl_actions.actions.messages.people import Contact, is_group
+from mcl_actions.actions.messages.targets import refuse_channels
+from mcl_actions.actions.teams_card import teams_message
+from mcl_actions.durations import Rate, RateLimit
+from mcl_actions.errors import Misconfigured
+
+_RETIRED_HOSTS = (".webhook.office.com", ".outlook.office.com", ".outlook.office365.com")
+_RETIRED = (
+    "this is the URL of an Office 365 connector, which Microsoft has retired; "
+    "make a workflow with the trigger 'When a Teams webhook request is received' and use its URL"
+)
+
+
+def _is_retired(url: str) -> bool:
+    return f".{urlsplit(url).hostname}".endswith(_RETIRED_HOSTS)
+
+
+class TeamsConnection(Connection):
+    """One Teams channel or chat, through a workflow."""
+
+    url: SecretUrl
+    """The URL of a workflow whose trigger is "When a Teams webhook request is received". It is a secret."""
+    rate: RateLimit | None = Rate(25, 300.0)
+    """The most messages in a period. The default, `25/5m`, is what Microsoft allows the Flow bot."""
+
+    @property
+    def warnings(self) -> list[str]:
+        return [_RETIRED] if _is_retired(self.url.literal or "") else []
+
+    def open(self, name: str) -> "TeamsClient":
+        return TeamsClient(name, self)
+
+
+class TeamsClient:
+    def __init__(self, name: str, connection: TeamsConnection) -> None:
+        from mcl_actions.actions.messages.http import Poster
+
+        self._url = connection.url
+        self._poster = Poster(f"Teams ('{name}')", connection)
+
+    async def post(self, message: dict[str, Any]) -> str:
+        return await self._poster.post_json(self._url, message)
+
+    async def check(self) -> None:
+        url = await self._url.reveal()
+        self._poster.route(url)
+        if _is_retired(url):
+            raise Misconfigured(f"{self._poster.service}: {_RETIRED}")
+
+    async def close(self) -> None:
+        await self._poster.close()
+
+
+class Teams(ChatMessage):
+    """Post an Adaptive Card to a Teams channel. The people in `to` are mentioned on it."""
+
+    shorthand: ClassVar[str] = "text"
+    connection_kind: ClassVar[str] = "teams"
+    longest_text: ClassVar[int] = 2500
+
+    @model_validator(mode="after")
+    def _only_people(self) -> "Teams":
+        refuse_channels(self.targets, "Teams")
+        return self
+
+    def addresses(self, contact: Contact) -> Iterable[str | None]:
+        return [None if is_group(contact) else contact["email"]]
+
+    async def plan(self, execution: Execution) -> list[Effect]:
+        return await self.plan_one(execution)
+
+    def fold(self, payloads: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        return dict(fold_letters(cast(Sequence[Letter], payloads)))
+
+    async def send(self, letter: Letter, attempt: Attempt) -> str:
+        client: TeamsClient = attempt.client
+        return await client.post(teams_message(letter["notice"], letter["mentions"]))
