@@ -13,10 +13,10 @@ KEYS = frozenset(
         dataProcessInstance dataProduct dataType dataset document domain entityType erModelRelationship form
         glossaryNode glossaryTerm incident lifecycleStageType metric mlFeature mlFeatureTable mlModel
         mlModelDeployment mlModelGroup mlPrimaryKey notebook ownershipType platformResource post query
-        repository role schemaField searchTemplate semanticModel service structuredProperty tag test versionSet
-        dataHubAccessToken dataHubAction dataHubConnection dataHubExecutionRequest dataHubFile
-        dataHubIngestionSource dataHubPageModule dataHubPageTemplate dataHubPersona dataHubPolicy dataHubRole
-        dataHubSecret dataHubView
+        repository role schemaField searchTemplate semanticModel service structuredProperty tag test
+        versionSet dataHubAccessToken dataHubAction dataHubConnection dataHubExecutionRequest dataHubFile
+        dataHubIngestionSource dataHubPageModule dataHubPageTemplate dataHubPersona dataHubPolicy
+        dataHubRole dataHubSecret dataHubView
     """)
 )
 
@@ -35,20 +35,20 @@ WITH_DEFINITION = _names("glossaryNodeInfo glossaryTermInfo")
 WITH_DESCRIPTION = _DESCRIBED_WITH_PROPERTIES | _names("""
     aiAgentInfo agentSkillInfo apiProperties corpGroupEditableInfo corpGroupInfo dataHubPolicyInfo
     dataHubRoleInfo dataHubViewInfo dataTypeInfo editableChartProperties editableContainerProperties
-    editableDashboardProperties editableDataFlowProperties editableDataJobProperties editableDatasetProperties
-    editableERModelRelationshipProperties editableMlFeatureProperties editableMlFeatureTableProperties
-    editableMlModelGroupProperties editableMlModelProperties editableMlPrimaryKeyProperties
-    editableNotebookProperties entityTypeInfo formInfo lifecycleStageTypeInfo metricInfo ownershipTypeInfo
-    propertyDefinition repositoryProperties roleProperties searchTemplateProperties semanticModelInfo
-    tagProperties testInfo
+    editableDashboardProperties editableDataFlowProperties editableDataJobProperties
+    editableDatasetProperties editableERModelRelationshipProperties editableMlFeatureProperties
+    editableMlFeatureTableProperties editableMlModelGroupProperties editableMlModelProperties
+    editableMlPrimaryKeyProperties editableNotebookProperties entityTypeInfo formInfo lifecycleStageTypeInfo
+    metricInfo ownershipTypeInfo propertyDefinition repositoryProperties roleProperties
+    searchTemplateProperties semanticModelInfo tagProperties testInfo
 """)
 
 WITH_CUSTOM_PROPERTIES = (
     _DESCRIBED_WITH_PROPERTIES
     | WITH_DEFINITION
     | _names("""
-        corpUserInfo dataContractStatus dataProcessInstanceProperties documentInfo erModelRelationshipProperties
-        mlTrainingRunProperties versionInfo versionSetProperties
+        corpUserInfo dataContractStatus dataProcessInstanceProperties documentInfo
+        erModelRelationshipProperties mlTrainingRunProperties versionInfo versionSetProperties
     """)
 )
 
@@ -64,10 +64,3 @@ UPSTREAM_LISTS = {
     "mlModelGroupProperties": ("trainingJobs",),
 }
 """The lists in each aspect that name what the entity is made from."""
-
-TIMESERIES = _names("""
-    assertionRunEvent chartUsageStatistics dashboardUsageStatistics dataProcessInstanceRunEvent
-    datahubIngestionCheckpoint datahubIngestionRunSummary datasetProfile datasetUsageStatistics
-    documentUsageStatistics operation queryUsageStatistics
-""")
-"""Aspects that travel on the timeseries topic, and never have a previous value."""

@@ -238,9 +238,7 @@ KINDS: dict[str, Kind] = {
         ("incident",),
     ),
     **_kinds(
-        {
-            "column.path_changed": "A column is stored under another path: what hangs on the old one is stranded."
-        },
+        {"column.path_changed": "A column has another path, so what hangs on the old one is stranded."},
         ["schemaMetadata"],
         {**_COLUMN, **_before_and_after("text", "The stored path")},
         ("column",),

@@ -10,6 +10,7 @@ _V2 = "[version="
 _KEY = "[key=true]"
 # A token ends where a dot or the path's end follows its bracket: type names hold dots and brackets too.
 _TOKEN = re.compile(r"(?<![^.])\[(?:version|key|type)=.*?(?:\](?:\.|\Z)|\Z)", re.DOTALL)
+_BRANCH = re.compile(r"\[type=union\]\.(?=\[type=([^\]]*))")
 
 
 def column_name(field_path: str) -> str:
@@ -17,17 +18,26 @@ def column_name(field_path: str) -> str:
     return _without_tokens(field_path) if field_path.startswith(_V2) else field_path
 
 
+def is_v2(field_path: str) -> bool:
+    return field_path.startswith(_V2)
+
+
 def in_key_schema(field_path: str) -> bool:
     """Whether the field belongs to a Kafka message's key rather than to its value."""
-    return field_path.startswith(_V2) and field_path.partition("].")[2][: len(_KEY)].lower() == _KEY
+    return is_v2(field_path) and field_path.partition("].")[2][: len(_KEY)].lower() == _KEY
 
 
 def type_tokens(field_path: str) -> list[str]:
     """The types that a v2 path passes through, outermost first."""
-    if not field_path.startswith(_V2):
+    if not is_v2(field_path):
         return []
     tokens = (token.removesuffix(".").removesuffix("]") for token in _TOKEN.findall(field_path))
     return [token.removeprefix("[type=") for token in tokens if token.startswith("[type=")]
+
+
+def union_branches(field_path: str) -> tuple[str, ...]:
+    """The branch taken at each union on the way to the field."""
+    return tuple(_BRANCH.findall(field_path))
 
 
 @lru_cache(maxsize=32_768)

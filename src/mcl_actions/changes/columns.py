@@ -1,0 +1,133 @@
+"""Columns, and the tags, terms and descriptions on them, in the ingested schema and in the edited one."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from mcl_actions.changes.column_pairs import pair_paths
+from mcl_actions.changes.governance import labels
+from mcl_actions.changes.native_types import is_widening, outline, same_type
+from mcl_actions.changes.revision import Found, Json, Revision, flag, items, on_column, text
+from mcl_actions.datahub.field_path import column_name, type_tokens
+
+_STRUCTURE = frozenset({"column.type_changed", "column.nullability_changed", "column.key_changed"})
+_LABELS = (
+    ("tag", "globalTags", frozenset({"tag.added", "tag.removed"})),
+    ("term", "glossaryTerms", frozenset({"term.added", "term.removed"})),
+)
+
+
+class _Schema:
+    def __init__(self, aspect: Json, listed: str) -> None:
+        self.fields: dict[str, Json] = {field["fieldPath"]: field for field in items(aspect, listed)}
+        self.primary_keys = set(items(aspect, "primaryKeys"))
+
+    def is_key(self, field: Json) -> bool:
+        path = field["fieldPath"]
+        return (
+            flag(field, "isPartOfKey") or path in self.primary_keys or column_name(path) in self.primary_keys
+        )
+
+    @cached_property
+    def parents(self) -> set[str]:
+        """The columns whose members are listed as columns too."""
+        return {column_name(path).rpartition(".")[0] for path in self.fields}
+
+
+def columns(revision: Revision) -> Found:
+    ingested = revision.event.aspect == "schemaMetadata"
+    listed = "fields" if ingested else "editableSchemaFieldInfo"
+    before, after = _Schema(revision.before, listed), _Schema(revision.after, listed)
+    kinds = revision.kinds
+    structure = ingested and not kinds.isdisjoint(_STRUCTURE)
+    added, removed = ingested and "column.added" in kinds, ingested and "column.removed" in kinds
+    moved = ingested and "column.path_changed" in kinds
+    described = "description.changed" in kinds
+    labelled = [(family, name) for family, name, gives in _LABELS if not kinds.isdisjoint(gives)]
+
+    for old, new in _differing(before, after):
+        path = (new or old)["fieldPath"]
+        if not old:
+            if added:
+                yield "column.added", _whole_column(new, breaking=bool(before.fields) and after.is_key(new))
+        elif not new:
+            if removed:
+                yield "column.removed", _whole_column(old, breaking=True)
+        else:
+            if structure:
+                yield from _structure(old, new, before, after)
+            if moved and old["fieldPath"] != path:
+                yield "column.path_changed", {**on_column(path), "before": old["fieldPath"], "after": path}
+        if described and (was := text(old, "description")) != (now := text(new, "description")):
+            yield "description.changed", {"before": was, "after": now, **on_column(path)}
+        for family, name in labelled:
+            if old.get(name) != new.get(name):
+                yield from labels(family, old.get(name), new.get(name), on_column(path))
+
+
+def _differing(before: _Schema, after: _Schema) -> Iterator[tuple[Json, Json]]:
+    """Each column that may have changed, as it was and as it is: the dropped ones, then in the new order."""
+    old, new = before.fields, after.fields
+    gone = old.keys() - new.keys()
+    old_paths = pair_paths(gone, new.keys() - old.keys()) if gone else {}
+    if dropped := gone.difference(old_paths.values()):
+        yield from ((field, {}) for path, field in old.items() if path in dropped)
+    rekeyed = before.primary_keys != after.primary_keys
+    for path, field in new.items():
+        previous = old.get(path)
+        if previous != field or rekeyed:
+            yield previous or (old[old_paths[path]] if path in old_paths else {}), field
+
+
+def _whole_column(field: Json, *, breaking: bool) -> Json:
+    return {
+        **on_column(field["fieldPath"]),
+        "data_type": _data_type(field),
+        "native_type": field.get("nativeDataType"),
+        "breaking": breaking,
+    }
+
+
+def _structure(old: Json, new: Json, before: _Schema, after: _Schema) -> Found:
+    def fields(was: object, now: object, breaking: bool) -> Json:
+        return {**on_column(new["fieldPath"]), "before": was, "after": now, "breaking": breaking}
+
+    if (types := _changed_type(old, new)) and not _only_members_changed(new, types, before, after):
+        yield "column.type_changed", fields(*types, not is_widening(*types))
+    if (nullable := flag(new, "nullable")) != flag(old, "nullable"):
+        yield "column.nullability_changed", fields(not nullable, nullable, nullable)
+    if (key := after.is_key(new)) != before.is_key(old):
+        yield "column.key_changed", fields(not key, key, True)
+
+
+def _changed_type(old: Json, new: Json) -> tuple[str, str] | None:
+    """The source's own word decides. Connectors often revise which logical type they map it to."""
+    was, now = text(old, "nativeDataType"), text(new, "nativeDataType")
+    if was and now and not same_type(was, now):
+        return was, now
+    if old["fieldPath"] != new["fieldPath"]:
+        # Some connectors put a field's name where its native type belongs; its v2 path still has the type.
+        was_in_path, now_in_path = type_tokens(old["fieldPath"])[-1:], type_tokens(new["fieldPath"])[-1:]
+        if (
+            was_in_path
+            and now_in_path
+            and was_in_path != now_in_path
+            and "null" not in was_in_path + now_in_path
+        ):
+            return was_in_path[0], now_in_path[0]
+    if was and now:
+        return None
+    was, now = _data_type(old), _data_type(new)
+    return (was, now) if was and now and was != now else None
+
+
+def _only_members_changed(field: Json, types: tuple[str, str], before: _Schema, after: _Schema) -> bool:
+    """A struct's native type spells out its members, whose changes are reported on their own columns."""
+    name = column_name(field["fieldPath"])
+    return outline(types[0]) == outline(types[1]) and name in before.parents and name in after.parents
+
+
+def _data_type(field: Json) -> str | None:
+    """`{"type": {"type": {"com.linkedin.schema.StringType": {}}}}` is `string`."""
+    for name in (field.get("type") or {}).get("type") or ():
+        return str(name.rpartition(".")[2].removesuffix("Type").lower())
+    return None

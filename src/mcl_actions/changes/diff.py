@@ -1,0 +1,113 @@
+"""From an event to its typed changes."""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+
+from mcl_actions.changes import aspects, governance, lifecycle
+from mcl_actions.changes.change import Change
+from mcl_actions.changes.columns import columns
+from mcl_actions.changes.kinds import KINDS, expand
+from mcl_actions.changes.leaves import leaves
+from mcl_actions.changes.lineage import upstreams
+from mcl_actions.changes.revision import Differ, Json, Revision
+from mcl_actions.events.event import TIMESERIES_ASPECTS, Event, Undecodable
+
+_USUAL_KINDS = frozenset(expand("*"))
+_STACK_FRAME = re.compile(r"\n\s+(?:at |\.\.\. \d+ ).*")
+_LONGEST_ERROR = 2000
+
+_DIFFERS: dict[str, Differ] = {
+    kind: differ
+    for pattern, differ in (
+        ("entity.created", lifecycle.existence),
+        ("entity.deleted", lifecycle.existence),
+        ("entity.removed", lifecycle.status),
+        ("entity.restored", lifecycle.status),
+        ("entity.*deprecated", lifecycle.deprecation),
+        ("assertion.*", lifecycle.assertion),
+        ("run.*", lifecycle.run),
+        ("incident.*", lifecycle.incident),
+        ("owner.*", governance.owners),
+        ("tag.*", governance.tags),
+        ("term.*", governance.terms),
+        ("domain.changed", governance.domains),
+        ("description.changed", governance.description),
+        ("property.changed", governance.structured_properties),
+        ("custom_property.changed", governance.custom_properties),
+        ("upstream.*", upstreams),
+        ("aspect.changed", leaves),
+    )
+    for kind in expand(pattern)
+}
+_WHOLE_ASPECT_DIFFERS: dict[str, Differ] = {
+    **dict.fromkeys(aspects.SCHEMAS, columns),
+    "documentation": governance.documentation,
+}
+_PYTHON_TYPES = {"text": str, "boolean": bool, "number": int | float, "list": list, "any": object}
+
+
+def diff(event: Event, kinds: Collection[str] | None = None) -> list[Change]:
+    """The event's changes of these kinds; by default, of all but the explicit ones.
+
+    Raises Undecodable if an aspect that these kinds need has an unexpected shape.
+    """
+    wanted = _USUAL_KINDS if kinds is None else frozenset(kinds)
+    if event.error is not None:
+        return [_refusal(event, event.error)] if "proposal.failed" in wanted else []
+    differs = _differs(event.aspect, wanted)
+    if not differs or event.is_replay:
+        return []
+    before, after = event.parse("previousAspectValue"), event.parse("aspect")
+    if event.change_type == "DELETE":
+        before, after = before or after, None
+    elif before == after:
+        return []
+    revision = Revision(event, before or {}, after or {}, wanted)
+    initial = before is None and after is not None and event.aspect not in TIMESERIES_ASPECTS
+    try:
+        return [
+            Change(kind, _checked(kind, fields), initial)
+            for differ in differs
+            for kind, fields in differ(revision)
+            if kind in wanted
+        ]
+    except (TypeError, AttributeError, KeyError, RecursionError) as error:
+        raise Undecodable(
+            f"{event.aspect} of {event.urn} has an unexpected shape: {_cause(error)}"
+        ) from error
+
+
+@lru_cache(maxsize=4096)
+def _differs(aspect: str, kinds: frozenset[str]) -> tuple[Differ, ...]:
+    differs = (
+        _WHOLE_ASPECT_DIFFERS.get(aspect) or _DIFFERS[name] if kind.aspects else _DIFFERS.get(name)
+        for name, kind in KINDS.items()
+        if name in kinds and (kind.aspects is None or aspect in kind.aspects)
+    )
+    return tuple(dict.fromkeys(differ for differ in differs if differ))
+
+
+def _checked(kind: str, fields: Json) -> Json:
+    """Whatever an aspect holds, filters and templates get the types that the kind declares."""
+    declared = KINDS[kind].fields
+    for name, value in fields.items():
+        if value is not None and not isinstance(value, _PYTHON_TYPES[declared[name].type]):
+            raise TypeError(f"`{name}` should be of type {declared[name].type}")
+    return fields
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"an item has no `{error.args[0]}`"
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    return str(error) if str(error).startswith("`") else f"a value is of the wrong type ({error})"
+
+
+def _refusal(event: Event, error: str) -> Change:
+    # DataHub's message may quote the value that it refused.
+    reason = (
+        "withheld, since the aspect holds secrets" if event.holds_secrets else _STACK_FRAME.sub("", error)
+    )
+    return Change("proposal.failed", {"aspect": event.aspect, "error": reason.strip()[:_LONGEST_ERROR]})

@@ -1,0 +1,111 @@
+"""Owners, tags, terms, domains, descriptions and properties."""
+
+from typing import Any
+
+from mcl_actions.changes import aspects
+from mcl_actions.changes.revision import Found, Json, Revision, items, replacements, text
+
+_BUILT_IN_ROLE = "urn:li:ownershipType:__system__"
+_LABEL_LISTS = {"tag": ("tags", "tag"), "term": ("terms", "urn")}
+
+
+def owners(revision: Revision) -> Found:
+    before, after = _roles(revision.before), _roles(revision.after)
+    if before == after:
+        return
+    for kind, one, other in (("owner.removed", before, after), ("owner.added", after, before)):
+        for owner in sorted(one.keys() - other.keys()):
+            yield kind, {"owner": owner, "owner_types": sorted(one[owner]), "owners_left": len(after)}
+    for owner in sorted(before.keys() & after.keys()):
+        if before[owner] != after[owner]:
+            yield (
+                "owner.changed",
+                {"owner": owner, "before": sorted(before[owner]), "after": sorted(after[owner])},
+            )
+
+
+def role_of(owner: Json) -> str:
+    """A built-in role goes by its name, whether `type` or `typeUrn` gives it, and a custom one by its URN."""
+    role: str = owner.get("typeUrn") or owner.get("type") or "NONE"
+    return role.removeprefix(_BUILT_IN_ROLE).upper() if role.startswith(_BUILT_IN_ROLE) else role
+
+
+def _roles(ownership: Json) -> dict[str, set[str]]:
+    roles: dict[str, set[str]] = {}
+    for owner in items(ownership, "owners"):
+        roles.setdefault(owner["owner"], set()).add(role_of(owner))
+    return roles
+
+
+def tags(revision: Revision) -> Found:
+    return labels("tag", revision.before, revision.after, revision.place())
+
+
+def terms(revision: Revision) -> Found:
+    return labels("term", revision.before, revision.after, revision.place())
+
+
+def labels(family: str, before: Json | None, after: Json | None, place: Json) -> Found:
+    """Between two `globalTags` or two `glossaryTerms` values, wherever they sit."""
+    listed, name = _LABEL_LISTS[family]
+    old = {label[name] for label in items(before, listed)}
+    new = {label[name] for label in items(after, listed)}
+    if old != new:
+        for urn in sorted(old - new):
+            yield f"{family}.removed", {family: urn, **place}
+        for urn in sorted(new - old):
+            yield f"{family}.added", {family: urn, **place}
+
+
+def domains(revision: Revision) -> Found:
+    for fields in replacements(set(items(revision.before, "domains")), set(items(revision.after, "domains"))):
+        yield "domain.changed", fields
+
+
+def description(revision: Revision) -> Found:
+    name = "definition" if revision.event.aspect in aspects.WITH_DEFINITION else "description"
+    before, after = text(revision.before, name), text(revision.after, name)
+    if before != after:
+        yield "description.changed", {"before": before, "after": after}
+
+
+def documentation(revision: Revision) -> Found:
+    before, after = (
+        {written for entry in items(aspect, "documentations") if (written := text(entry, "documentation"))}
+        for aspect in (revision.before, revision.after)
+    )
+    for fields in replacements(before, after):
+        yield "description.changed", {**fields, **revision.place()}
+
+
+def structured_properties(revision: Revision) -> Found:
+    before, after = _assignments(revision.before), _assignments(revision.after)
+    for urn in sorted(before.keys() | after.keys()):
+        if before.get(urn) != after.get(urn):
+            fields = {"property": urn, "before": before.get(urn), "after": after.get(urn)}
+            yield "property.changed", {**fields, **revision.place()}
+
+
+def _assignments(aspect: Json) -> dict[str, list[Any] | None]:
+    """Each property's values, sorted. One property may be assigned by several sources."""
+    values: dict[str, set[Any]] = {}
+    for assignment in items(aspect, "properties"):
+        assigned = values.setdefault(assignment["propertyUrn"], set())
+        for value in items(assignment, "values"):
+            assigned.update(value.values() if isinstance(value, dict) else [value])
+    return {
+        urn: sorted(assigned, key=lambda value: (isinstance(value, str), value)) or None
+        for urn, assigned in values.items()
+    }
+
+
+def custom_properties(revision: Revision) -> Found:
+    before = revision.before.get("customProperties") or {}
+    after = revision.after.get("customProperties") or {}
+    if before != after:
+        for name in sorted({name for name, _ in before.items() ^ after.items()}):
+            if before.get(name) != after.get(name):
+                yield (
+                    "custom_property.changed",
+                    {"property": name, "before": before.get(name), "after": after.get(name)},
+                )

@@ -1,0 +1,165 @@
+"""Native types, as databases spell them: when two are one, and when one holds every value of another."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+_WORDS = re.compile(r"[<>(),]|[^<>(),\s]+")
+_DECORATION = re.compile(
+    r"\b(?:precision|scale|length)\s*=|,?\s*\bcollat(?:e|ion)\b\s*=?\s*[^\s,)]+|(?<=[\d\s])(?:char|byte)(?=\))"
+)
+_DEEPEST = 32
+_STRUCTS = frozenset({"struct", "row", "record", "tuple"})
+_CONTAINERS = frozenset({"array", "list", "map", "nullable", "lowcardinality"})
+
+# `int8` is eight bytes in PostgreSQL and eight bits in ClickHouse, so it is read both ways.
+_INTEGER_BITS = {
+    name: bits
+    for bits, names in {
+        8: "tinyint byte byteint",
+        16: "smallint short int2 int16 smallserial",
+        24: "mediumint",
+        32: "int integer int4 int32 serial",
+        64: "bigint long int8 int64 bigserial",
+        128: "hugeint int128 largeint",
+    }.items()
+    for name in names.split()
+}
+_FLOAT_BITS = {
+    **dict.fromkeys(("real", "float", "float4", "float32"), 24),
+    **dict.fromkeys(("double", "double precision", "double_precision", "float8", "float64"), 53),
+}
+_DECIMALS = frozenset({"decimal", "numeric", "number", "dec", "bignumeric", "bigdecimal"})
+# Each type's length where none is given.
+_TEXT = {
+    **dict.fromkeys(("char", "character", "nchar", "bpchar"), 1),
+    **dict.fromkeys(("varchar", "varchar2", "character varying", "nvarchar", "nvarchar2"), math.inf),
+    **dict.fromkeys(("string", "text", "ntext", "clob", "nclob", "longtext", "mediumtext"), math.inf),
+    "tinytext": 255,
+}
+_PADDED = frozenset({"char", "character", "nchar", "bpchar", "binary"})
+_BINARY = {"binary": 1, **dict.fromkeys(("varbinary", "bytes", "bytea", "blob", "longblob"), math.inf)}
+_WITH_FRACTIONS = ("time", "datetime")
+
+
+@dataclass(frozen=True, slots=True)
+class _Type:
+    """`decimal(10,2) unsigned` has the name `decimal unsigned`, and the arguments `10` and `2`."""
+
+    name: str
+    arguments: tuple["_Type", ...] = ()
+
+    @property
+    def sizes(self) -> list[float]:
+        names = [argument.name for argument in self.arguments]
+        return [
+            math.inf if name == "max" else float(name) for name in names if name == "max" or name.isdecimal()
+        ]
+
+
+def same_type(one: str, other: str) -> bool:
+    """Letter case, spacing and a connector's way of printing sizes make no other type."""
+    return one == other or _parse(one) == _parse(other)
+
+
+def outline(native_type: str) -> object:
+    """The type without the members of its structs."""
+    return _outline(_parse(native_type))
+
+
+def is_widening(before: str, after: str) -> bool:
+    """Whether `after` is known to hold every value of `before`. What is not known is not a widening."""
+    return _holds(_parse(before), _parse(after))
+
+
+def _outline(parsed: _Type) -> _Type:
+    return _Type(parsed.name, () if parsed.name in _STRUCTS else tuple(map(_outline, parsed.arguments)))
+
+
+def _holds(old: _Type, new: _Type) -> bool:
+    if old == new:
+        return True
+    if old.name == new.name and old.name in _CONTAINERS:
+        return len(old.arguments) == len(new.arguments) and all(map(_holds, old.arguments, new.arguments))
+    if old.name == new.name and old.name in _STRUCTS:
+        members = _members(new)
+        return bool(old.arguments) and all(
+            name in members and _holds(member, members[name]) for name, member in _members(old).items()
+        )
+    for lengths in (_TEXT, _BINARY):
+        if old.name in lengths and new.name in lengths:
+            newly_padded = new.name in _PADDED and old.name not in _PADDED
+            loses_unicode = old.name.startswith("n") and new.name.startswith(("char", "varchar"))
+            fits = (new.sizes or [lengths[new.name]])[0] >= (old.sizes or [lengths[old.name]])[0]
+            return fits and not newly_padded and not loses_unicode
+    if old.name == new.name and old.name.startswith(_WITH_FRACTIONS):
+        return bool(old.sizes and new.sizes) and new.sizes >= old.sizes
+    return _holds_number(old, new)
+
+
+def _holds_number(old: _Type, new: _Type) -> bool:
+    if old.name in _FLOAT_BITS and new.name in _FLOAT_BITS:
+        return (new.sizes or [_FLOAT_BITS[new.name]])[0] >= (old.sizes or [_FLOAT_BITS[old.name]])[0]
+    if old.name in _DECIMALS and new.name in _DECIMALS:
+        return _holds_digits(_digits(old), new) and not (
+            old.name.startswith("big") and not new.name.startswith("big")
+        )
+    integer = _integer(old.name, beside=new.name)
+    if integer is None:
+        return False
+    bits, signed = integer
+    if wider := _integer(new.name, beside=old.name):
+        return wider[0] >= bits and wider[1] >= signed
+    if new.name in _FLOAT_BITS:
+        return _FLOAT_BITS[new.name] >= bits
+    return new.name in _DECIMALS and _holds_digits((len(str(2**bits)), 0), new)
+
+
+def _integer(name: str, *, beside: str) -> tuple[int, bool] | None:
+    """The bits of its largest value, and whether it has a sign."""
+    signed = not (name.endswith(" unsigned") or name.startswith("uint"))
+    plain = name.removesuffix(" unsigned").removeprefix("u")
+    if plain == "int8" and (name == "uint8" or re.fullmatch(r"u?int\d\d+", beside)):
+        return 8 - signed, signed
+    return (_INTEGER_BITS[plain] - signed, signed) if plain in _INTEGER_BITS else None
+
+
+def _digits(decimal: _Type) -> tuple[float, float]:
+    """How many go before the point, and how many after."""
+    if not decimal.sizes:
+        return math.inf, math.inf
+    precision, scale, *_ = (*decimal.sizes, 0)
+    return precision - scale, scale
+
+
+def _holds_digits(digits: tuple[float, float], decimal: _Type) -> bool:
+    # With no size, `numeric` is unbounded, but `decimal` has ten digits in Hive and MySQL.
+    whole, fraction = (10, 0) if decimal == _Type("decimal") else _digits(decimal)
+    return whole >= digits[0] and fraction >= digits[1]
+
+
+def _members(struct: _Type) -> dict[str, _Type]:
+    """Written `name:type` or `name type`."""
+    named = ((member.name.partition(" "), member.arguments) for member in struct.arguments)
+    return {name: _Type(type_name, arguments) for (name, _, type_name), arguments in named}
+
+
+@lru_cache(maxsize=1024)
+def _parse(native_type: str) -> _Type:
+    plain = _DECORATION.sub("", native_type.lower()).replace(":", " ")
+    # Each open bracket has the words before it, and the arguments read so far.
+    open_brackets: list[tuple[list[str], list[_Type]]] = []
+    words: list[str] = []
+    arguments: list[_Type] = []
+    for word in _WORDS.findall(plain):
+        if word in "<(" and len(open_brackets) < _DEEPEST:
+            open_brackets.append((words, arguments))
+            words, arguments = [], []
+        elif word in ",>)" and open_brackets:
+            if words or arguments:
+                open_brackets[-1][1].append(_Type(" ".join(words), tuple(arguments)))
+            words, arguments = ([], []) if word == "," else open_brackets.pop()
+        else:
+            words.append(word)
+    return _Type(plain) if open_brackets else _Type(" ".join(words), tuple(arguments))
