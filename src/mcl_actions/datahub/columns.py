@@ -1,9 +1,7 @@
 """Finds a column in a schema."""
 
 from mcl_actions.datahub.catalogue import Aspects
-from mcl_actions.datahub.field_path import column_name
-
-_KEY_SCHEMA = "[key=True]"
+from mcl_actions.datahub.field_path import column_name, in_key_schema
 
 
 def field_paths(aspects: Aspects) -> list[str]:
@@ -23,4 +21,4 @@ def find_column(aspects: Aspects, column: str) -> str | None:
     found = [path for path in paths if column_name(path) == name] or [
         path for path in paths if column_name(path).casefold() == name.casefold()
     ]
-    return min(found, key=lambda path: (_KEY_SCHEMA in path) != (_KEY_SCHEMA in column), default=None)
+    return min(found, key=lambda path: in_key_schema(path) != in_key_schema(column), default=None)

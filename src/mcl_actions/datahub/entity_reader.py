@@ -35,7 +35,7 @@ class EntityReader:
         self._batcher: Batcher[_Read, Stored | None] = Batcher(self._read_all, most=500)
 
     async def read(self, urn: str, names: Collection[str]) -> Stored | None:
-        return await self._batcher.submit(_Read(urn, Urn.parse(urn).type, frozenset(names)))
+        return await self._batcher.submit(_Read(urn, Urn.lenient(urn).type, frozenset(names)))
 
     async def _read_all(self, reads: list[_Read]) -> list[Stored | Exception | None]:
         requests = list(_requests(reads))

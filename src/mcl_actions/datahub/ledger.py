@@ -1,9 +1,12 @@
 """The record of what we wrote to DataHub, and of what others took away."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal, Protocol
+
+import orjson
 
 from mcl_actions.errors import Refused
 
@@ -52,7 +55,7 @@ class Entry:
     execution_id: str = ""
     source: str = ""
     """The entity that a propagated copy came from."""
-    source_path: str = ""
+    source_column: str = ""
     undoes: str = ""
     """The id of the entry that this one takes back."""
     received_at: float = 0.0
@@ -68,7 +71,21 @@ class Observation:
     entity: str
     slot: Slot | None = None
     value: Any = None
+    """None where the removal speaks against any value, as lifting a deprecation does."""
     by_ingestion: bool = False
+
+
+def id_from(*parts: object) -> str:
+    return hashlib.blake2b(orjson.dumps(parts), digest_size=16).hexdigest()
+
+
+def satisfies(actual: Any, wanted: Any) -> bool:
+    """Whether a slot's value is the wanted one, allowing for fields that DataHub fills in."""
+    if isinstance(actual, dict) and isinstance(wanted, dict):
+        return all(satisfies(actual.get(key), value) for key, value in wanted.items())
+    if isinstance(actual, list) and isinstance(wanted, list):
+        return len(actual) == len(wanted) and all(map(satisfies, actual, wanted))
+    return bool(actual == wanted)
 
 
 class Ledger(Protocol):
@@ -83,7 +100,7 @@ class Ledger(Protocol):
         """The entries for copies propagated from an entity or its columns."""
 
     async def record(self, entry: Entry, *, hourly_cap: int | None = None) -> bool:
-        """Add an entry, or update the one with its id.
+        """Add an entry in place of any with its id. `WROTE` and `FAILED` keep the place of their `WRITING`.
 
         False, with nothing recorded, if the slot got this value `hourly_cap` times in the last hour.
         """

@@ -9,7 +9,7 @@ from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.columns import find_column
 from mcl_actions.datahub.field_path import column_name
 from mcl_actions.datahub.names import is_removed
-from mcl_actions.datahub.urn import Urn, schema_field_urn
+from mcl_actions.datahub.urn import Urn, schema_field_urn, split_schema_field
 
 MOST_REACHED = 1000
 _AT_ONCE = 32
@@ -35,7 +35,7 @@ class Reach:
 
 async def siblings(catalogue: Catalogue, urn: str) -> list[str]:
     """The other entities for the same thing, such as a table's dbt model."""
-    if Urn.parse(urn).type != "dataset":
+    if Urn.lenient(urn).type != "dataset":
         return []
     aspects = await catalogue.aspects(urn, ["siblings"]) or {}
     return [other for other in aspects.get("siblings", {}).get("siblings", ()) if other != urn]
@@ -104,14 +104,16 @@ async def _next_hop(catalogue: Catalogue, node: _Node) -> list[_Node]:
     urn, path = node
     if path:
         return await _next_columns(catalogue, urn, path)
-    entity_type = Urn.parse(urn).type
+    entity_type = Urn.lenient(urn).type
     # A container or a domain "contains" things too, but only a dashboard shows what it contains.
     types = (*_READERS, "Contains") if entity_type in ("chart", "dashboard") else _READERS
     found = list(await catalogue.related(urn, "INCOMING", types))
     if entity_type == "dataJob":
         found += await catalogue.related(urn, "OUTGOING", ["Produces"])
     return [
-        (other, "") for other in found if Urn.parse(other).type not in ("dataProcessInstance", "schemaField")
+        (other, "")
+        for other in found
+        if Urn.lenient(other).type not in ("dataProcessInstance", "schemaField")
     ]
 
 
@@ -122,14 +124,5 @@ async def _next_columns(catalogue: Catalogue, urn: str, path: str) -> list[_Node
     found: list[_Node] = []
     for spelling in sorted(spellings):
         for other in await catalogue.related(schema_field_urn(urn, spelling), "INCOMING", ["DownstreamOf"]):
-            found.append(parent_and_path(other))
+            found.append(split_schema_field(other) or (other, ""))
     return found
-
-
-def parent_and_path(urn: str) -> tuple[str, str]:
-    """A schemaField URN's entity and field path. Any other URN is its own entity, with no path."""
-    parsed = Urn.parse(urn)
-    if parsed.type != "schemaField":
-        return urn, ""
-    parent, path = parsed.parts
-    return parent, path.replace("%2C", ",").replace("%28", "(").replace("%29", ")")

@@ -33,7 +33,7 @@ _TITLED = frozenset({"chartInfo", "dashboardInfo", "notebookInfo"})  # A user's 
 
 
 async def display_name(catalogue: Catalogue, urn: str) -> str:
-    names = NAME_ASPECTS.get(Urn.parse(urn).type)
+    names = NAME_ASPECTS.get(Urn.lenient(urn).type)
     return name_in(urn, (await catalogue.aspects(urn, names) if names else None) or {})
 
 
@@ -52,7 +52,7 @@ def is_removed(aspects: Aspects) -> bool:
 
 
 def _names(urn: str, aspects: Aspects) -> Iterator[str]:
-    parsed = Urn.parse(urn)
+    parsed = Urn.lenient(urn)
     for aspect in NAME_ASPECTS.get(parsed.type, ()):
         for field in ("title",) if aspect in _TITLED else _NAME_FIELDS:
             if name := str(aspects.get(aspect, {}).get(field) or "").strip():

@@ -3,10 +3,18 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 
 from mcl_actions.durations import Duration, RateLimit
 from mcl_actions.secrets import Secret
@@ -41,9 +49,9 @@ def _default_url() -> str:
     return variable("DATAHUB_GMS_URL") or f"{protocol}://{host}:{port}/{path}"
 
 
-def _default_ui_url(settings: dict[str, Any]) -> str:
-    ui_url, found = _GMS_BEHIND_UI.subn("", settings.get("url", ""))
-    return ui_url if found else "http://localhost:9002"
+def _or_default_ui_url(given: object, info: ValidationInfo) -> object:
+    frontend, found = _GMS_BEHIND_UI.subn("", info.data.get("url", ""))
+    return given or (frontend if found else "http://localhost:9002")
 
 
 def _default_token() -> Secret | None:
@@ -65,8 +73,8 @@ class DataHubSettings(BaseModel):
 
     url: _Url = Field(default_factory=_default_url, validate_default=True)
     """The metadata service (GMS), with its `/gms` or `/api/gms` prefix if it has one."""
-    ui_url: _Url = Field(default_factory=_default_ui_url)
-    """The address that people open DataHub at, for links."""
+    ui_url: Annotated[_Url, BeforeValidator(_or_default_ui_url)] = Field("", validate_default=True)
+    """The address that people open DataHub at, for links. By default, `url` without its `/api/gms`."""
     token: Secret | None = Field(default_factory=_default_token)
     """An access token. It wins over an `Authorization` entry in `headers`."""
     headers: dict[Annotated[str, AfterValidator(_checked_header_name)], Secret] = Field(

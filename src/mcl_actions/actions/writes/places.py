@@ -1,0 +1,139 @@
+"""Which aspect of which entity holds a slot."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from mcl_actions.actions.writes.shapes import SHAPES, Json, Shape, Values, has_repeats, pointer
+from mcl_actions.datahub.ledger import Facet, Slot
+from mcl_actions.datahub.urn import Urn, schema_field_urn
+from mcl_actions.errors import Refused
+
+_ASPECTS: dict[Facet, str] = {
+    "tag": "globalTags",
+    "term": "glossaryTerms",
+    "owner": "ownership",
+    "domain": "domains",
+    "property": "structuredProperties",
+    "deprecation": "deprecation",
+    "removed": "status",
+}
+_DESCRIPTIONS = {  # Where people edit it, and where ingestion puts it.
+    "chart": ("editableChartProperties", "chartInfo"),
+    "container": ("editableContainerProperties", "containerProperties"),
+    "dashboard": ("editableDashboardProperties", "dashboardInfo"),
+    "dataFlow": ("editableDataFlowProperties", "dataFlowInfo"),
+    "dataJob": ("editableDataJobProperties", "dataJobInfo"),
+    "dataset": ("editableDatasetProperties", "datasetProperties"),
+    "mlFeature": ("editableMlFeatureProperties", "mlFeatureProperties"),
+    "mlFeatureTable": ("editableMlFeatureTableProperties", "mlFeatureTableProperties"),
+    "mlModel": ("editableMlModelProperties", "mlModelProperties"),
+    "mlModelGroup": ("editableMlModelGroupProperties", "mlModelGroupProperties"),
+    "mlPrimaryKey": ("editableMlPrimaryKeyProperties", "mlPrimaryKeyProperties"),
+    "notebook": ("editableNotebookProperties", "notebookInfo"),
+}
+_EDITED_COLUMNS = "editableSchemaMetadata"
+_IN_COLUMN_ENTRY: dict[Facet, str] = {"tag": "globalTags", "term": "glossaryTerms", "description": ""}
+
+
+@dataclass(frozen=True)
+class _InColumn(Shape):
+    """A value within one entry of a schema aspect's list of columns."""
+
+    columns: str
+    facet: Facet
+
+    def values(self, aspect: Json) -> Values:
+        """Keyed by the value's key and the column's field path."""
+        return {
+            (key, entry["fieldPath"]): value
+            for entry in aspect.get(self.columns) or ()
+            for (key, _), value in SHAPES[self.facet].values(self._part(entry)).items()
+        }
+
+    def get(self, aspect: Json, slot: Slot) -> Any:
+        return SHAPES[self.facet].get(self._part(self._entry(aspect, slot)), slot)
+
+    def changed(self, aspect: Json, slot: Slot, value: Any) -> Json:
+        old, field = self._entry(aspect, slot), _IN_COLUMN_ENTRY[self.facet]
+        part = SHAPES[self.facet].changed(self._part(old), slot, value)
+        new = {**old, field: part} if field else part
+        entries = aspect.get(self.columns) or []
+        entries = entries if old in entries else [*entries, old]
+        return {**aspect, self.columns: [new if entry is old else entry for entry in entries]}
+
+    def patch(self, aspect: Json, slot: Slot, value: Any) -> list[Json] | None:
+        steps = SHAPES[self.facet].patch(self._part(self._entry(aspect, slot)), slot, value)
+        if steps is None or self.would_merge(aspect):
+            return None
+        column = pointer(self.columns, slot.field_path)
+        # Many servers lose the key of a column that was never edited, and then refuse their own result.
+        key = {"op": "add", "path": f"{column}/fieldPath", "value": slot.field_path}
+        inside = f"{column}/{_IN_COLUMN_ENTRY[self.facet]}"
+        return [key, *({**step, "path": inside + step["path"]} for step in steps)]
+
+    def would_merge(self, aspect: Json) -> bool:
+        entries = aspect.get(self.columns) or ()
+        return has_repeats([entry["fieldPath"] for entry in entries]) or any(
+            SHAPES[facet].would_merge(entry.get(field) or {})
+            for entry in entries
+            for facet, field in _IN_COLUMN_ENTRY.items()
+        )
+
+    def _entry(self, aspect: Json, slot: Slot) -> Json:
+        entries = (entry for entry in aspect.get(self.columns) or () if entry["fieldPath"] == slot.field_path)
+        return next(entries, {"fieldPath": slot.field_path})
+
+    def _part(self, entry: Json) -> Json:
+        field = _IN_COLUMN_ENTRY[self.facet]
+        return (entry.get(field) or {}) if field else entry
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    urn: str
+    aspect: str
+    shape: Shape
+
+
+def places_of(slot: Slot) -> list[Place]:
+    """First where we write the slot; then where else DataHub may hold its value, which we only read."""
+    shape = SHAPES[slot.facet]
+    if slot.field_path:
+        return _column_places(slot)
+    if slot.facet == "aspect":
+        return [Place(slot.entity, slot.key.partition("/")[0], shape)]
+    if slot.facet != "description":
+        return [Place(slot.entity, _ASPECTS[slot.facet], shape)]
+    entity_type = Urn.lenient(slot.entity).type
+    if entity_type not in _DESCRIPTIONS:
+        raise Refused(f"a {entity_type} has no editable description; `emit` can write to its own aspect")
+    return [Place(slot.entity, aspect, shape) for aspect in _DESCRIPTIONS[entity_type]]
+
+
+def _column_places(slot: Slot) -> list[Place]:
+    places = []
+    if slot.facet in _IN_COLUMN_ENTRY:
+        places.append(Place(slot.entity, _EDITED_COLUMNS, _InColumn("editableSchemaFieldInfo", slot.facet)))
+        places.append(Place(slot.entity, "schemaMetadata", _InColumn("fields", slot.facet)))
+    if slot.facet in _ASPECTS:
+        field_urn = schema_field_urn(slot.entity, slot.field_path)
+        places.append(Place(field_urn, _ASPECTS[slot.facet], SHAPES[slot.facet]))
+    return places
+
+
+def slots_in(entity: str, field_path: str, name: str, aspect: Json) -> Iterator[tuple[Slot, Any]]:
+    """The filled slots of an aspect that people edit. `field_path` is for the aspect of a schemaField."""
+    if name == _EDITED_COLUMNS:
+        for facet in _IN_COLUMN_ENTRY:
+            for (key, path), value in _InColumn("editableSchemaFieldInfo", facet).values(aspect).items():
+                yield Slot(entity, facet, key, path), value
+    elif edited := _FACET_BY_ASPECT.get(name):
+        for (key, role), value in SHAPES[edited].values(aspect).items():
+            yield Slot(entity, edited, key, field_path, role), value
+
+
+_FACET_BY_ASPECT: dict[str, Facet] = {
+    **{aspect: facet for facet, aspect in _ASPECTS.items()},
+    **{edited: "description" for edited, _ in _DESCRIPTIONS.values()},
+}

@@ -1,0 +1,140 @@
+"""`propagate`: copies tags, terms and descriptions along lineage, and takes its own copies back."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mcl_actions.actions.action import Effect
+from mcl_actions.actions.execution import Execution
+from mcl_actions.actions.writes.standing import OUR_WRITES, Standing
+from mcl_actions.actions.writes.targets import CAPPED, Downstream, Spot, Spots, column_of
+from mcl_actions.actions.writes.write import Write
+from mcl_actions.actions.writes.write_action import WritesToDataHub, refusal, write_effect
+from mcl_actions.changes.change import Change
+from mcl_actions.datahub.catalogue import Catalogue
+from mcl_actions.datahub.columns import find_column
+from mcl_actions.datahub.field_path import column_name
+from mcl_actions.datahub.ledger import Deed, Entry, Facet, Slot
+from mcl_actions.datahub.lineage import siblings
+from mcl_actions.datahub.urn import Urn
+from mcl_actions.filters.match import Match
+
+_FACETS: dict[str, Facet] = {"tag": "tag", "term": "term", "description": "description"}
+_SOURCE_GONE = ("entity.deleted", "entity.removed", "column.removed")
+
+
+@dataclass(frozen=True, slots=True)
+class _Original:
+    """A slot that changed, and its new value."""
+
+    slot: Slot
+    value: Any
+
+    @property
+    def column(self) -> str:
+        return column_name(self.slot.field_path)
+
+
+class Propagate(WritesToDataHub, Downstream):
+    """Copy the tags, terms and descriptions that `when` matched to all that lies downstream.
+
+    A removal takes back the copies that no other source still backs.
+    """
+
+    force: bool = False
+    """Put back a copy that a person removed, and replace a description that a person wrote."""
+
+    async def plan(self, execution: Execution) -> list[Effect]:
+        effects: list[Effect] = []
+        for match in execution.matches:
+            for change in match.changes:
+                original = _original(match.entity.urn, change)
+                if original and original.value is not None:
+                    effects += await self._copy(execution, match, original)
+                elif original or change.kind in _SOURCE_GONE:
+                    effects += await _take_back(execution, match.entity.urn, change, original)
+        return effects
+
+    async def _copy(self, execution: Execution, match: Match, original: _Original) -> list[Effect]:
+        if await _is_our_copy(execution, match, original):
+            return []
+        slot, found = original.slot, await self._reach_of(execution.catalogue, original)
+        copy_of = {"source": slot.entity, "source_column": original.column}
+        writes = [
+            Write(urn, slot.facet, slot.key, original.value, column=column, force=self.force)
+            for urn, column in found.spots
+        ]
+        effects = [write_effect(execution, write, copy_of=copy_of) for write in writes]
+        return [*effects, refusal(CAPPED)] if found.capped else effects
+
+    async def _reach_of(self, catalogue: Catalogue, original: _Original) -> Spots:
+        slot = original.slot
+        found = await self.spots(catalogue, slot.entity, slot.field_path)
+        twins = [(urn, slot.field_path) for urn in await siblings(catalogue, slot.entity)]
+        spots = [*await self.allowed(catalogue, twins), *found.spots]
+        if slot.field_path:
+            spots = await asyncio.gather(*(_or_namesake(catalogue, spot, slot.field_path) for spot in spots))
+        if slot.facet == "description":
+            # Only like describes like: a table's words do not fit a chart, nor a column's a table.
+            likeness = (Urn.lenient(slot.entity).type, bool(slot.field_path))
+            spots = [spot for spot in spots if (Urn.lenient(spot[0]).type, bool(spot[1])) == likeness]
+        return replace(found, spots=spots)
+
+
+def _original(entity: str, change: Change) -> _Original | None:
+    subject, _, verb = change.kind.partition(".")
+    if subject not in _FACETS:
+        return None
+    if subject == "description":
+        return _Original(Slot(entity, "description", "", column_of(change)), change.after or None)
+    slot = Slot(entity, _FACETS[subject], change.fields[subject], column_of(change))
+    return _Original(slot, verb == "added" or None)
+
+
+async def _or_namesake(catalogue: Catalogue, spot: Spot, column: str) -> Spot:
+    """Without column lineage, a column of the same name is the best guess."""
+    urn, known = spot
+    if known or Urn.lenient(urn).type != "dataset":
+        return spot
+    return urn, find_column(await catalogue.aspects(urn, ["schemaMetadata"]) or {}, column) or ""
+
+
+async def _is_our_copy(execution: Execution, match: Match, original: _Original) -> bool:
+    """A copy is no source: its original has reached everything, and two copies would back each other."""
+    standing = Standing(original.slot, await execution.ledger.history(original.slot))
+    write = standing.write_of(original.value)
+    if write is None and match.event.origin == "self":
+        ours = [e for e in standing.history if e.deed in OUR_WRITES and e.after == original.value]
+        write = ours[-1] if ours else None
+    return bool(write and write.source)
+
+
+async def _take_back(
+    execution: Execution, source: str, change: Change, original: _Original | None
+) -> list[Effect]:
+    """From the ledger and not from lineage, which may have changed since the copies were made."""
+    column = column_name(column_of(change))
+    last: dict[tuple[Slot, str], Entry] = {}
+    for entry in await execution.ledger.entries_from(source):
+        same_value = not original or (entry.slot.facet, entry.slot.key) == (
+            original.slot.facet,
+            original.slot.key,
+        )
+        same_column = entry.source_column == column or not (original or column)
+        if (
+            entry.pipeline == execution.pipeline
+            and entry.deed is not Deed.FAILED
+            and same_value
+            and same_column
+        ):
+            last[entry.slot, entry.source_column] = entry
+    return [
+        write_effect(
+            execution,
+            Write(slot.entity, slot.facet, slot.key, None, column=slot.field_path),
+            remove=True,
+            copy_of={"source": source, "source_column": source_column},
+        )
+        for (slot, source_column), entry in last.items()
+        if entry.after is not None
+    ]

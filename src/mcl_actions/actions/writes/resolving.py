@@ -1,0 +1,126 @@
+"""From a write in a step's words to the exact slots and value that DataHub would store."""
+
+import math
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from mcl_actions.actions.writes.shapes import SHAPES, role_named
+from mcl_actions.actions.writes.write import Write
+from mcl_actions.datahub.catalogue import Aspects
+from mcl_actions.datahub.gms import Gms
+from mcl_actions.datahub.ledger import Slot
+from mcl_actions.datahub.live_catalogue import LiveCatalogue
+from mcl_actions.datahub.references import OWNER, resolve
+from mcl_actions.errors import Refused
+
+REFERENCE_TYPES = {
+    "tag": "tag",
+    "term": "glossaryTerm",
+    "owner": OWNER,
+    "domain": "domain",
+    "property": "structuredProperty",
+}
+_DEFAULT_ROLE = "TECHNICAL_OWNER"
+_BUILT_IN_ROLES = frozenset(
+    {
+        _DEFAULT_ROLE,
+        "BUSINESS_OWNER",
+        "DATA_STEWARD",
+        "NONE",
+        "DEVELOPER",
+        "DATAOWNER",
+        "DELEGATE",
+        "PRODUCER",
+        "CONSUMER",
+        "STAKEHOLDER",
+    }
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Resolved:
+    slots: list[Slot]
+    """One, but for an owner who is removed from each of several roles."""
+    value: Any
+
+
+class Resolver:
+    """A name that was found is trusted for as long as the catalogue caches it. A miss is asked again."""
+
+    def __init__(self, gms: Gms) -> None:
+        self._catalogue = LiveCatalogue(gms)
+
+    async def resolve(
+        self, write: Write, field_path: str, aspects: Aspects, present: Collection[str]
+    ) -> Resolved:
+        """`present` holds the keys that are on the target now."""
+        key = write.key
+        if write.facet in REFERENCE_TYPES and key:
+            # What is applied need not exist as an entity, and then only its id can name it.
+            alike = [urn for urn in present if urn.split(":", 3)[-1].casefold() == key.casefold()]
+            key = alike[0] if len(alike) == 1 else await self._urn(REFERENCE_TYPES[write.facet], key)
+        roles = await self._roles(write, key, aspects) if write.facet == "owner" else [""]
+        slots = [Slot(write.entity, write.facet, key, field_path, role) for role in roles]
+        return Resolved(slots, await self._value(write, key))
+
+    async def exists(self, urn: str) -> bool:
+        return await self._aspects(urn, ()) is not None
+
+    async def _urn(self, entity_type: str, name: str) -> str:
+        try:
+            return await resolve(self._catalogue.since(0), entity_type, name)
+        except Refused:
+            return await resolve(self._catalogue.since(time.time()), entity_type, name)
+
+    async def _aspects(self, urn: str, names: Collection[str]) -> Aspects | None:
+        cached = await self._catalogue.since(0).aspects(urn, names)
+        return await self._catalogue.since(time.time()).aspects(urn, names) if cached is None else cached
+
+    async def _roles(self, write: Write, owner: str, aspects: Aspects) -> list[str]:
+        if write.role:
+            built_in = write.role.upper().replace(" ", "_")
+            is_built_in = built_in in _BUILT_IN_ROLES
+            return [built_in if is_built_in else role_named(await self._urn("ownershipType", write.role))]
+        held = [role for key, role in SHAPES["owner"].values(aspects.get("ownership", {})) if key == owner]
+        return (held if write.value is None else held[:1]) or [_DEFAULT_ROLE]
+
+    async def _value(self, write: Write, key: str) -> Any:
+        value = write.value
+        if value is None or write.facet == "aspect":
+            return value
+        match write.facet:
+            case "domain":
+                return [await self._urn("domain", value)] if value else None
+            case "property":
+                return await self._property_values(key, value if isinstance(value, list) else [value])
+            case "description":
+                return value or None
+            case "deprecation":
+                return value if isinstance(value, dict) else {}
+        return True if value else None
+
+    async def _property_values(self, urn: str, values: list[Any]) -> list[Any] | None:
+        """A template gives text and YAML gives numbers, whichever the property takes."""
+        definition = (await self._aspects(urn, ["propertyDefinition"]) or {}).get("propertyDefinition")
+        if definition is None:
+            raise Refused(f"the structured property {urn} is not defined in DataHub")
+        is_number = definition.get("valueType", "").endswith("number")
+        return (
+            sorted({_number(urn, value) if is_number else _text(value) for value in values}, key=str) or None
+        )
+
+
+def _number(urn: str, value: Any) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise Refused(f"{urn} takes numbers, and '{value}' is not one")
+    return number
+
+
+def _text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,94 @@
+"""The `target` of a write, and the walk downstream that it shares with `propagate`."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, WrapValidator
+
+from mcl_actions.changes.change import Change
+from mcl_actions.datahub.catalogue import Catalogue
+from mcl_actions.datahub.lineage import Reach, downstream
+from mcl_actions.datahub.urn import Urn
+from mcl_actions.filters.where import Where
+
+MOST_WRITTEN_TO = 10_000
+CAPPED = (
+    f"more than {MOST_WRITTEN_TO:,} entities lie downstream, and only the nearest were written to; set `hops`"
+)
+
+Spot = tuple[str, str]
+"""An entity, and a column or nothing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Spots:
+    spots: list[Spot]
+    capped: bool = False
+
+
+class Downstream(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    hops: int | None = Field(None, ge=1)
+    """How far to follow lineage. All the way by default."""
+    where: Where | None = None
+    """Conditions on the entities to write to. The walk goes on through the others."""
+
+    async def spots(self, catalogue: Catalogue, urn: str, column: str) -> Spots:
+        """From a column, the columns made from it; where no column lineage is recorded, whole entities."""
+        if column:
+            reach = await self._reach(catalogue, urn, [column])
+            if reach.columns or await _readers_have_column_lineage(catalogue, urn):
+                return Spots(await self.allowed(catalogue, reach.columns), reach.capped)
+        reach = await self._reach(catalogue, urn, None)
+        return Spots(
+            await self.allowed(catalogue, [(other, "") for other, _ in reach.entities]), reach.capped
+        )
+
+    async def allowed(self, catalogue: Catalogue, spots: list[Spot]) -> list[Spot]:
+        if self.where is None:
+            return spots
+        verdicts = await asyncio.gather(*(self.where.holds_for(urn, catalogue) for urn, _ in spots))
+        return [spot for spot, holds in zip(spots, verdicts, strict=True) if holds]
+
+    async def _reach(self, catalogue: Catalogue, urn: str, columns: list[str] | None) -> Reach:
+        return await downstream(catalogue, urn, hops=self.hops, columns=columns, most=MOST_WRITTEN_TO)
+
+
+async def _readers_have_column_lineage(catalogue: Catalogue, urn: str) -> bool:
+    readers = [other for other, _ in (await downstream(catalogue, urn, hops=1)).entities]
+    datasets = [other for other in readers if Urn.lenient(other).type == "dataset"]
+    found = await asyncio.gather(*(catalogue.aspects(other, ["upstreamLineage"]) for other in datasets))
+    return any((aspects or {}).get("upstreamLineage", {}).get("fineGrainedLineages") for aspects in found)
+
+
+class DownstreamTarget(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    downstream: Downstream
+    """What is made from the entity, or from the changed column."""
+
+
+def _choice(*words: str) -> WrapValidator:
+    """One message for a wrong word, in place of one for each form that a target can take."""
+
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        if value in ("downstream", {"downstream": None}):
+            value = {"downstream": {}}
+        if not isinstance(value, dict | DownstreamTarget) and value not in words:
+            raise ValueError(
+                f"'{value}' is not a target of this action; write {', '.join(words)} or downstream"
+            )
+        return handler(value)
+
+    return WrapValidator(validate)
+
+
+Target = Annotated[Literal["entity", "column", "downstream"] | DownstreamTarget, _choice("entity", "column")]
+EntityTarget = Annotated[Literal["entity", "downstream"] | DownstreamTarget, _choice("entity")]
+
+
+def column_of(change: Change) -> str:
+    """The changed column's stored path, else its name, else nothing."""
+    return str(change.fields.get("field_path") or change.fields.get("column") or "")

@@ -1,0 +1,61 @@
+"""What a step wants DataHub to hold."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, get_args
+
+from mcl_actions.datahub.field_path import column_name
+from mcl_actions.datahub.ledger import Facet
+from mcl_actions.datahub.urn import Urn
+
+ON_COLUMNS = frozenset({"tag", "term", "property", "description"})
+_LISTED = frozenset({"tag", "term", "owner"})
+_KEYED = _LISTED | {"property", "aspect"}
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """One value for one place: `Write(urn, "tag", "pii")`, `Write(urn, "domain", value="Finance")`."""
+
+    entity: str
+    facet: Facet
+    key: str = ""
+    """Which tag, term, owner or structured property, by name or URN; or an aspect, with any JSON pointer."""
+    value: Any = True
+    """None removes. Else a property's values, a domain, a description, `{"note": ...}` for a deprecation,
+    or JSON for an aspect. Tags, terms, owners and `removed` need none."""
+    _: KW_ONLY
+    column: str = ""
+    """A column's name or field path."""
+    role: str = ""
+    """An owner's type."""
+    force: bool = False
+    """Whether it overrides what a person chose."""
+
+    def __post_init__(self) -> None:
+        if not Urn.lenient(self.entity).type:
+            raise ValueError(f"'{self.entity}' is not a URN")
+        if self.facet not in get_args(Facet):
+            raise ValueError(f"'{self.facet}' cannot be written; choose from {', '.join(get_args(Facet))}")
+        if bool(self.key) != (self.facet in _KEYED):
+            raise ValueError(f"a write of '{self.facet}' takes {'no' if self.key else 'a'} `key`")
+        if self.column and self.facet not in ON_COLUMNS:
+            raise ValueError(f"a column has no '{self.facet}'")
+        if self.facet in ("domain", "description") and not isinstance(self.value, str | None):
+            raise ValueError(f"a write of '{self.facet}' takes text as its `value`, or None")
+
+    def summary(self) -> dict[str, Any]:
+        """In the words of the step that would ask for it."""
+        words: dict[str, Any] = {}
+        if self.facet in _KEYED:
+            words[self.facet] = self.key
+            if self.facet not in _LISTED:
+                words["value"] = self.value
+        elif self.facet in ("domain", "description"):
+            words[self.facet] = self.value
+        elif isinstance(self.value, dict):
+            words.update(self.value)
+        if self.role:
+            words["type"] = self.role
+        if self.column:
+            words["column"] = column_name(self.column)
+        return words
