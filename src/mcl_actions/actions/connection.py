@@ -20,6 +20,8 @@ class Limits:
     timeout: float | None = None
     rate: Rate | None = None
     channel_rate: Rate | None = None
+    exclusive: bool = False
+    """Whether one worker keeps all of it to itself, for an action that holds state between calls."""
 
 
 class Client(Protocol):

@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -13,13 +14,18 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
 PipelineOption = Annotated[str | None, typer.Option("--pipeline", metavar="NAME", help="Only this pipeline.")]
 
 
-def _moment(text: str) -> float:
+def duration(text: str) -> float:
     from mcl_actions.durations import parse_duration
 
     try:
-        return time.time() - parse_duration(text)
-    except ValueError:
-        pass
+        return parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def _moment(text: str) -> float:
+    with suppress(typer.BadParameter):
+        return time.time() - duration(text)
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:

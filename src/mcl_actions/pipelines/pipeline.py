@@ -74,6 +74,10 @@ class Pipeline(ABC):
     async def recall(self, event: bytes, changes: Sequence[Change], catalogue: Catalogue) -> Match:
         """A confirmed match again, with its look-ups but without judging it: for a digest's members."""
 
+    def lane_of(self, entity: str) -> str:
+        """Executions with the same answer run in order."""
+        return entity
+
     def groups(self, match: Match) -> Sequence[str | None]:
         """The values of `digest.by` for a match. It joins one digest for each."""
         return [None]

@@ -1,0 +1,151 @@
+"""`executions`: history and its levers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mcl_actions.cli.options import JsonOption, PipelineOption, SinceOption, UntilOption, WorkspaceOption
+from mcl_actions.delivery.statuses import Status
+from mcl_actions.errors import InputError
+
+if TYPE_CHECKING:
+    from mcl_actions.delivery.store.database import Database
+
+app = typer.Typer(help="History, and what can be done about it.", no_args_is_help=True)
+
+_PAGE = 500
+
+Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Executions, by id.")]
+Statuses = Annotated[
+    list[Status] | None,
+    typer.Option("--status", case_sensitive=False, help="Only this status; may be repeated."),
+]
+EntityOption = Annotated[
+    str | None, typer.Option("--entity", metavar="TEXT", help="A URN, or any part of one.")
+]
+AllOption = Annotated[bool, typer.Option("--all", help="Every execution that it applies to.")]
+
+
+@contextmanager
+def open_store(workspace: Path) -> Iterator["Database"]:
+    from mcl_actions.delivery.store.database import Database
+    from mcl_actions.pipelines.workspace import load_settings
+
+    database = Database.open(load_settings(workspace).state, workspace, create=False)
+    try:
+        yield database
+    finally:
+        database.close()
+
+
+@app.command("list")
+def list_executions(
+    workspace: WorkspaceOption = Path(),
+    status: Statuses = None,
+    pipeline: PipelineOption = None,
+    entity: EntityOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="The most to show: 50, or with --json all.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List executions, newest first."""
+    from functools import partial
+
+    from mcl_actions.cli import execution_views
+    from mcl_actions.delivery.store import history
+
+    search = history.Search(statuses=status or (), pipeline=pipeline, entity=entity, since=since, until=until)
+    with open_store(workspace) as database:
+        if not as_json:
+            most = limit or 50
+            entries = database.read_now(partial(history.page, search=search, most=most + 1))
+            execution_views.print_table(entries[:most], more=len(entries) > most)
+            return
+        before, left = None, limit or float("inf")
+        while left and (
+            entries := database.read_now(
+                partial(history.page, search=search, most=int(min(left, _PAGE)), before=before)
+            )
+        ):
+            effects = database.read_now(partial(history.effects_of, entries=entries))
+            for entry in entries:
+                execution_views.print_json(entry, effects[entry.seq])
+            before, left = entries[-1].seq, left - len(entries)
+
+
+@app.command()
+def show(
+    execution_id: Annotated[
+        str, typer.Argument(metavar="ID", help="An execution's id, or one of its effects'.")
+    ],
+    workspace: WorkspaceOption = Path(),
+    as_json: JsonOption = False,
+) -> None:
+    """Show one execution: its changes, what was sent or written, and each reply."""
+    from mcl_actions.cli import execution_views
+    from mcl_actions.delivery.store import history
+
+    with open_store(workspace) as database:
+        detail = database.read_now(lambda tx: history.detail(tx, execution_id))
+    if detail is None:
+        raise InputError(f"there is no execution {execution_id}; `executions list` shows their ids")
+    execution_views.print_detail(detail, as_json=as_json)
+
+
+def _add_lever(name: str, done: str, usual: tuple[Status, ...], summary: str) -> None:
+    @app.command(name, help=summary)
+    def pull(
+        execution_ids: Ids = None,
+        workspace: WorkspaceOption = Path(),
+        status: Statuses = None,
+        pipeline: PipelineOption = None,
+        entity: EntityOption = None,
+        since: SinceOption = None,
+        until: UntilOption = None,
+        everything: AllOption = False,
+    ) -> None:
+        from functools import partial
+
+        from mcl_actions.delivery.store import history, levers
+
+        if not (execution_ids or status or pipeline or entity or since or until or everything):
+            raise typer.BadParameter(
+                "name executions by id, --status, --pipeline, --entity or time, or pass --all"
+            )
+        lever, applies_to = levers.LEVERS[name]
+        search = history.Search(
+            ids=execution_ids or (),
+            statuses=status or (applies_to if execution_ids else usual),
+            pipeline=pipeline,
+            entity=entity,
+            since=since,
+            until=until,
+        )
+        with open_store(workspace) as database:
+            seqs = database.read_now(partial(history.sequences, search=search))
+            count = sum(
+                database.write_now(partial(lever, seqs=seqs[start : start + _PAGE]))
+                for start in range(0, len(seqs), _PAGE)
+            )
+        print(f"{count} {done}")
+        if execution_ids and count < len(set(execution_ids)):
+            kinds = ", ".join(applies_to)
+            raise InputError(
+                f"{len(set(execution_ids)) - count} of the ids name no execution that is {kinds}"
+            )
+
+
+_add_lever("retry", "will be tried again", (Status.FAILED,), "Try again: by default those that failed.")
+_add_lever("release", "released", (Status.HELD,), "Let held executions go on.")
+_add_lever(
+    "discard",
+    "discarded",
+    (Status.FAILED, Status.HELD),
+    "Give up on executions: by default those that failed or are held.",
+)

@@ -1,0 +1,122 @@
+"""Starts a set of pipelines in the way that the flags ask: as a worker, on a file, or to drain the store."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from mcl_actions.delivery import ids
+from mcl_actions.delivery.metrics import Metrics
+from mcl_actions.delivery.store.database import Database
+from mcl_actions.errors import InputError
+from mcl_actions.events.files import read_events
+from mcl_actions.pipelines.settings import Settings
+from mcl_actions.pipelines.workspace import load_workspace
+from mcl_actions.runtime import finite_runs
+from mcl_actions.runtime.assignment import Assignment
+from mcl_actions.runtime.engine import Engine
+from mcl_actions.runtime.program import Program
+from mcl_actions.runtime.reloading import Reloader
+from mcl_actions.runtime.signals import run_stoppable
+from mcl_actions.runtime.sources import open_source
+
+if TYPE_CHECKING:
+    from mcl_actions.runtime.worker import Worker
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Fleet:
+    """All that one process runs, and the settings that its parts share."""
+
+    root: Path
+    settings: Settings
+    assignments: list[Assignment]
+
+
+def workspace_fleet(root: Path) -> Fleet:
+    workspace = load_workspace(root)
+    for warning in workspace.warnings:
+        log.warning("%s", warning)
+    if not workspace.pipelines and not workspace.foreign:
+        raise InputError(
+            f"{root / 'pipelines'} has no pipeline; `mcl-actions init DIR` writes a starter workspace"
+        )
+    reloader = Reloader(workspace, partial(load_workspace, root))
+    native = Assignment(ids.LIVE, Program.of(workspace), open_source, reloader=reloader)
+    return Fleet(workspace.root, workspace.settings, [native])
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    dry_run: bool = False
+    from_file: Path | None = None
+    drain: bool = False
+
+    def __post_init__(self) -> None:
+        if self.drain and (self.dry_run or self.from_file):
+            raise typer.BadParameter("--drain takes nothing in, so it goes with neither --from nor --dry-run")
+
+    def run(self, fleet: Fleet) -> int:
+        """The exit code."""
+        with closing(Database.open(fleet.settings.state, fleet.root)) as database:
+            mode = self._drain if self.drain else self._read_file if self.from_file else self._work
+            return run_stoppable(partial(mode, fleet, database))
+
+    def worker(self, fleet: Fleet, database: Database) -> "Worker":
+        from mcl_actions.runtime.worker import Worker  # Only a worker needs Faust.
+
+        return Worker(fleet.settings, database, self._scoped(fleet))
+
+    def _scoped(self, fleet: Fleet) -> list[Assignment]:
+        def scope(live: str) -> str:
+            return ids.new_dry_run() if self.dry_run else ids.file_scope(live) if self.from_file else live
+
+        return [replace(each, scope=scope(each.scope), dry_run=self.dry_run) for each in fleet.assignments]
+
+    async def _work(self, fleet: Fleet, database: Database, stop: asyncio.Event) -> int:
+        # A dry run stands beside the live worker, which has the port.
+        await self.worker(fleet, database).run(stop, listen=not self.dry_run)
+        return 0
+
+    async def _read_file(self, fleet: Fleet, database: Database, stop: asyncio.Event) -> int:
+        assert self.from_file is not None
+        async with AsyncExitStack() as stack:
+            metrics = Metrics()
+            engines = [
+                await stack.enter_async_context(
+                    Engine(database, each.program, each.scope, metrics, dry_run=each.dry_run).running()
+                )
+                for each in self._scoped(fleet)
+            ]
+            report = await finite_runs.run_file(engines, self.from_file, read_events(self.from_file), stop)
+        counts = ", ".join(f"{count} {status}" for status, count in report.statuses.items())
+        print(f"{report.events} events read; executions: {counts or 'none'}")
+        if report.repeated:
+            print(
+                f"{report.repeated} of them come from an earlier run of the same events, and were not repeated"
+            )
+        if report.bad_lines:
+            print(f"{report.bad_lines} lines could not be read")
+        return 0 if report.succeeded and not stop.is_set() else 1
+
+    async def _drain(self, fleet: Fleet, database: Database, stop: asyncio.Event) -> int:
+        programs: Mapping[str, Program] = {each.scope: each.program for each in fleet.assignments}
+        left = await finite_runs.drain(
+            database, lambda scope: programs.get(ids.live_scope(scope) or ""), stop
+        )
+        for row in left:
+            print(
+                f"{row.pipeline}: {row.executions} still {row.status}"
+                + (f" ({row.reason})" if row.reason else "")
+            )
+        if not left:
+            print("nothing is unfinished")
+        return 1 if left else 0

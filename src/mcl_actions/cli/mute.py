@@ -1,0 +1,50 @@
+"""`mute`: silence a pipeline or an entity for a time."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mcl_actions.cli.executions import open_store
+from mcl_actions.cli.options import JsonOption, WorkspaceOption, duration
+from mcl_actions.errors import InputError
+
+
+def mute(
+    workspace: WorkspaceOption = Path(),
+    pipeline: Annotated[str | None, typer.Option(metavar="GLOB", help="The pipelines to mute.")] = None,
+    entity: Annotated[str | None, typer.Option(metavar="GLOB", help="The entities, by URN or name.")] = None,
+    period: Annotated[
+        float | None, typer.Option("--for", parser=duration, metavar="TIME", help="For how long, such as 2h.")
+    ] = None,
+    reason: Annotated[str, typer.Option(help="Why. History shows it on each skipped execution.")] = "",
+    lift: Annotated[int | None, typer.Option(metavar="ID", min=1, max=2**31, help="End this mute.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Skip a pipeline's or an entity's executions for a time. With no options, list the mutes."""
+    import orjson
+
+    from mcl_actions.cli.terminal import plain
+    from mcl_actions.delivery.store import mutes
+
+    if bool(pipeline or entity) != (period is not None):
+        raise typer.BadParameter("a mute needs --for, and --pipeline or --entity")
+    with open_store(workspace) as database:
+        if lift is not None and not database.write_now(lambda tx: mutes.lift(tx, lift)):
+            raise InputError(f"there is no mute {lift}")
+        if period is not None:
+            database.write_now(
+                lambda tx: mutes.add(tx, pipeline=pipeline, entity=entity, seconds=period, reason=reason)
+            )
+        active = database.read_now(mutes.active)
+    for each in active:
+        until = datetime.fromtimestamp(int(each.until), UTC)
+        if as_json:
+            fields = {"id": each.id, "pipeline": each.pipeline, "entity": each.entity, "until": until}
+            print(orjson.dumps({**fields, "reason": each.reason}, option=orjson.OPT_UTC_Z).decode())
+        else:
+            what = f"{each.pipeline or 'every pipeline'} on {each.entity or 'every entity'}"
+            print(plain(f"{each.id}  {what}, until {until:%Y-%m-%d %H:%M} UTC  {each.reason}".rstrip()))
+    if not active and not as_json:
+        print("nothing is muted")

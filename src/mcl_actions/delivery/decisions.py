@@ -1,0 +1,63 @@
+"""Stores what the planner decided for a batch of executions."""
+
+from collections.abc import Sequence
+
+from mcl_actions.delivery.planner import Decision, Gather, Plan, Resume, Skip
+from mcl_actions.delivery.retrying import Sentence
+from mcl_actions.delivery.statuses import Hold, Status
+from mcl_actions.delivery.store import digests, lanes, marks, outbox
+from mcl_actions.delivery.store.claiming import Lease
+from mcl_actions.delivery.store.database import Transaction
+from mcl_actions.delivery.store.lanes import Head
+from mcl_actions.durations import format_duration
+
+Decided = tuple[Head, Decision | Sentence]
+
+
+def record(tx: Transaction, decided: Sequence[Decided], lease: Lease) -> None:
+    ours = lanes.still_leased(tx, [head.seq for head, _ in decided], lease)
+    endings, gathered, plans, started, narrowed = [], [], [], [], []
+    stepping_aside = {}
+    for head, decision in sorted(decided, key=lambda each: each[0].seq):
+        if head.seq not in ours:
+            continue
+        if isinstance(decision, Plan | Gather) and (match := decision.narrowed):
+            narrowed.append((head.seq, match.entity.urn, match.changes))
+        match decision:
+            case Plan(effects=[]):
+                endings.append(head.ending(Status.SKIPPED, "no step had anything to do"))
+            case Plan() if head.dry_run:
+                plans.append((head, decision.effects))
+                endings.append(head.ending(Status.SKIPPED, "dry run: nothing was sent or written"))
+            case Plan() if not _within_limit(tx, head, decision):
+                limit = decision.pipeline.limit
+                reason = f"over the limit of {limit.entities} entities per {format_duration(limit.per)}"
+                lanes.hold(tx, head, Hold.LIMIT, reason)
+            case Plan():
+                plans.append((head, decision.effects))
+                started.append(head.seq)
+                if not any(effect.holds_lane for effect in decision.effects):
+                    stepping_aside[head.seq] = head.lane
+            case Resume():
+                outbox.resume(tx, head)
+                started.append(head.seq)
+            case Gather():
+                gathered.append((head, decision.pipeline, decision.groups))
+            case Skip():
+                endings.append(head.ending(Status.SKIPPED, decision.reason))
+            case Sentence(status=Status.FAILED):
+                endings.append(head.ending(Status.FAILED, decision.reason))
+            case Sentence():
+                lanes.postpone(tx, head, tx.now + decision.delay, decision.streak, decision.reason)
+    lanes.narrow(tx, narrowed)
+    outbox.add(tx, plans)
+    lanes.start(tx, started)
+    lanes.step_aside(tx, stepping_aside)
+    digests.gather(tx, gathered)
+    lanes.finish(tx, endings)
+
+
+def _within_limit(tx: Transaction, head: Head, plan: Plan) -> bool:
+    return not plan.writes_to or marks.within_limit(
+        tx, head.stream, plan.writes_to, plan.pipeline.limit, force=head.released
+    )

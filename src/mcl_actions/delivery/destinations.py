@@ -1,0 +1,68 @@
+"""The destinations of effects, by name: their clients, limits and gates."""
+
+from collections.abc import Mapping
+
+from mcl_actions.actions.connection import DATAHUB, Client, Connection, Limits
+from mcl_actions.delivery.retrying import Gate
+from mcl_actions.errors import Misconfigured
+from mcl_actions.pipelines.pipeline import Pipeline, Step
+from mcl_actions.pipelines.settings import DeliverySettings, Settings
+
+
+def destination_of(step: Step) -> str:
+    """A step's connection. An action without one is a destination of its own."""
+    return step.connection or f"action {step.name}"
+
+
+class Destinations:
+    def __init__(self, delivery: DeliverySettings, writer: Client, writer_limits: Limits) -> None:
+        self._delivery = delivery
+        self._writer = writer
+        self._limits = {DATAHUB: writer_limits}
+        self._connections: Mapping[str, Connection] = {}
+        self._kinds: dict[str, str] = {}
+        self._clients: dict[str, Client] = {}
+        self._replaced: list[Client] = []
+        self.gates: dict[str, Gate] = {}
+
+    def connect(self, settings: Settings) -> None:
+        """Use these connections from the next attempt on."""
+        if settings.connection is self._connections:
+            return
+        self._connections = settings.connection
+        self._kinds = {name: entry.kind for name, entry in settings.connections.items()}
+        self._limits.update((name, connection.limits) for name, connection in self._connections.items())
+        self._replaced += self._clients.values()  # Attempts in flight still use them.
+        self._clients = {}
+
+    def learn(self, pipeline: Pipeline) -> None:
+        for step in pipeline.steps:
+            if step.connection is None:
+                self._limits[destination_of(step)] = step.action.limits
+
+    def limits(self, name: str) -> Limits:
+        return self._limits.get(name) or Limits(concurrency=1)
+
+    def timeout(self, name: str) -> float:
+        return self.limits(name).timeout or self._delivery.action_timeout
+
+    def gate(self, name: str) -> Gate:
+        if name not in self.gates:
+            self.gates[name] = Gate(name, self._delivery.retry_for)
+        return self.gates[name]
+
+    def client(self, step: Step) -> Client | None:
+        name, kind = step.connection, step.action.connection_kind
+        if name is None:
+            return None
+        if name == DATAHUB:
+            return self._writer
+        if self._kinds.get(name) != kind:
+            raise Misconfigured(f"mcl-actions.yaml has no {kind} connection named '{name}'")
+        if name not in self._clients:
+            self._clients[name] = self._connections[name].open(name)
+        return self._clients[name]
+
+    async def close(self) -> None:
+        for client in (*self._replaced, *self._clients.values()):
+            await client.close()

@@ -1,0 +1,69 @@
+"""Ids, lanes and routes. All derive from the event and the pipeline, so a re-read event adds nothing.
+
+An execution's id is its event's key, a dash and its stream. The key starts with the event's time, which
+keeps inserts at the end of the indexes however long history grows.
+"""
+
+import uuid
+from functools import lru_cache
+from hashlib import blake2b
+from typing import NamedTuple
+
+LIVE = "live"
+DRY_RUN = "dry run"
+BACKFILL = "backfill"
+_FILE = "file"
+
+
+def file_scope(live: str) -> str:
+    return _FILE if live == LIVE else f"{_FILE} {live}"
+
+
+def live_scope(scope: str) -> str | None:
+    """The live scope whose pipelines can finish this one's work. None for a dry run, which has none to finish."""
+    if scope.startswith(DRY_RUN):
+        return None
+    return LIVE if scope == _FILE or scope.startswith(BACKFILL) else scope.removeprefix(f"{_FILE} ")
+
+
+def new_dry_run() -> str:
+    """Each dry run has a scope of its own, so that it can be repeated on the same events."""
+    return f"{DRY_RUN} {uuid.uuid4().hex[:8]}"
+
+
+def digest_of(*parts: str, size: int = 8) -> bytes:
+    return blake2b("\x1f".join(parts).encode(errors="replace"), digest_size=size).digest()
+
+
+def event_key(time_ms: int, fingerprint: str) -> str:
+    return f"{time_ms % 16**11:011x}{digest_of(fingerprint).hex()}"
+
+
+@lru_cache(maxsize=4096)
+def stream(scope: str, pipeline: str, dry_run: bool) -> str:
+    """What keeps one pipeline's ids, lanes and counters apart from every other's, and from its own dry run."""
+    return digest_of(scope, pipeline, str(dry_run), size=6).hex()
+
+
+def number_of(*parts: str) -> int:
+    """A lane or a queue. Two that collide merely take turns."""
+    return int.from_bytes(digest_of(*parts), signed=True)
+
+
+def effect_id(execution_id: str, step: int, number: int) -> str:
+    return f"{execution_id}-{step + 1}-{number + 1}"
+
+
+class Route(NamedTuple):
+    """The rows that wait for one destination, or for one channel of it."""
+
+    scope: str
+    destination: str
+    channel: str = ""
+
+    def __str__(self) -> str:
+        return "\t".join(self)
+
+    @classmethod
+    def parse(cls, text: str) -> "Route":
+        return cls(*text.split("\t", 2))

@@ -1,0 +1,37 @@
+"""The catalogue as one execution sees it: behind a gate, so that an outage is probed rather than hammered."""
+
+from collections.abc import Collection, Sequence
+
+from mcl_actions.datahub.catalogue import Aspects, Catalogue, Direction
+from mcl_actions.delivery.retrying import Gate
+from mcl_actions.errors import Unavailable
+
+
+class NotAsked(Unavailable):
+    """DataHub is known to be down, so no request was made."""
+
+
+class GatedCatalogue:
+    def __init__(self, catalogue: Catalogue, gate: Gate, *, is_probe: bool, started_at: float) -> None:
+        self._catalogue = catalogue
+        self._gate = gate
+        self._is_probe = is_probe
+        self._started_at = started_at
+
+    async def aspects(self, urn: str, names: Collection[str]) -> Aspects | None:
+        self._check()
+        found = await self._catalogue.aspects(urn, names)
+        self._gate.succeeded(self._started_at)
+        return found
+
+    async def related(self, urn: str, direction: Direction, types: Collection[str]) -> Sequence[str]:
+        self._check()
+        return await self._catalogue.related(urn, direction, types)
+
+    async def named(self, entity_type: str, name: str) -> Sequence[str]:
+        self._check()
+        return await self._catalogue.named(entity_type, name)
+
+    def _check(self) -> None:
+        if self._gate.is_down and not self._is_probe:
+            raise NotAsked(str(self._gate.error))

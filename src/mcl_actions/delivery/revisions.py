@@ -1,0 +1,36 @@
+"""Pipelines by revision, so that an execution finishes under the one that matched it."""
+
+from collections.abc import Callable
+
+from mcl_actions.delivery.destinations import Destinations
+from mcl_actions.delivery.store import lanes
+from mcl_actions.delivery.store.database import Database
+from mcl_actions.errors import InputError, Refused
+from mcl_actions.pipelines.pipeline import Pipeline
+
+
+class Revisions:
+    def __init__(
+        self, database: Database, destinations: Destinations, restore: Callable[[str], Pipeline]
+    ) -> None:
+        self.restore = restore
+        self._database = database
+        self._destinations = destinations
+        self._known: dict[str, Pipeline] = {}
+
+    def add(self, pipeline: Pipeline) -> None:
+        self._known[pipeline.revision] = pipeline
+        self._destinations.learn(pipeline)
+
+    async def get(self, revision: str) -> Pipeline:
+        if revision not in self._known:
+            definition = await self._database.read(lambda tx: lanes.definition_of(tx, revision))
+            if revision not in self._known:
+                try:
+                    self._known[revision] = self.restore(definition)
+                except InputError as error:
+                    raise Refused(
+                        f"the revision of the pipeline that matched no longer loads: {error}"
+                    ) from error
+                self._destinations.learn(self._known[revision])
+        return self._known[revision]

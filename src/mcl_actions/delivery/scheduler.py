@@ -1,0 +1,200 @@
+"""Keeps one scope's work moving: takes turns at the store, and runs what each turn claimed."""
+
+import asyncio
+import contextlib
+import logging
+import time
+import uuid
+from collections import Counter
+from collections.abc import Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+from mcl_actions.datahub.live_catalogue import LiveCatalogue
+from mcl_actions.delivery.decisions import Decided
+from mcl_actions.delivery.destinations import Destinations
+from mcl_actions.delivery.lookups import GatedCatalogue, NotAsked
+from mcl_actions.delivery.metrics import Metrics
+from mcl_actions.delivery.performer import Performer, log_failure, reraise_if_stopping
+from mcl_actions.delivery.planner import Decision, Planner
+from mcl_actions.delivery.retrying import FIRST_DELAY, Sentence
+from mcl_actions.delivery.statuses import Status
+from mcl_actions.delivery.store import claiming, lanes, marks
+from mcl_actions.delivery.store.claiming import Lease
+from mcl_actions.delivery.store.completion import Outcome
+from mcl_actions.delivery.store.database import Database, StoreUnavailable, Transaction
+from mcl_actions.delivery.store.lanes import Head
+from mcl_actions.delivery.store.outbox import Job
+from mcl_actions.delivery.store.tables import effects, executions
+from mcl_actions.delivery.turn import PINS, Load, Turn
+from mcl_actions.pipelines.settings import DeliverySettings
+
+_POLL = 0.25
+"""How soon an idle worker notices what another process added or released."""
+_PLANNING_TIMEOUTS = 10
+"""Planning may take this many action timeouts: a digest or a lineage walk makes many look-ups."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Crew:
+    """What a scheduler works with."""
+
+    database: Database
+    planner: Planner
+    performer: Performer
+    destinations: Destinations
+    catalogue: LiveCatalogue
+    metrics: Metrics
+
+
+class Scheduler:
+    def __init__(self, scope: str, settings: DeliverySettings, crew: Crew) -> None:
+        self.store_error: StoreUnavailable | None = None
+        self.last_turn: Turn | None = None
+        self._scope = scope
+        self._settings = settings
+        self._crew = crew
+        self._lease = Lease(uuid.uuid4().hex, settings.lease)
+        self._renew_at = 0.0
+        self._heads: dict[int, Head] = {}
+        self._jobs: dict[int, Job] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._decided: list[Decided] = []
+        self._outcomes: list[Outcome] = []
+        self._crash: BaseException | None = None
+        self._woken = asyncio.Event()
+        self._stopping = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._heads or self._jobs or self._decided or self._outcomes)
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def run(self) -> None:
+        """Until `stop`, after which it finishes the work in hand, for a bounded time."""
+        while not self._stopping:
+            await self.turn()
+            await self.rest()
+        deadline = time.monotonic() + self._settings.shutdown_timeout
+        while self.busy and time.monotonic() < deadline:
+            await self.rest()
+            await self.turn()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.wake()
+
+    async def close(self) -> None:
+        """Give up whatever is still in flight, and let any worker have it at once."""
+        for task in self._tasks:
+            task.cancel()
+        with contextlib.suppress(StoreUnavailable):
+            await self._crew.database.write(lambda tx: hand_back(tx, self._scope, self._lease.token))
+
+    async def rest(self) -> None:
+        """Until something ends or comes due."""
+        if self.store_error:
+            await asyncio.sleep(FIRST_DELAY)
+            return
+        next_at = self.last_turn.next_at if self.last_turn and not self._stopping else float("inf")
+        timer = asyncio.get_running_loop().call_later(
+            min(_POLL, next_at - self._crew.database.now()), self.wake
+        )
+        try:
+            await asyncio.sleep(0)
+            await self._woken.wait()
+        finally:
+            timer.cancel()
+
+    async def turn(self) -> Turn | None:
+        """None if the store is away."""
+        if self._crash:
+            raise self._crash
+        self._woken.clear()
+        decided, self._decided = self._decided, []
+        outcomes, self._outcomes = self._outcomes, []
+        turn = self._prepare(decided, outcomes)
+        try:
+            await self._crew.database.write(turn.take)
+        except StoreUnavailable as error:
+            if not self.store_error:
+                log.error("%s; nothing new is started until it is back", error)
+            self.store_error, self._renew_at = error, 0.0
+            self._decided[:0], self._outcomes[:0] = decided, outcomes
+            return None
+        self.store_error, self.last_turn = None, turn
+        self._crew.metrics.count_finished(turn.finished)
+        self._start(turn)
+        return turn
+
+    def _prepare(self, decided: list[Decided], outcomes: list[Outcome]) -> Turn:
+        for head, _ in decided:
+            self._heads.pop(head.seq, None)
+        for outcome in outcomes:
+            self._jobs.pop(outcome.job.id, None)
+        now = self._crew.database.now()
+        if renewing := now >= self._renew_at:
+            self._renew_at = now + self._lease.seconds / 3
+        jobs = list(self._jobs.values())
+        load = Load(list(self._heads.values()), jobs, Counter(job.route.destination for job in jobs))
+        destinations = self._crew.destinations
+        return Turn(
+            self._scope, self._lease, destinations, load, decided, outcomes, renewing, not self._stopping
+        )
+
+    def _start(self, turn: Turn) -> None:
+        for name, gate in self._crew.destinations.gates.items():
+            if gate.error and turn.claiming and name not in turn.scheduled and not self.busy:
+                gate.reset()  # What failed there has been given up or discarded.
+        claimed_at = time.monotonic()
+        # A row that is already in hand comes back only if its lease ran out while the store was away.
+        for head in turn.heads:
+            if self._heads.setdefault(head.seq, head) is head:
+                self._spawn(self._decide(head, turn, claimed_at))
+        for job in turn.jobs:
+            if self._jobs.setdefault(job.id, job) is job:
+                self._spawn(self._perform(job, turn.now))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._ended)
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._crash = error
+        self._woken.set()
+
+    async def _perform(self, job: Job, started_at: float) -> None:
+        outcome = await self._crew.performer.attempt(job, started_at)
+        self._outcomes.append(outcome)
+
+    async def _decide(self, head: Head, turn: Turn, claimed_at: float) -> None:
+        crew = self._crew
+        gate = crew.destinations.gate(lanes.LOOKUPS)
+        catalogue = GatedCatalogue(
+            crew.catalogue.since(claimed_at), gate, is_probe=head.retried, started_at=turn.now
+        )
+        decision: Decision | Sentence
+        try:
+            async with asyncio.timeout(self._settings.action_timeout * _PLANNING_TIMEOUTS):
+                decision = await crew.planner.decide(head, turn.mutes, catalogue)
+        except NotAsked as error:
+            decision = Sentence(Status.RETRYING, str(error), head.streak)
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            reraise_if_stopping(error)
+            decision = gate.judge(head.id, error, head.streak, turn.now, crew.database.now())
+            log_failure(head.pipeline, head.id, decision, error)
+        self._decided.append((head, decision))
+
+
+def hand_back(tx: Transaction, scope: str, token: str | None) -> None:
+    """End one worker's claims, or with no token all of them."""
+    claiming.hand_back(tx, executions, scope, token)
+    claiming.hand_back(tx, effects, scope, token)
+    marks.drop(tx, PINS, f"{scope}\t", token)

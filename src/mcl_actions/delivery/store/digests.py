@@ -1,0 +1,85 @@
+"""Digests: executions that gather others.
+
+A member joins only a digest that is not yet due, so the members are fixed before its first attempt.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import orjson
+from sqlalchemy import bindparam, select, update
+
+from mcl_actions.delivery import ids
+from mcl_actions.delivery.statuses import Status
+from mcl_actions.delivery.store import lanes
+from mcl_actions.delivery.store.database import Transaction
+from mcl_actions.delivery.store.lanes import Head
+from mcl_actions.delivery.store.tables import digest_members, events, executions
+from mcl_actions.pipelines.pipeline import Pipeline
+
+_x = executions.c
+_OPEN = select(_x.seq).where(
+    _x.line == bindparam("lane"), _x.revision == bindparam("revision"), _x.not_before > bindparam("now")
+)
+_GATHERED = (
+    update(executions)
+    .where(_x.seq == bindparam("of"))
+    .values(status=Status.WAITING, line=None, due_at=None, lease=None, reason="gathered for a digest")
+)
+
+
+def gather(tx: Transaction, joining: Sequence[tuple[Head, Pipeline, Sequence[str | None]]]) -> None:
+    """Put each execution into the open digest of each of its groups."""
+    digests: dict[tuple[str, str, str | None], int] = {}
+    members = []
+    for head, pipeline, groups in joining:
+        for group in groups:
+            key = (head.stream, head.revision, group)
+            if key not in digests:
+                digests[key] = _open_digest(tx, head, pipeline, group)
+            members.append({"digest": digests[key], "member": head.seq})
+    tx.insert_new(digest_members, members)
+    tx.execute_many(_GATHERED, [{"of": head.seq} for head, *_ in joining])
+    lanes.advance(tx, {head.lane for head, *_ in joining})
+
+
+def _open_digest(tx: Transaction, first: Head, pipeline: Pipeline, group: str | None) -> int:
+    assert pipeline.digest is not None
+    lane_name = f"digest {group!r}"
+    key = ids.event_key(int(tx.now * 1000), f"{first.id} {first.seq} {lane_name}")
+    row = lanes.new_row(tx, first.scope, pipeline, first.dry_run, key, lane_name)
+    wanted = {"lane": row["lane"], "revision": first.revision, "now": tx.now}
+    if (seq := tx.execute(_OPEN, wanted).scalar()) is None:
+        row.update(
+            entity="",
+            secret=False,
+            not_before=pipeline.digest.closes_after(tx.now),
+            changes=orjson.dumps({"by": pipeline.digest.by, "value": group}),
+        )
+        tx.insert_new(executions, [row])
+        lanes.advance(tx, [row["lane"]])
+        seq = tx.execute(_OPEN, wanted).scalar_one()
+    return int(seq)
+
+
+def members(tx: Transaction, digest: int, *, after: int, most_bytes: int) -> list[tuple[int, bytes, bytes]]:
+    """The next page of a digest's members: sequence, changes and event."""
+    query = (
+        select(_x.seq, _x.changes, events.c.body)
+        .join_from(digest_members, executions, _x.seq == digest_members.c.member)
+        .join(events, events.c.key == _x.event)
+        .where(digest_members.c.digest == digest, digest_members.c.member > after)
+        .where(_x.status != Status.DISCARDED)
+        .order_by(digest_members.c.member)
+        .limit(200)
+        .execution_options(yield_per=8)
+    )
+    with tx.execute(query) as rows:
+        return list(_up_to(rows, most_bytes))
+
+
+def _up_to(rows: Any, budget: int) -> Iterator[tuple[int, bytes, bytes]]:
+    for seq, changes, body in rows:
+        yield seq, changes, body
+        if (budget := budget - len(body)) <= 0:
+            return

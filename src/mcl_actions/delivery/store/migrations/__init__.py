@@ -1,0 +1,28 @@
+"""Brings a store up to this version's schema."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect, text
+
+from mcl_actions.errors import InputError
+
+HEAD = "0001"
+VERSION_TABLE = "mcl_actions_version"
+
+
+def migrate(connection: Connection) -> None:
+    stored = None
+    if inspect(connection).has_table(VERSION_TABLE):
+        stored = connection.execute(text(f"SELECT version_num FROM {VERSION_TABLE}")).scalar()
+    if stored == HEAD:
+        return
+    if stored and stored > HEAD:
+        raise InputError(
+            f"the store has format {stored}, written by a newer mcl-actions; this one knows {HEAD}"
+        )
+
+    from alembic import command, config  # Slow to import, and needed once per upgrade.
+
+    options = config.Config(attributes={"connection": connection})
+    options.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    command.upgrade(options, HEAD)

@@ -1,0 +1,116 @@
+"""One transaction of the scheduler: record what has ended, then claim what may start."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from mcl_actions.delivery import decisions, pacing
+from mcl_actions.delivery.decisions import Decided
+from mcl_actions.delivery.destinations import Destinations
+from mcl_actions.delivery.ids import Route
+from mcl_actions.delivery.pacing import Pace
+from mcl_actions.delivery.store import claiming, completion, lanes, marks, mutes, outbox
+from mcl_actions.delivery.store.claiming import Lease
+from mcl_actions.delivery.store.completion import Outcome
+from mcl_actions.delivery.store.database import Transaction
+from mcl_actions.delivery.store.lanes import Head
+from mcl_actions.delivery.store.mutes import Mute
+from mcl_actions.delivery.store.outbox import Job
+from mcl_actions.delivery.store.tables import effects, executions
+
+MOST_PLANNING = 1000
+MOST_PLANNING_BYTES = 16 << 20
+PINS = "pins"
+
+
+@dataclass(slots=True)
+class Load:
+    """What a worker has in hand, apart from what it is reporting in this turn."""
+
+    heads: Collection[Head]
+    jobs: Collection[Job]
+    busy: Counter[str]
+    """Requests in flight, by destination."""
+
+
+@dataclass(slots=True)
+class Turn:
+    scope: str
+    lease: Lease
+    destinations: Destinations
+    load: Load
+    decided: Sequence[Decided]
+    outcomes: Sequence[Outcome]
+    renewing: bool
+    claiming: bool
+
+    now: float = 0.0
+    heads: list[Head] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+    mutes: Sequence[Mute] = ()
+    scheduled: set[str] = field(default_factory=set)
+    """The destinations that have any work with a due time, now or later."""
+    next_at: float = float("inf")
+    finished: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+
+    def take(self, tx: Transaction) -> None:
+        self.now, self.finished = tx.now, tx.finished
+        pace = Pace(tx)
+        if self.decided:
+            decisions.record(tx, self.decided, self.lease)
+        if self.outcomes:
+            completion.record(tx, self.outcomes, self.lease)
+        for outcome in self.outcomes:
+            if outcome.retry_after:
+                pace.close(outcome.job.route.destination, outcome.retry_after)
+        if self.renewing:
+            self._renew(tx)
+        if self.claiming:
+            self._claim_executions(tx)
+            self._claim_effects(tx, pace)
+
+    def _renew(self, tx: Transaction) -> None:
+        claiming.renew(tx, executions, [head.seq for head in self.load.heads], self.lease)
+        jobs = [each.id for job in self.load.jobs for each in job.folded or [job]]
+        claiming.renew(tx, effects, jobs, self.lease)
+        marks.extend(tx, PINS, self.lease.token, tx.now + self.lease.seconds)
+
+    def _claim_executions(self, tx: Transaction) -> None:
+        for route, due_at in claiming.due_routes(tx, executions, self.scope):
+            self.scheduled.add(route.destination)
+            gate = self.destinations.gate(route.destination)
+            if not self._has_come(max(due_at, gate.closed_until)):
+                continue
+            retried = route.destination == lanes.LOOKUPS
+            in_hand = [head for head in self.load.heads if head.retried == retried]
+            room = gate.width(MOST_PLANNING) - len(in_hand)
+            room_in_bytes = MOST_PLANNING_BYTES - sum(len(head.event or b"") for head in in_hand)
+            if room > 0 and room_in_bytes > 0:
+                self.heads += lanes.claim(tx, route, self.lease, most=room, most_bytes=room_in_bytes)
+        if self.heads:
+            self.mutes = mutes.active(tx)
+
+    def _claim_effects(self, tx: Transaction, pace: Pace) -> None:
+        for route, due_at in claiming.due_routes(tx, effects, self.scope):
+            name = route.destination
+            self.scheduled.add(name)
+            gate, limits = self.destinations.gate(name), self.destinations.limits(name)
+            if not self._has_come(max(due_at, gate.closed_until, pace.opens_at(route))):
+                continue
+            room = min(gate.width(limits.concurrency) - self.load.busy[name], pace.allowance(route, limits))
+            if room <= 0 or (limits.exclusive and not self._pin(tx, route)):
+                continue
+            jobs = outbox.claim(tx, route, self.lease, most=room, pile_up=pacing.pile_up(route, limits))
+            pace.spend(route, limits, len(jobs))
+            self.load.busy[name] += len(jobs)
+            self.jobs += jobs
+            if (opens_at := pace.opens_at(route)) > tx.now:
+                self.next_at = min(self.next_at, opens_at)
+
+    def _pin(self, tx: Transaction, route: Route) -> bool:
+        return bool(marks.reserve(tx, PINS, [str(route)], self.lease.token, self.lease.seconds))
+
+    def _has_come(self, moment: float) -> bool:
+        if moment > self.now:
+            self.next_at = min(self.next_at, moment)
+        return moment <= self.now

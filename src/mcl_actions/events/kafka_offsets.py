@@ -1,0 +1,179 @@
+"""Where a consumer begins, and how its progress is committed. All but `stored` runs on the poll thread."""
+
+import logging
+import threading
+import time
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import orjson
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
+
+from mcl_actions.errors import Unavailable
+from mcl_actions.events.source import Positions, SourceState
+from mcl_actions.events.source_settings import Start
+
+Partition = tuple[str, int]
+
+TIMEOUT = 5.0
+_COMMIT_EVERY = 0.2
+_COMMIT_PATIENCE = 15.0
+_DURING_REBALANCE = (
+    KafkaError.REBALANCE_IN_PROGRESS,
+    KafkaError.ILLEGAL_GENERATION,
+    KafkaError.UNKNOWN_MEMBER_ID,
+)
+
+log = logging.getLogger(__name__)
+
+
+def partitions_of(consumer: Consumer, topic: str) -> list[TopicPartition]:
+    """None of them if the topic does not exist yet."""
+    metadata = consumer.list_topics(topic, timeout=TIMEOUT).topics[topic]
+    if metadata.error and metadata.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+        raise KafkaException(metadata.error)
+    return [TopicPartition(topic, number) for number in metadata.partitions]
+
+
+def watermarks(consumer: Consumer, partition: TopicPartition) -> tuple[int, int]:
+    if (found := consumer.get_watermark_offsets(partition, timeout=TIMEOUT)) is None:
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+    return found
+
+
+class GroupOffsets:
+    """A consumer group's offsets. The store remembers where it began, until Kafka has taken a first commit."""
+
+    def __init__(self, positions: Positions, start: Start, state: SourceState) -> None:
+        self._positions = positions
+        self._start = start
+        self._state = state
+        self._lock = threading.Lock()
+        self._stored: dict[Partition, int] = {}
+        self._committed: dict[Partition, int] = {}
+        self._never_committed: set[Partition] = set()
+        self._next_commit = 0.0
+        self._in_step_at = time.monotonic()
+
+    def begin(self, consumer: Consumer, topics: Collection[str]) -> None:
+        """Save the starting point of each topic that was never subscribed to."""
+        for topic in set(topics) - self._positions.load().keys():
+            partitions = partitions_of(consumer, topic)
+            starts = {
+                str(each.partition): watermarks(consumer, each)[self._start == "latest"]
+                for each in (_committed(consumer, partitions) if partitions else [])
+                if each.offset < 0
+            }
+            self._positions.save({topic: orjson.dumps(starts).decode()}, replace=False)
+
+    def resume(self, consumer: Consumer, assigned: list[TopicPartition]) -> list[TopicPartition]:
+        """The assigned partitions, each with the offset to read from."""
+        saved = self._positions.load()
+        partitions = _committed(consumer, assigned) if assigned else []
+        for each in partitions:
+            key = (each.topic, each.partition)
+            self._committed[key] = each.offset
+            if each.offset < 0 and _marker(key) not in saved:
+                each.offset = orjson.loads(saved.get(each.topic, "{}")).get(str(each.partition), each.offset)
+            low, high = watermarks(consumer, each)
+            if not low <= each.offset <= high:
+                self._report_reset(each, low, high)
+                each.offset = low
+            if _marker(key) not in saved:
+                self._never_committed.add(key)
+            with self._lock:
+                self._stored[key] = each.offset
+        return partitions
+
+    def _report_reset(self, partition: TopicPartition, low: int, high: int) -> None:
+        lost = (
+            "has no offset" if partition.offset < 0 else f"was at {partition.offset}, outside {low} to {high}"
+        )
+        log.warning(
+            "%s partition %d: the group %s, so it resumes at the earliest event that Kafka still has",
+            *(partition.topic, partition.partition, lost),
+        )
+        self._state.resets += 1
+
+    def stored(self, offsets: Mapping[Partition, int]) -> None:
+        """Everything before these offsets is in the store. Partitions that were since revoked are ignored."""
+        with self._lock:
+            self._stored.update((key, offset) for key, offset in offsets.items() if key in self._stored)
+
+    def positions(self) -> dict[Partition, int]:
+        with self._lock:
+            return dict(self._stored)
+
+    def commit_soon(self, consumer: Consumer) -> None:
+        now = time.monotonic()
+        if now < self._next_commit:
+            return
+        self._next_commit = now + _COMMIT_EVERY
+        if behind := self._behind():
+            consumer.commit(offsets=behind, asynchronous=True)
+            if now - self._in_step_at > _COMMIT_PATIENCE:
+                self._state.problems.setdefault("commit", "Kafka has not answered our offset commits")
+        else:
+            self._in_step_at = now
+        self._mark_first_commits()
+
+    def revoke(self, consumer: Consumer, partitions: list[TopicPartition], *, commit: bool) -> None:
+        if commit and (behind := self._behind()):
+            try:
+                consumer.commit(offsets=behind, asynchronous=False)
+            except KafkaException as error:
+                log.info(
+                    "the last offsets were not committed, so some events will be read again: %s",
+                    error.args[0].str(),
+                )
+        with self._lock:
+            for each in partitions:
+                self._stored.pop((each.topic, each.partition), None)
+
+    def on_commit(self, error: Any, partitions: list[TopicPartition]) -> None:
+        error = error or next((each.error for each in partitions if each.error), None)
+        self._state.commits["failed" if error else "ok"] += 1
+        if not error:
+            self._committed.update(((each.topic, each.partition), each.offset) for each in partitions)
+            self._in_step_at = time.monotonic()
+            self._state.problems.pop("commit", None)
+        elif error.code() not in _DURING_REBALANCE:
+            self._state.problems["commit"] = f"Kafka refuses our offset commits: {error.str()}"
+
+    def _behind(self) -> list[TopicPartition]:
+        return [
+            TopicPartition(*key, offset)
+            for key, offset in self.positions().items()
+            if self._committed.get(key) != offset
+        ]
+
+    def _mark_first_commits(self) -> None:
+        if done := {key for key in self._never_committed if self._committed[key] >= 0}:
+            try:
+                self._positions.save(dict.fromkeys(map(_marker, done), "committed"), replace=False)
+            except Unavailable:
+                return
+            self._never_committed -= done
+
+
+def _marker(partition: Partition) -> str:
+    return f"{partition[0]} {partition[1]}"
+
+
+def _committed(consumer: Consumer, partitions: list[TopicPartition]) -> list[TopicPartition]:
+    found = consumer.committed(partitions, timeout=TIMEOUT)
+    for each in found:
+        if each.error:
+            raise KafkaException(each.error)
+    return found
+
+
+def starting_at(consumer: Consumer, topics: Collection[str], since: float | None) -> list[TopicPartition]:
+    """For reading outside any group: every partition, from a time, or with none from its end."""
+    partitions = [each for topic in topics for each in partitions_of(consumer, topic)]
+    for each in partitions:
+        if since is None:
+            each.offset = watermarks(consumer, each)[1]
+        else:
+            each.offset = int(since * 1000) if since > 0 else OFFSET_BEGINNING
+    return consumer.offsets_for_times(partitions, timeout=TIMEOUT) if since and partitions else partitions

@@ -1,0 +1,121 @@
+"""librdkafka's properties, from the `KAFKA_PROPERTIES_*` variables that DataHub's Java services share and from ours."""
+
+import logging
+import os
+import pkgutil
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from mcl_actions.errors import InputError
+from mcl_actions.secrets import conceal
+
+_PREFIX = "KAFKA_PROPERTIES_"
+_SWITCH = "DATAHUB_ACTIONS_KAFKA_ENV_PROPERTIES_ENABLED"
+_NOT_FROM_VARIABLES = (
+    "group.id",
+    "partition.assignment.strategy",
+    "ssl.protocol",
+    "ssl.enabled.protocols",
+    "sasl.client.callback.handler.class",
+    "sasl.login.class",
+    "sasl.login.callback.handler.class",
+    "kafkastore.",
+    "basic.auth.",
+    "schema.registry.",
+)
+_SECRET_NAME = re.compile(r"password|secret|jaas|key\.pem|oauthbearer\.config")
+_JAAS_OPTION = re.compile(
+    r"""\b(username|password)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;]+))"""
+)
+_KEY_STORE_ADVICE = {
+    "truststore": (
+        "ssl.ca.location",
+        "export its certificates with `keytool -list -rfc -keystore FILE > ca.pem` and set ssl.ca.location",
+    ),
+    "keystore": (
+        "ssl.certificate.location",
+        "convert it with `keytool -importkeystore -srckeystore FILE -destkeystore client.p12 -deststoretype PKCS12` "
+        "and name that file, or set ssl.certificate.location and ssl.key.location to PEM files",
+    ),
+}
+
+log = logging.getLogger(__name__)
+
+
+def kafka_properties(given: Mapping[str, Any], environment: Mapping[str, str] = os.environ) -> dict[str, Any]:
+    """What is `given` wins over the variables. Java-only settings are translated, or explained."""
+    properties = {**_from_variables(environment), **given}
+    for name, value in properties.items():
+        if _SECRET_NAME.search(name):
+            conceal(str(value))
+    if jaas := properties.pop("sasl.jaas.config", None):
+        _derive_credentials(properties, jaas)
+    for store in _KEY_STORE_ADVICE:
+        _replace_key_store(properties, store, given)
+    if isinstance(callback := properties.get("oauth_cb"), str):
+        properties["oauth_cb"] = _import_callback(callback)
+    return properties
+
+
+def _from_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    if environment.get(_SWITCH, "").lower() == "false":
+        return {}
+    properties = {}
+    for variable, value in environment.items():
+        name = variable.removeprefix(_PREFIX).lower()
+        name = name if name == "oauth_cb" else name.replace("_", ".")
+        if variable.startswith(_PREFIX) and value and not name.startswith(_NOT_FROM_VARIABLES):
+            properties[name] = value
+    return properties
+
+
+def _derive_credentials(properties: dict[str, Any], jaas: str) -> None:
+    options = {name: re.sub(r"\\(.)", r"\1", "".join(forms)) for name, *forms in _JAAS_OPTION.findall(jaas)}
+    if options.keys() == {"username", "password"}:
+        conceal(options["password"])
+        properties.setdefault("sasl.username", options["username"])
+        properties.setdefault("sasl.password", options["password"])
+        if "PlainLoginModule" in jaas and "sasl.mechanisms" not in properties:
+            properties.setdefault("sasl.mechanism", "PLAIN")
+    elif not properties.keys() & {
+        "sasl.password",
+        "oauth_cb",
+        "sasl.oauthbearer.method",
+        "sasl.kerberos.keytab",
+    }:
+        raise InputError(
+            "sasl.jaas.config is for Java clients, and holds no user name and password to use here. "
+            "Set sasl.username and sasl.password, or for MSK with IAM set sasl.mechanism to OAUTHBEARER "
+            "and oauth_cb to datahub_actions.utils.kafka_msk_iam:oauth_cb"
+        )
+
+
+def _replace_key_store(properties: dict[str, Any], store: str, given: Mapping[str, Any]) -> None:
+    prefix = f"ssl.{store}."
+    java = {
+        name.removeprefix(prefix): properties.pop(name)
+        for name in list(properties)
+        if name.startswith(prefix)
+    }
+    location, kind = str(java.get("location", "")), str(java.get("type", "")).upper()
+    replacement, advice = _KEY_STORE_ADVICE[store]
+    if not location or replacement in properties:
+        return
+    if store == "truststore" and (kind == "PEM" or location.endswith((".pem", ".crt"))):
+        properties[replacement] = location
+    elif store == "keystore" and (kind == "PKCS12" or location.endswith((".p12", ".pfx"))):
+        properties.update({prefix + name: java[name] for name in ("location", "password") if name in java})
+    else:
+        message = f"{prefix}location names a Java key store, which librdkafka cannot read: {advice}"
+        if f"{prefix}location" in given:
+            raise InputError(message)
+        log.warning("%s", message)  # The variable may be meant for DataHub's Java services alone.
+
+
+def _import_callback(path: str) -> Any:
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        extra = "; it comes with the `official` extra" if path.startswith("datahub_actions.") else ""
+        raise InputError(f"oauth_cb: cannot import {path}: {error}{extra}") from error

@@ -1,0 +1,73 @@
+"""What intake needs of a source of events."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from mcl_actions.events.event import Event, Undecodable
+
+Wants = Callable[[str, str, str, str], bool]
+"""Asked with entity type, URN, change type and aspect name, before any full decode."""
+
+
+class Receipt(NamedTuple):
+    """Where a message came from, and its bytes."""
+
+    fingerprint: str
+    """The same each time this message is read, and different for any other."""
+    time_ms: int
+    place: dict[str, Any]
+    raw: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    messages: Sequence[Any]
+    positions: Mapping[str, str] = field(default_factory=dict)
+    """To be saved in the transaction that stores the batch's executions."""
+
+
+@dataclass(slots=True)
+class SourceState:
+    """Written by the source, from any thread, and read by health and metrics."""
+
+    problems: dict[str, str] = field(default_factory=dict)
+    lag: dict[tuple[str, int], int] = field(default_factory=dict)
+    commits: Counter[str] = field(default_factory=Counter)
+    resets: int = 0
+
+
+class Positions(Protocol):
+    """A source's own corner of the store. The calls block, and raise `Unavailable` while the store is away."""
+
+    def load(self) -> dict[str, str]: ...
+
+    def save(self, values: Mapping[str, str], *, replace: bool) -> None: ...
+
+    def take_turn(self) -> bool:
+        """Whether this worker is the one that reads. It stays so for as long as it keeps asking."""
+
+
+class Source(Protocol):
+    name: str
+    state: SourceState
+
+    def subscribe(self, topics: Collection[str]) -> None:
+        """Start on these topics, or change to them: `versioned`, `timeseries`, `failed` or `platform`."""
+
+    async def next_batch(self) -> Batch | None:
+        """None once a source that was asked to stop at the end has got there."""
+
+    async def decode(self, messages: Sequence[Any], wants: Wants) -> list[tuple[Any, Event | Undecodable]]:
+        """The wanted messages, each with its event. Raises a `DeliveryError` if it cannot tell yet."""
+
+    def receipt(self, message: Any) -> Receipt: ...
+
+    def message_of(self, place: dict[str, Any], raw: bytes) -> Any:
+        """The reverse of `receipt`, to decode a stored message again."""
+
+    def acknowledge(self, batch: Batch) -> None:
+        """The batch's executions are stored."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,97 @@
+"""Runs that come to an end: a file of events, and the draining of a store."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mcl_actions.delivery import ids
+from mcl_actions.delivery.metrics import Metrics
+from mcl_actions.delivery.statuses import Status
+from mcl_actions.delivery.store import history
+from mcl_actions.delivery.store.database import Database
+from mcl_actions.delivery.store.exclusive import StoreInUse
+from mcl_actions.delivery.store.history import Backlog
+from mcl_actions.events.event import Event, Undecodable
+from mcl_actions.runtime.engine import Engine
+from mcl_actions.runtime.program import Program
+
+_EVENTS_A_BATCH = 250
+
+log = logging.getLogger(__name__)
+
+Lines = Iterable[tuple[int, Event | Undecodable]]
+
+
+@dataclass(slots=True)
+class FileReport:
+    events: int = 0
+    bad_lines: int = 0
+    repeated: int = 0
+    """Executions that an earlier run of the same events had already made."""
+    statuses: dict[Status, int] = field(default_factory=dict)
+
+    @property
+    def succeeded(self) -> bool:
+        return not self.bad_lines and self.statuses.keys() <= {Status.DONE, Status.SKIPPED, Status.DISCARDED}
+
+
+async def run_file(engines: Sequence[Engine], path: Path, lines: Lines, stop: asyncio.Event) -> FileReport:
+    """Everything is stored before anything is delivered, so that a pile-up is seen, and folded, whole."""
+    report, execution_ids = FileReport(), []
+    database = engines[0].database
+    began = database.now()
+    for batch in _batches(path, lines, report):
+        for engine in engines:
+            execution_ids += await engine.take(batch)
+        await asyncio.sleep(0)
+        if stop.is_set():
+            break
+    await asyncio.gather(*(engine.settle(stop=stop) for engine in engines))
+    execution_ids += await database.read(
+        lambda tx: history.digests_since(tx, [engine.scope for engine in engines], began)
+    )
+    report.statuses = await database.read(lambda tx: history.count_by_status(tx, execution_ids))
+    earlier = await database.read(lambda tx: history.count_by_status(tx, execution_ids, created_before=began))
+    report.repeated = sum(earlier.values())
+    return report
+
+
+def _batches(path: Path, lines: Lines, report: FileReport) -> Iterator[list[tuple[str, Event]]]:
+    batch = []
+    for line, event in lines:
+        if isinstance(event, Undecodable):
+            log.error("%s:%d: %s", path, line, event)
+            report.bad_lines += 1
+            continue
+        report.events += 1
+        batch.append((f"{line} {ids.digest_of(event.dump().decode()).hex()}", event))
+        if len(batch) == _EVENTS_A_BATCH:
+            yield batch
+            batch = []
+    yield batch
+
+
+async def drain(
+    database: Database, program_of: Callable[[str], Program | None], stop: asyncio.Event
+) -> list[Backlog]:
+    """Finish the work of every scope that has a program, taking nothing in. Returns what is left."""
+
+    async def unfinished() -> list[Backlog]:
+        return [row for row in await database.read(history.backlog) if program_of(row.scope)]
+
+    for row in (backlog := await unfinished()):
+        log.info("%s: %d %s", row.pipeline, row.executions, row.status)
+    async with AsyncExitStack() as stack:
+        engines, metrics = [], Metrics()
+        for scope in {row.scope for row in backlog}:
+            if program := program_of(scope):
+                try:
+                    engine = Engine(database, program, scope, metrics, dry_run=False)
+                    engines.append(await stack.enter_async_context(engine.running()))
+                except StoreInUse:
+                    log.warning("a running worker has the %s work; stop it first", scope)
+        await asyncio.gather(*(engine.settle(flush=False, stop=stop) for engine in engines))
+    return await unfinished()

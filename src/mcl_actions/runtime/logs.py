@@ -1,0 +1,55 @@
+"""The worker's log, on standard error, as text or JSON, with every known secret masked."""
+
+import logging
+import sys
+import time
+
+import orjson
+
+from mcl_actions.secrets import redact
+
+_CONTEXT = ("pipeline", "execution")
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) != "\n"}
+
+
+class _Text(logging.Formatter):
+    _second, _stamp = 0, ""
+
+    def stamp(self, record: logging.LogRecord) -> str:
+        if (second := int(record.created)) != self._second:
+            self._second, self._stamp = second, time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+        return f"{self._stamp}.{int(record.msecs):03d}Z"
+
+    def message(self, record: logging.LogRecord) -> str:
+        trace = f"\n{self.formatException(record.exc_info)}" if record.exc_info else ""
+        return redact(record.getMessage() + trace)
+
+    def format(self, record: logging.LogRecord) -> str:
+        message = self.message(record)
+        if not message.isprintable():  # Text from outside must not pass for a line of its own.
+            message = message.translate(_CONTROLS).replace("\n", "\n    ")
+        return f"{self.stamp(record)} {record.levelname:<7} {message}"
+
+
+class _Json(_Text):
+    def format(self, record: logging.LogRecord) -> str:
+        message = self.message(record).encode(errors="replace").decode()
+        line = {"time": self.stamp(record), "level": record.levelname.lower(), "logger": record.name}
+        context = {name: str(vars(record)[name]) for name in _CONTEXT if name in vars(record)}
+        return orjson.dumps({**line, "message": message, **context}).decode()
+
+
+def configure_logging(*, json: bool = False, debug: bool = False) -> None:
+    """Libraries stay at warnings even with `debug`: their debug lines hold URLs and headers."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Json() if json else _Text())
+    logging.basicConfig(handlers=[handler], level=logging.INFO, force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("mcl_actions").setLevel(logging.DEBUG if debug else logging.INFO)
+    for chatty in ("faust", "mode", "httpx", "aiohttp", "alembic", "apprise", "slack_sdk", "botocore"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+    # librdkafka repeats itself many times a second in an outage, which the source reports once.
+    logging.getLogger("mcl_actions.kafka").setLevel(logging.DEBUG if debug else logging.CRITICAL)
+    # Finding the caller, thread and process takes most of the time of a log line, and we print none of them.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False

@@ -1,0 +1,47 @@
+"""What an engine runs: pipelines, and the way that events reach them."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from mcl_actions.actions.writes.watching import watched_kinds
+from mcl_actions.changes.change import Change
+from mcl_actions.events.event import Event
+from mcl_actions.pipelines.pipeline import Candidate, Pipeline
+from mcl_actions.pipelines.router import Router
+from mcl_actions.pipelines.settings import Settings
+from mcl_actions.pipelines.workspace import Workspace
+
+
+class Routing(Protocol):
+    @property
+    def topics(self) -> Collection[str]: ...
+
+    def wants(self, entity_type: str, urn: str, change_type: str, aspect: str, /) -> bool: ...
+
+    def route(self, event: Event, /) -> tuple[Sequence[Change], Sequence[Candidate]]: ...
+
+
+def _whole_event(event: Event, place: dict[str, Any]) -> bytes:
+    return event.dump()
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    settings: Settings
+    pipelines: Sequence[Pipeline]
+    router: Routing
+    restore: Callable[[str], Pipeline]
+    """Builds a pipeline from its stored definition."""
+    watched: Collection[str] = ()
+    """The kinds of change from which the ledger learns what people took away."""
+    stored_form: Callable[[Event, dict[str, Any]], bytes] = _whole_event
+    """The bytes that the store keeps of an event read at a place, and that pipelines get back."""
+
+    @classmethod
+    def of(cls, workspace: Workspace, pipelines: Sequence[Pipeline] | None = None) -> "Program":
+        """The workspace's own pipelines, unless others are given."""
+        pipelines = workspace.pipelines if pipelines is None else pipelines
+        running = [pipeline for pipeline in pipelines if pipeline.mode != "disabled"]
+        watched = watched_kinds([step.action for pipeline in running for step in pipeline.steps])
+        return cls(workspace.settings, pipelines, Router(running, watched), workspace.restore, watched)
