@@ -49,7 +49,21 @@ class Withheld:
     reason: str
 
 
-Reply = str | Withheld | None
+@dataclass(frozen=True, slots=True)
+class Deferred:
+    """What `perform` returns when the effect is done only once `acknowledged` is. Later effects go on meanwhile."""
+
+    acknowledged: Awaitable[None]
+
+
+@dataclass(frozen=True, slots=True)
+class Halted:
+    """What `perform` returns to hold this effect, and all behind it, until a release or a restart."""
+
+    reason: str
+
+
+Reply = str | Withheld | Deferred | Halted | None
 
 
 class Action(BaseModel):

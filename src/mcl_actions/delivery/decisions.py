@@ -32,7 +32,7 @@ def record(tx: Transaction, decided: Sequence[Decided], lease: Lease) -> None:
             case Plan() if not _within_limit(tx, head, decision):
                 limit = decision.pipeline.limit
                 reason = f"over the limit of {limit.entities} entities per {format_duration(limit.per)}"
-                lanes.hold(tx, head, Hold.LIMIT, reason)
+                lanes.hold(tx, head.seq, Hold.LIMIT, reason)
             case Plan():
                 plans.append((head, decision.effects))
                 started.append(head.seq)

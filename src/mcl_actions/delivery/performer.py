@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 
 import orjson
 
-from mcl_actions.actions.action import Attempt, Reply, Withheld
+from mcl_actions.actions.action import Attempt, Deferred, Halted, Reply, Withheld
 from mcl_actions.actions.calling import call
 from mcl_actions.delivery import ids
 from mcl_actions.delivery.destinations import Destinations
@@ -34,7 +35,7 @@ class Performer:
         self._metrics = metrics
         self._clock = clock
 
-    async def attempt(self, job: Job, started_at: float) -> Outcome:
+    async def attempt(self, job: Job, started_at: float, on_deferral: Callable[[Job], None]) -> Outcome:
         destination = job.route.destination
         gate, effect_id = (
             self._destinations.gate(destination),
@@ -43,6 +44,10 @@ class Performer:
         began = time.perf_counter()
         try:
             reply = await self._perform(job, effect_id)
+            if isinstance(reply, Deferred):
+                on_deferral(job)
+                await reply.acknowledged
+                reply = "acknowledged later"
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             reraise_if_stopping(error)
             sentence = gate.judge(effect_id, error, job.streak, started_at, self._clock())
@@ -51,8 +56,9 @@ class Performer:
         else:
             gate.succeeded(started_at)
             streak = job.streak._replace(attempts=job.streak.attempts + 1)
-            if isinstance(reply, Withheld):
-                outcome = Outcome(job, Status.SKIPPED, redact(reply.reason), streak)
+            if isinstance(reply, Withheld | Halted):
+                status = Status.HELD if isinstance(reply, Halted) else Status.SKIPPED
+                outcome = Outcome(job, status, redact(reply.reason), streak)
             else:
                 text = "" if reply is None else redact(str(reply))[:_REPLY_LENGTH]
                 folded = f"folded into a summary of {len(job.folded)}: " if job.folded else ""

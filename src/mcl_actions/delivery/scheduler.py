@@ -11,22 +11,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
-from mcl_actions.delivery.decisions import Decided
 from mcl_actions.delivery.destinations import Destinations
 from mcl_actions.delivery.lookups import GatedCatalogue, NotAsked
 from mcl_actions.delivery.metrics import Metrics
 from mcl_actions.delivery.performer import Performer, log_failure, reraise_if_stopping
 from mcl_actions.delivery.planner import Decision, Planner
-from mcl_actions.delivery.retrying import FIRST_DELAY, Sentence
+from mcl_actions.delivery.retrying import Sentence
 from mcl_actions.delivery.statuses import Status
 from mcl_actions.delivery.store import claiming, lanes, marks
 from mcl_actions.delivery.store.claiming import Lease
-from mcl_actions.delivery.store.completion import Outcome
 from mcl_actions.delivery.store.database import Database, StoreUnavailable, Transaction
 from mcl_actions.delivery.store.lanes import Head
 from mcl_actions.delivery.store.outbox import Job
 from mcl_actions.delivery.store.tables import effects, executions
-from mcl_actions.delivery.turn import PINS, Load, Turn
+from mcl_actions.delivery.turn import PINS, Ended, Load, Turn
 from mcl_actions.pipelines.settings import DeliverySettings
 
 _POLL = 0.25
@@ -60,16 +58,19 @@ class Scheduler:
         self._renew_at = 0.0
         self._heads: dict[int, Head] = {}
         self._jobs: dict[int, Job] = {}
+        self._deferred: dict[int, Job] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._decided: list[Decided] = []
-        self._outcomes: list[Outcome] = []
+        self._ended = Ended()
         self._crash: BaseException | None = None
         self._woken = asyncio.Event()
         self._stopping = False
 
     @property
     def busy(self) -> bool:
-        return bool(self._heads or self._jobs or self._decided or self._outcomes)
+        return bool(self._heads or self._jobs or self._ended)
+
+    def awaits_acknowledgement(self, destination: str) -> bool:
+        return any(job.route.destination == destination for job in self._deferred.values())
 
     def wake(self) -> None:
         self._woken.set()
@@ -89,7 +90,11 @@ class Scheduler:
         self.wake()
 
     async def close(self) -> None:
-        """Give up whatever is still in flight, and let any worker have it at once."""
+        """Record what has ended, give up whatever has not, and let any worker have that at once."""
+        self.stop()
+        await self.rest()
+        if not self._crash:
+            await self.turn()
         for task in self._tasks:
             task.cancel()
         with contextlib.suppress(StoreUnavailable):
@@ -98,7 +103,7 @@ class Scheduler:
     async def rest(self) -> None:
         """Until something ends or comes due."""
         if self.store_error:
-            await asyncio.sleep(FIRST_DELAY)
+            await asyncio.sleep(_POLL)
             return
         next_at = self.last_turn.next_at if self.last_turn and not self._stopping else float("inf")
         timer = asyncio.get_running_loop().call_later(
@@ -115,35 +120,35 @@ class Scheduler:
         if self._crash:
             raise self._crash
         self._woken.clear()
-        decided, self._decided = self._decided, []
-        outcomes, self._outcomes = self._outcomes, []
-        turn = self._prepare(decided, outcomes)
+        ended, self._ended = self._ended, Ended()
+        turn = self._prepare(ended)
         try:
             await self._crew.database.write(turn.take)
         except StoreUnavailable as error:
             if not self.store_error:
                 log.error("%s; nothing new is started until it is back", error)
             self.store_error, self._renew_at = error, 0.0
-            self._decided[:0], self._outcomes[:0] = decided, outcomes
+            self._ended = ended + self._ended
             return None
         self.store_error, self.last_turn = None, turn
         self._crew.metrics.count_finished(turn.finished)
         self._start(turn)
         return turn
 
-    def _prepare(self, decided: list[Decided], outcomes: list[Outcome]) -> Turn:
-        for head, _ in decided:
+    def _prepare(self, ended: Ended) -> Turn:
+        for head, _ in ended.decided:
             self._heads.pop(head.seq, None)
-        for outcome in outcomes:
+        for outcome in ended.outcomes:
             self._jobs.pop(outcome.job.id, None)
+            self._deferred.pop(outcome.job.id, None)
         now = self._crew.database.now()
         if renewing := now >= self._renew_at:
             self._renew_at = now + self._lease.seconds / 3
         jobs = list(self._jobs.values())
-        load = Load(list(self._heads.values()), jobs, Counter(job.route.destination for job in jobs))
-        destinations = self._crew.destinations
+        busy = Counter(job.route.destination for job in jobs)
+        load = Load(list(self._heads.values()), [*jobs, *self._deferred.values()] if renewing else (), busy)
         return Turn(
-            self._scope, self._lease, destinations, load, decided, outcomes, renewing, not self._stopping
+            self._scope, self._lease, self._crew.destinations, load, ended, renewing, not self._stopping
         )
 
     def _start(self, turn: Turn) -> None:
@@ -156,23 +161,29 @@ class Scheduler:
             if self._heads.setdefault(head.seq, head) is head:
                 self._spawn(self._decide(head, turn, claimed_at))
         for job in turn.jobs:
-            if self._jobs.setdefault(job.id, job) is job:
+            if job.id not in self._deferred and self._jobs.setdefault(job.id, job) is job:
                 self._spawn(self._perform(job, turn.now))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._ended)
+        task.add_done_callback(self._forget)
 
-    def _ended(self, task: asyncio.Task[None]) -> None:
+    def _forget(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             self._crash = error
         self._woken.set()
 
     async def _perform(self, job: Job, started_at: float) -> None:
-        outcome = await self._crew.performer.attempt(job, started_at)
-        self._outcomes.append(outcome)
+        outcome = await self._crew.performer.attempt(job, started_at, self._defer)
+        self._ended.outcomes.append(outcome)
+
+    def _defer(self, job: Job) -> None:
+        job.payload = b""
+        self._deferred[job.id] = self._jobs.pop(job.id)
+        self._ended.deferred.append(job)
+        self.wake()
 
     async def _decide(self, head: Head, turn: Turn, claimed_at: float) -> None:
         crew = self._crew
@@ -190,7 +201,7 @@ class Scheduler:
             reraise_if_stopping(error)
             decision = gate.judge(head.id, error, head.streak, turn.now, crew.database.now())
             log_failure(head.pipeline, head.id, decision, error)
-        self._decided.append((head, decision))
+        self._ended.decided.append((head, decision))
 
 
 def hand_back(tx: Transaction, scope: str, token: str | None) -> None:

@@ -18,6 +18,8 @@ class Hold(StrEnum):
     """Why an execution is held."""
 
     LIMIT = "limit"
+    HALTED = "halted"
+    """Its action asked to stop. It is released when a worker starts."""
     ABSENT = "absent"
     """Its pipeline was deleted or disabled. It is released when the pipeline returns."""
 

@@ -33,14 +33,30 @@ class Load:
     """Requests in flight, by destination."""
 
 
+@dataclass(frozen=True, slots=True)
+class Ended:
+    """What a worker has to report."""
+
+    decided: list[Decided] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+    deferred: list[Job] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.decided or self.outcomes or self.deferred)
+
+    def __add__(self, later: "Ended") -> "Ended":
+        return Ended(
+            self.decided + later.decided, self.outcomes + later.outcomes, self.deferred + later.deferred
+        )
+
+
 @dataclass(slots=True)
 class Turn:
     scope: str
     lease: Lease
     destinations: Destinations
     load: Load
-    decided: Sequence[Decided]
-    outcomes: Sequence[Outcome]
+    ended: Ended
     renewing: bool
     claiming: bool
 
@@ -55,12 +71,13 @@ class Turn:
 
     def take(self, tx: Transaction) -> None:
         self.now, self.finished = tx.now, tx.finished
-        pace = Pace(tx)
-        if self.decided:
-            decisions.record(tx, self.decided, self.lease)
-        if self.outcomes:
-            completion.record(tx, self.outcomes, self.lease)
-        for outcome in self.outcomes:
+        pace, ended = Pace(tx), self.ended
+        if ended.decided:
+            decisions.record(tx, ended.decided, self.lease)
+        outbox.step_aside(tx, ended.deferred, self.lease)
+        if ended.outcomes:
+            completion.record(tx, ended.outcomes, self.lease)
+        for outcome in ended.outcomes:
             if outcome.retry_after:
                 pace.close(outcome.job.route.destination, outcome.retry_after)
         if self.renewing:

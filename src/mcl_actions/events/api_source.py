@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.errors import DeliveryError, Unavailable
 from mcl_actions.events.avro_json import event_from_api, record_from_api
+from mcl_actions.events.decoder import Wants
 from mcl_actions.events.event import Event, Undecodable
 from mcl_actions.events.platform_events import platform_event
-from mcl_actions.events.source import Batch, Positions, Receipt, SourceState, Wants
+from mcl_actions.events.source import Batch, Positions, Receipt, SourceState
 
 TOPICS = {
     "versioned": "MetadataChangeLog_Versioned_v1",

@@ -12,14 +12,14 @@ from typing import Any
 from confluent_kafka import Message
 
 from mcl_actions.errors import DeliveryError
-from mcl_actions.events.decoder import Decoder
+from mcl_actions.events.decoder import Decoder, Wants
 from mcl_actions.events.event import Event, Undecodable
 from mcl_actions.events.kafka_offsets import GroupOffsets
 from mcl_actions.events.kafka_poller import Poller
 from mcl_actions.events.kafka_properties import kafka_properties
 from mcl_actions.events.platform_events import platform_event
 from mcl_actions.events.registry import open_registry
-from mcl_actions.events.source import Batch, Positions, Receipt, SourceState, Wants
+from mcl_actions.events.source import Batch, Positions, Receipt, SourceState
 from mcl_actions.events.source_settings import KafkaSettings
 
 _CLOSE_PATIENCE = 5.0

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from mcl_actions.events.decoder import Wants
 from mcl_actions.events.event import Event, Undecodable
-from mcl_actions.events.source import Wants
 
 PLATFORM = "PLATFORM"
 """Their `change_type`."""

@@ -1,14 +1,12 @@
 """What intake needs of a source of events."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from mcl_actions.events.decoder import Wants
 from mcl_actions.events.event import Event, Undecodable
-
-Wants = Callable[[str, str, str, str], bool]
-"""Asked with entity type, URN, change type and aspect name, before any full decode."""
 
 
 class Receipt(NamedTuple):

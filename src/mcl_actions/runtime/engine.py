@@ -102,8 +102,10 @@ class Engine:
             if self.database.file:
                 stack.enter_context(sole_worker(self.database.file, self.scope))
                 await self.database.write(lambda tx: hand_back(tx, self.scope, None))
-            stack.push_async_callback(self.scheduler.close)
+            await self.database.write(lambda tx: levers.release_halted(tx, self.scope))
             stack.push_async_callback(self._erase_secrets)
+            stack.push_async_callback(self.scheduler.close)
+            await stack.enter_async_context(self.program.lifetime(self.dry_run))
             await self.load(self.program)
             yield self
 
@@ -214,7 +216,7 @@ class Engine:
             if turn and not scheduler.busy:
                 if flush and await self.database.write(lambda tx: levers.flush(tx, self.scope)):
                     continue
-                if all(map(self._is_broken, turn.scheduled)):
+                if all(map(self._is_out_of_our_hands, turn.scheduled)):
                     return
             await scheduler.rest()
         scheduler.stop()
@@ -227,7 +229,9 @@ class Engine:
             if pipeline.mode == "live" and destination in map(destination_of, pipeline.steps)
         ]
 
-    def _is_broken(self, destination: str) -> bool:
+    def _is_out_of_our_hands(self, destination: str) -> bool:
+        if self.scheduler.awaits_acknowledgement(destination):
+            return True
         gate = self.destinations.gate(destination)
         waited = self.database.now() - gate.failing_since
         return isinstance(gate.error, Misconfigured) and waited > _PATIENCE_WITH_BROKEN_SET_UP

@@ -58,6 +58,7 @@ class Health:
                 found += [
                     f"{engine.source.name}: {text}" for text in dict(engine.source.state.problems).values()
                 ]
+            found += engine.program.problems()
             if engine.scheduler.store_error:
                 found.append(str(engine.scheduler.store_error))
             retrying = sorted({row.pipeline for row in own if row.status is Status.RETRYING})

@@ -6,8 +6,9 @@ from collections.abc import AsyncIterator, Callable, Collection
 
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.errors import Unavailable
+from mcl_actions.events.decoder import Wants
 from mcl_actions.events.event import Event, Undecodable
-from mcl_actions.events.source import Batch, Source, Wants
+from mcl_actions.events.source import Batch, Source
 from mcl_actions.pipelines.settings import Settings
 from mcl_actions.runtime.sources import passing_source
 

@@ -1,6 +1,7 @@
 """What an engine runs: pipelines, and the way that events reach them."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -37,6 +38,10 @@ class Program:
     """The kinds of change from which the ledger learns what people took away."""
     stored_form: Callable[[Event, dict[str, Any]], bytes] = _whole_event
     """The bytes that the store keeps of an event read at a place, and that pipelines get back."""
+    lifetime: Callable[[bool], AbstractAsyncContextManager[object]] = nullcontext
+    """Entered, with whether this is a dry run, before any work, and left before the last outcomes are stored."""
+    problems: Callable[[], Sequence[str]] = tuple
+    """What `/readyz` should name, beyond what the engine sees."""
 
     @classmethod
     def of(cls, workspace: Workspace, pipelines: Sequence[Pipeline] | None = None) -> "Program":

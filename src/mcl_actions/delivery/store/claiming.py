@@ -1,6 +1,6 @@
 """What executions and effects share: finding the due ones, and leasing them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from sqlalchemy import Executable, Select, Table, bindparam, func, select, updat
 
 from mcl_actions.delivery.ids import Route
 from mcl_actions.delivery.statuses import Status
-from mcl_actions.delivery.store.database import Transaction
+from mcl_actions.delivery.store.database import Transaction, chunks
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,10 +62,10 @@ def _take(table: Table) -> Executable:
     return _by_keys(table).values(status=Status.RUNNING, lease=bindparam("token"), due_at=bindparam("end"))
 
 
-def renew(tx: Transaction, table: Table, keys: Collection[int], lease: Lease) -> None:
-    if keys:
-        ours = _by_keys(table).where(table.c.lease == lease.token, table.c.due_at.is_not(None))
-        tx.execute(ours.values(due_at=tx.now + lease.seconds), {"keys": list(keys)})
+def renew(tx: Transaction, table: Table, keys: Sequence[int], lease: Lease) -> None:
+    ours = _by_keys(table).where(table.c.lease == lease.token, table.c.due_at.is_not(None))
+    for chunk in chunks(keys):
+        tx.execute(ours.values(due_at=tx.now + lease.seconds), {"keys": chunk})
 
 
 def hand_back(tx: Transaction, table: Table, scope: str, token: str | None) -> None:

@@ -9,17 +9,16 @@ from typing import NamedTuple
 import orjson
 from sqlalchemy import bindparam, select, update
 
-from mcl_actions.delivery.statuses import UNFINISHED, Status
+from mcl_actions.delivery.statuses import UNFINISHED, Hold, Status
 from mcl_actions.delivery.store import lanes, outbox
 from mcl_actions.delivery.store.claiming import Lease, Streak
-from mcl_actions.delivery.store.database import Transaction
+from mcl_actions.delivery.store.database import Transaction, chunks
 from mcl_actions.delivery.store.lanes import Ending
 from mcl_actions.delivery.store.outbox import Job
 from mcl_actions.delivery.store.tables import effects, executions
 
 _e, _x = effects.c, executions.c
 _OPEN = frozenset(status.value for status in UNFINISHED)
-_EXECUTIONS_A_QUERY = 5000
 
 
 class Outcome(NamedTuple):
@@ -79,9 +78,7 @@ def record(tx: Transaction, outcomes: Sequence[Outcome], lease: Lease) -> None:
     by_effect = {job.id: outcome for outcome in outcomes for job in outcome.job.folded or [outcome.job]}
     seqs = list({job.execution for outcome in outcomes for job in outcome.job.folded or [outcome.job]})
     siblings = [
-        _Effect(*row)
-        for start in range(0, len(seqs), _EXECUTIONS_A_QUERY)
-        for row in tx.execute(_SIBLINGS, {"seqs": seqs[start : start + _EXECUTIONS_A_QUERY]}).all()
+        _Effect(*row) for chunk in chunks(seqs) for row in tx.execute(_SIBLINGS, {"seqs": chunk}).all()
     ]
     ours = [effect for effect in siblings if effect.id in by_effect and effect.lease == lease.token]
     queues = {effect.queue for effect in ours if effect.queue is not None}
@@ -92,7 +89,9 @@ def record(tx: Transaction, outcomes: Sequence[Outcome], lease: Lease) -> None:
 
 def _apply(now: float, effect: _Effect, outcome: Outcome) -> dict[str, object]:
     effect.replies = outbox.with_reply(effect.replies, now, outcome.status, outcome.reply)
-    if outcome.status is not Status.RETRYING:
+    if outcome.status is Status.HELD:
+        effect.status, effect.due_at = Status.HELD.value, None
+    elif outcome.status is not Status.RETRYING:
         effect.status, effect.due_at, effect.queue = outcome.status.value, None, None
     elif effect.due_at is not None:  # Otherwise it is held, or waits behind the head of its queue.
         effect.status, effect.due_at = Status.RETRYING.value, now + outcome.delay
@@ -121,7 +120,11 @@ def _move_executions(tx: Transaction, siblings: list[_Effect]) -> None:
             endings.append(
                 Ending(seq, first.lane, first.scope, first.pipeline, first.is_digest, *_verdict(own))
             )
-        elif first.execution_status != Status.HELD:
+        elif first.execution_status in (Status.HELD, Status.WAITING):
+            continue
+        elif halted := next((effect for effect in unfinished if effect.status == Status.HELD), None):
+            lanes.hold(tx, seq, Hold.HALTED, _last_reply(halted))
+        else:
             _start_next_step(tx, unfinished)
             _report_retries(tx, unfinished)
             if first.line is not None and not any(effect.holds_lane for effect in unfinished):

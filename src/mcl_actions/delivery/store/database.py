@@ -8,10 +8,11 @@ import asyncio
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ from mcl_actions.errors import InputError, Unavailable
 from mcl_actions.secrets import redact
 
 Clock = Callable[[], float]
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 Row = Mapping[str, Any]
 
@@ -44,6 +46,13 @@ _POSTGRES_TURN = """SELECT set_config('idle_in_transaction_session_timeout', '20
     pg_advisory_xact_lock(hashtext('mcl-actions ' || coalesce(current_schema(), ''))),
     extract(epoch FROM clock_timestamp())::float8"""
 _POSTGRES_NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
+
+
+def chunks(items: Iterable[Item], size: int = 5000) -> Iterator[list[Item]]:
+    """For `IN` lists: both databases cap the parameters of one statement."""
+    remaining = iter(items)
+    while chunk := list(islice(remaining, size)):
+        yield chunk
 
 
 class StoreUnavailable(Unavailable):

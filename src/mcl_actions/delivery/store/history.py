@@ -13,11 +13,10 @@ from mcl_actions.delivery import ids
 from mcl_actions.delivery.ids import Route
 from mcl_actions.delivery.statuses import UNFINISHED, Status
 from mcl_actions.delivery.store import lanes
-from mcl_actions.delivery.store.database import Transaction
+from mcl_actions.delivery.store.database import Transaction, chunks
 from mcl_actions.delivery.store.tables import digest_members, effects, events, executions, outcomes, storable
 
 _e, _x = effects.c, executions.c
-_IDS_A_QUERY = 5000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -202,8 +201,8 @@ def count_by_status(
     tx: Transaction, execution_ids: Sequence[str], *, created_before: float = math.inf
 ) -> dict[Status, int]:
     counts = dict.fromkeys(Status, 0)
-    for start in range(0, len(execution_ids), _IDS_A_QUERY):
-        chosen = _x.id.in_(execution_ids[start : start + _IDS_A_QUERY]) & (_x.created_at < created_before)
+    for chunk in chunks(execution_ids):
+        chosen = _x.id.in_(chunk) & (_x.created_at < created_before)
         for status, count in tx.execute(select(_x.status, func.count()).where(chosen).group_by(_x.status)):
             counts[Status(status)] += count
     return {status: count for status, count in counts.items() if count}

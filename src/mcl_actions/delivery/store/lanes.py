@@ -14,7 +14,7 @@ from mcl_actions.delivery.ids import Route
 from mcl_actions.delivery.statuses import UNFINISHED, Hold, Status
 from mcl_actions.delivery.store import claiming
 from mcl_actions.delivery.store.claiming import Lease, Streak
-from mcl_actions.delivery.store.database import Transaction
+from mcl_actions.delivery.store.database import Transaction, chunks
 from mcl_actions.delivery.store.tables import digest_members, events, executions, outcomes, revisions
 from mcl_actions.pipelines.pipeline import Candidate, Pipeline
 
@@ -209,10 +209,10 @@ def postpone(tx: Transaction, head: Head, due_at: float, streak: Streak, reason:
     tx.execute(_SET, {"of": head.seq, **values, **streak._asdict()})
 
 
-def hold(tx: Transaction, head: Head, why: Hold, reason: str) -> None:
+def hold(tx: Transaction, seq: int, why: Hold, reason: str | None) -> None:
     tx.execute(
         _SET,
-        {"of": head.seq, "status": Status.HELD, "hold": why, "due_at": None, "lease": None, "reason": reason},
+        {"of": seq, "status": Status.HELD, "hold": why, "due_at": None, "lease": None, "reason": reason},
     )
 
 
@@ -263,7 +263,8 @@ def finish(tx: Transaction, endings: Sequence[Ending]) -> None:
     for ending in endings:
         alike.setdefault((ending.status, ending.reason), []).append(ending.seq)
     for (status, reason), seqs in alike.items():
-        tx.execute(_FINISH, {"seqs": seqs, "now": tx.now, "to": status, "why": reason})
+        for chunk in chunks(seqs):
+            tx.execute(_FINISH, {"seqs": chunk, "now": tx.now, "to": status, "why": reason})
     advance(tx, {ending.lane for ending in endings})
     counts = Counter((ending.scope, ending.pipeline, ending.status.value) for ending in endings)
     for ending in endings:

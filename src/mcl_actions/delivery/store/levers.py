@@ -110,6 +110,10 @@ def release_returned(tx: Transaction, scope: str, live: Sequence[str], dry: Sequ
     return _release(tx, and_(_x.scope == scope, _x.hold == Hold.ABSENT, _present(live, dry)))
 
 
+def release_halted(tx: Transaction, scope: str) -> int:
+    return _release(tx, and_(_x.scope == scope, _x.hold == Hold.HALTED))
+
+
 def _present(live: Sequence[str], dry: Sequence[str]) -> Any:
     return or_(_x.pipeline.in_(live), and_(_x.dry_run, _x.pipeline.in_(dry)))
 

@@ -1,16 +1,14 @@
 """Marks: small facts that expire, shared by all workers. They pace routes and count for `once_per` and `limit`."""
 
 from collections.abc import Collection
-from itertools import islice
 
 from sqlalchemy import bindparam, delete, func, select, update
 
 from mcl_actions.delivery import ids
-from mcl_actions.delivery.store.database import Transaction
+from mcl_actions.delivery.store.database import Transaction, chunks
 from mcl_actions.delivery.store.tables import marks
 from mcl_actions.pipelines.timing import Limit
 
-_KEYS_A_QUERY = 5000
 _m = marks.c
 _LIVE = select(_m.key, _m.owner, _m.until).where(_m.book == bindparam("book"), _m.until > bindparam("now"))
 _LIVE_AMONG = _LIVE.where(_m.key.in_(bindparam("keys", expanding=True)))
@@ -38,8 +36,7 @@ def ends(tx: Transaction, book: str) -> dict[str, float]:
 def owners(tx: Transaction, book: str, keys: Collection[str]) -> dict[str, str]:
     """The owners of those of the keys that have a live mark."""
     found: dict[str, str] = {}
-    remaining = iter(keys)
-    while chunk := list(islice(remaining, _KEYS_A_QUERY)):
+    for chunk in chunks(keys):
         rows = tx.execute(_LIVE_AMONG, {"book": book, "now": tx.now, "keys": chunk})
         found.update((key, owner) for key, owner, _ in rows)
     return found

@@ -125,6 +125,14 @@ def resume(tx: Transaction, head: Head) -> None:
     advance(tx, {row["queue"] for row in rows if row["queue"] is not None})
 
 
+def step_aside(tx: Transaction, jobs: Sequence[Job], lease: Lease) -> None:
+    """Let the queues go on, though these effects are unfinished and still ours."""
+    if jobs:
+        ours = (_e.id.in_([job.id for job in jobs]), _e.lease == lease.token)
+        tx.execute(update(effects).where(*ours).values(queue=None))
+        advance(tx, {job.queue for job in jobs if job.queue is not None})
+
+
 def queue_of(lane: int, route: str) -> int:
     return ids.number_of(str(lane), route)
 
