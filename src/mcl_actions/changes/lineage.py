@@ -8,7 +8,7 @@ from mcl_actions.datahub.field_path import column_name
 from mcl_actions.datahub.urn import split_schema_field
 
 _Edges = dict[tuple[str, ...], tuple[str, str | None]]
-"""Each edge's upstream and the field path that it feeds, by an identity that ignores how paths are spelled."""
+"""Each edge's upstream and the path that it feeds, by an identity blind to how paths are spelled."""
 
 
 def upstreams(revision: Revision) -> Found:

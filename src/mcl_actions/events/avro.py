@@ -107,7 +107,8 @@ def _compile(name: str, schema: Any, named: dict[str, tuple[int, Any]]) -> _Fiel
         if len(schema) != 2 or "null" not in schema:
             raise LookupError(name)
         null = schema.index("null")
-        return name, 2 * null, *_compile(name, schema[1 - null], named)[2:]
+        _, _, kind, detail = _compile(name, schema[1 - null], named)
+        return name, 2 * null, kind, detail
     if isinstance(schema, str):
         known = (_PRIMITIVES[schema], None) if schema in _PRIMITIVES else named[schema.rpartition(".")[2]]
         return name, _REQUIRED, *known
@@ -164,7 +165,7 @@ def _record(fields: list[_Field], data: bytes, at: int) -> tuple[dict[str, Any],
 
 
 def _text_map(data: bytes, at: int) -> tuple[dict[str, str], int]:
-    texts = []
+    texts: list[str] = []
     while True:
         count, at = _number(data, at)
         if count == 0:

@@ -1,4 +1,4 @@
-"""From Kafka messages to events. This is the hot path: most messages are dropped after a peek at their head."""
+"""From Kafka messages to events. The hot path: most messages are dropped after a peek at their head."""
 
 from collections.abc import Callable, Iterable
 from functools import cache

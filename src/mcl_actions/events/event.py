@@ -55,7 +55,7 @@ _UPGRADE_STEPS = frozenset(
 )
 _LATEST_MS = 253_402_214_400_000  # The last day that a datetime can hold.
 _NO_RUN_ID = "no-run-id-provided"
-_SECRET_ASPECTS = frozenset(
+SECRET_ASPECTS = frozenset(
     {
         "dataHubSecretValue",
         "dataHubAccessTokenInfo",
@@ -153,7 +153,7 @@ class Event:
 
     @property
     def holds_secrets(self) -> bool:
-        return self.aspect in _SECRET_ASPECTS
+        return self.aspect in SECRET_ASPECTS
 
     @property
     def is_replay(self) -> bool:

@@ -105,7 +105,7 @@ class Registry(Protocol):
     is_glue: bool
 
     async def schema(self, schema_id: int | UUID) -> str | None:
-        """The schema's text, fetched afresh. None if it is not found, as at a wrong address: `check` tells."""
+        """The schema's text, fetched afresh. None if not found, as at a wrong address: `check` tells."""
 
     async def check(self) -> None:
         """Raise unless a working registry answers."""
