@@ -65,7 +65,7 @@ def list_executions(
         if not as_json:
             most = limit or 50
             entries = database.read_now(partial(history.page, search=search, most=most + 1))
-            execution_views.print_table(entries[:most], more=len(entries) > most)
+            execution_views.print_list(entries[:most], more=len(entries) > most)
             return
         before, left = None, limit or float("inf")
         while left and (
@@ -113,6 +113,7 @@ def _add_lever(name: str, done: str, usual: tuple[Status, ...], summary: str) ->
         from functools import partial
 
         from mcl_actions.delivery.store import history, levers
+        from mcl_actions.delivery.store.database import chunks
 
         if not (execution_ids or status or pipeline or entity or since or until or everything):
             raise typer.BadParameter(
@@ -129,10 +130,7 @@ def _add_lever(name: str, done: str, usual: tuple[Status, ...], summary: str) ->
         )
         with open_store(workspace) as database:
             seqs = database.read_now(partial(history.sequences, search=search))
-            count = sum(
-                database.write_now(partial(lever, seqs=seqs[start : start + _PAGE]))
-                for start in range(0, len(seqs), _PAGE)
-            )
+            count = sum(database.write_now(partial(lever, seqs=chunk)) for chunk in chunks(seqs, _PAGE))
         print(f"{count} {done}")
         if execution_ids and count < len(set(execution_ids)):
             kinds = ", ".join(applies_to)

@@ -1,10 +1,14 @@
 """The command's entry point. Each subcommand imports what it needs when it runs, to keep `--help` quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+from mcl_actions.cli import executions, mute, run
 from mcl_actions.errors import Error
+
+_TRY, _WRITE, _OPERATE, _SWITCH = "Try it", "Write pipelines", "Run them", "Come from acryl-datahub-actions"
 
 app = typer.Typer(
     help="Turn DataHub's change log into messages, webhooks and write-backs.",
@@ -13,9 +17,25 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+app.command(rich_help_panel=_OPERATE)(run.run)
+app.add_typer(executions.app, name="executions", rich_help_panel=_OPERATE)
+app.command(rich_help_panel=_OPERATE)(mute.mute)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"mcl-actions {version('mcl-actions')}")
+        raise typer.Exit
+
 
 @app.callback()
-def _group() -> None:
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     pass
 
 
@@ -23,5 +43,7 @@ def main() -> None:
     try:
         app()
     except Error as error:
-        print(f"error: {error}", file=sys.stderr)
+        from mcl_actions.secrets import redact
+
+        print(f"error: {redact(str(error))}", file=sys.stderr)
         sys.exit(1)

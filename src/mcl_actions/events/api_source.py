@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.errors import DeliveryError, Unavailable
-from mcl_actions.events.avro_json import event_from_api, record_from_api
+from mcl_actions.events.avro_json import from_avro_json
 from mcl_actions.events.decoder import Wants
 from mcl_actions.events.event import Event, Undecodable
+from mcl_actions.events.json_events import event_from_json
 from mcl_actions.events.platform_events import platform_event
 from mcl_actions.events.source import Batch, Positions, Receipt, SourceState
 
@@ -153,8 +154,8 @@ class ApiSource:
 def _decode(message: _Message, wants: Wants) -> Event | Undecodable | None:
     try:
         if message.topic == TOPICS["platform"]:
-            return platform_event(record_from_api(message.text), wants)
-        event = event_from_api(message.text)
+            return platform_event(from_avro_json(message.text), wants)
+        event = event_from_json(from_avro_json(message.text))
     except Undecodable as error:
         return error
     return event if wants(event.entity_type, event.urn, event.change_type, event.aspect) else None

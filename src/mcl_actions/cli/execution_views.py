@@ -1,0 +1,145 @@
+"""How `executions` prints history."""
+
+import base64
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+from rich.text import Text
+
+from mcl_actions.changes.change import Change
+from mcl_actions.changes.kinds import KINDS
+from mcl_actions.changes.wording import describe
+from mcl_actions.cli.terminal import console, plain
+from mcl_actions.datahub.urn import Urn
+from mcl_actions.delivery.statuses import Status
+from mcl_actions.delivery.store.history import Detail, EffectEntry, Entry
+from mcl_actions.runtime.undecodable import UNDECODABLE
+
+_COLOURS = {
+    Status.DONE: "green",
+    Status.FAILED: "red",
+    Status.HELD: "yellow",
+    Status.RETRYING: "yellow",
+    Status.SKIPPED: "dim",
+    Status.DISCARDED: "dim",
+}
+_CHANGES_SHOWN = 50
+
+
+def _time(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def _status(status: Status) -> tuple[str, str]:
+    return f"{status:<9}", _COLOURS.get(status, "cyan")
+
+
+def _in_words(change: Change) -> str:
+    return plain(describe(change) if change.kind in KINDS else orjson.dumps(change.to_json()).decode())
+
+
+def _subject(entry: Entry) -> str:
+    if entry.digest is None:
+        return plain(Urn.lenient(entry.entity).name if entry.entity else "")
+    return plain(f"digest for {entry.digest['value']}" if entry.digest["value"] else "digest")
+
+
+def _as_json(entry: Entry, effects: Sequence[EffectEntry]) -> dict[str, Any]:
+    return {
+        "id": entry.id,
+        "pipeline": entry.pipeline,
+        "status": entry.status,
+        "reason": entry.reason,
+        "dry_run": entry.dry_run,
+        "entity": entry.entity or None,
+        "digest": entry.digest,
+        "created_at": _time(entry.created_at),
+        "finished_at": _time(entry.finished_at),
+        "changes": [change.to_json() for change in entry.changes],
+        "effects": [
+            {
+                "id": effect.id,
+                "action": effect.action,
+                "connection": effect.destination,
+                "status": effect.status,
+                "summary": effect.summary,
+                "attempts": effect.attempts,
+                "replies": [{**reply, "time": _time(reply["time"])} for reply in effect.replies],
+            }
+            for effect in effects
+        ],
+    }
+
+
+def print_json(entry: Entry, effects: Sequence[EffectEntry]) -> None:
+    print(orjson.dumps(_as_json(entry, effects)).decode())
+
+
+def print_list(entries: Sequence[Entry], *, more: bool) -> None:
+    out = console()
+    for entry in entries:
+        dry = " (dry run)" if entry.dry_run else ""
+        title = (f" {plain(entry.pipeline)}{dry}  ", "bold")
+        out.print(
+            Text.assemble(f"{_time(entry.created_at)}  ", _status(entry.status), title, _subject(entry)),
+            soft_wrap=True,
+        )
+        kinds = ", ".join(dict.fromkeys(change.kind for change in entry.changes))
+        out.print(f"  {entry.id}  {plain(entry.reason or kinds)}", style="dim", soft_wrap=True)
+    if more or not entries:
+        out.print("There are more: narrow the search, or raise --limit." if more else "No executions match.")
+
+
+def print_detail(detail: Detail, *, as_json: bool) -> None:
+    entry = detail.entry
+    raw = base64.b64encode(detail.event).decode() if detail.event and entry.pipeline == UNDECODABLE else None
+    if as_json:
+        shown = _as_json(entry, detail.effects)
+        for effect, stored in zip(shown["effects"], detail.effects, strict=True):
+            effect["payload"] = stored.payload
+        event = orjson.loads(detail.event) if detail.event and not raw else None
+        print(orjson.dumps({**shown, "event": event, "bytes": raw}).decode())
+        return
+
+    facts = {
+        "pipeline": entry.pipeline + (" (dry run)" if entry.dry_run else ""),
+        "entity": entry.entity or _subject(entry),
+        "reason": entry.reason,
+        "taken in": _time(entry.created_at),
+        "due": _time(entry.not_before) if entry.status is Status.WAITING else None,
+        "finished": _time(entry.finished_at),
+        "events": detail.members,
+        "in digest": ", ".join(detail.digests),
+        "bytes": raw and f"{len(detail.event or b'')}; --json gives them in base64",
+    }
+    lines = [Text.assemble(_status(entry.status), "  ", (entry.id, "bold"))]
+    lines += [Text.assemble((f"{name:<11}", "dim"), plain(value)) for name, value in facts.items() if value]
+    if entry.changes:
+        lines += [
+            Text("\nChanges", "bold"),
+            *(Text(f"  {_in_words(each)}") for each in entry.changes[:_CHANGES_SHOWN]),
+        ]
+        if len(entry.changes) > _CHANGES_SHOWN:
+            lines.append(Text(f"  and {len(entry.changes) - _CHANGES_SHOWN} more"))
+    if detail.effects:
+        lines += [
+            Text("\nEffects", "bold"),
+            *(line for effect in detail.effects for line in _effect_lines(effect)),
+        ]
+    console().print(*lines, sep="\n", soft_wrap=True)
+
+
+def _effect_lines(effect: EffectEntry) -> list[Text]:
+    next_try = f"  next at {_time(effect.due_at)}" if effect.due_at else ""
+    return [
+        Text.assemble("  ", _status(effect.status), f" {effect.action}  ", (effect.id + next_try, "dim")),
+        *(Text(f"    {plain(key)}: {plain(value)}") for key, value in effect.summary.items()),
+        *(
+            Text(f"    {_time(reply['time'])}  {reply['status']}  {plain(reply['reply'])}", "dim")
+            for reply in effect.replies
+        ),
+    ]
