@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mcl_actions.cli import executions, mute, run
+from mcl_actions.cli import diff, executions, mute, run
 from mcl_actions.errors import Error
 
 _TRY, _WRITE, _OPERATE, _SWITCH = "Try it", "Write pipelines", "Run them", "Come from acryl-datahub-actions"
@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+app.command(rich_help_panel=_WRITE)(diff.diff)
 app.command(rich_help_panel=_OPERATE)(run.run)
 app.add_typer(executions.app, name="executions", rich_help_panel=_OPERATE)
 app.command(rich_help_panel=_OPERATE)(mute.mute)

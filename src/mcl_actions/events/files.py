@@ -9,7 +9,7 @@ from mcl_actions.events.json_records import Progress, read_records
 
 
 def read_events(path: Path, progress: Progress | None = None) -> Iterator[tuple[int, Event | Undecodable]]:
-    """Each event with the line that it starts on. Raises InputError only if the file cannot be read at all."""
+    """Each event with the line that it starts on. Raises InputError if the file cannot be read at all."""
     for line, record in read_records(path, progress):
         try:
             read = record if isinstance(record, Undecodable) else event_from_json(record)
