@@ -85,13 +85,16 @@ class KafkaClient:
         for name, value in properties.items():
             if _SECRET_PROPERTY.search(name):
                 conceal(str(value))
+        timeout_ms = max(10, int(self._connection.timeout * _SHARE_OF_TIMEOUT * 1000))
         defaults = {
             "bootstrap.servers": self._connection.bootstrap,
             "client.id": "mcl-actions",
             "enable.idempotence": True,
             "partitioner": "murmur2_random",
             "linger.ms": 2,
-            "message.timeout.ms": max(10, int(self._connection.timeout * _SHARE_OF_TIMEOUT * 1000)),
+            "message.timeout.ms": timeout_ms,
+            # Within the timeout, so that a missing topic is reported as missing.
+            "topic.metadata.propagation.max.ms": timeout_ms // 4,
         }
         try:
             return Producer({**defaults, **properties, "error_cb": self._note, "logger": _logger})

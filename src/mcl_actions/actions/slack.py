@@ -37,7 +37,7 @@ class Slack(ChatMessage):
 
     shorthand: ClassVar[str] = "to"
     connection_kind: ClassVar[str] = "slack"
-    longest_text: ClassVar[int] = 4 * SECTION
+    longest_text: ClassVar[int] = SECTION - 50
 
     mention: Targets = Field(default_factory=list)
     """People to mention in the messages that go to channels. Written like `to`."""
@@ -67,7 +67,11 @@ class Slack(ChatMessage):
         return contact["slack"], contact["email"] if finds_by_email else None
 
     def render(self, template: Template, execution: Execution) -> str:
-        return template.render(execution, escape=escape)
+        text = template.render(execution, escape=escape)
+        if len(text) <= self.longest_text:
+            return text
+        # The end will be cut off, so its mentions go in front.
+        return " ".join(dict.fromkeys(mentions_in(text))) + "\n" + text
 
     async def plan(self, execution: Execution) -> list[Effect]:
         if self._has_own_channel or not self.to:

@@ -19,7 +19,7 @@ from mcl_actions.actions.messages.notice import (
 SECTION = 2900
 MOST_MENTIONS = 400
 _AFFECTED = 2000
-_MENTIONS = 2500
+_MENTIONS = 2300
 _SMALL_PRINT = 600
 _PREVIEW_MENTIONS = 900
 _MENTION = re.compile(r"<(?:@[UW]|!(?!date\^))[^<>]*>")

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -39,7 +38,6 @@ _UNREACHABLE = {
     "user_disabled": "the account is deactivated",
     "restricted_action": "the app may not post there",
 }
-_CHANNEL_ID = re.compile(r"[CGD][A-Z0-9]{6,}")
 _REMEMBER_FOR = 3600.0
 _REMEMBER_MISS_FOR = 600.0
 
@@ -102,10 +100,7 @@ class SlackClient:
             return
         if self._channels is None:
             self._channels = await self._list_channels()
-        key, wanted = (
-            ("id", name) if _CHANNEL_ID.fullmatch(name) else ("name", name.removeprefix("#").lower())
-        )
-        if not any(channel[key] == wanted for channel in self._channels):
+        if not any(name == each["id"] or name.lower() == f"#{each['name']}" for each in self._channels):
             raise Refused(f"{self._service} has no channel {name}; if it is private, invite the app to it")
 
     async def close(self) -> None:
@@ -135,9 +130,14 @@ class SlackClient:
                 return await method(**arguments)
             except SlackApiError as error:
                 failure = self._classify(error.response, about)
+            except AttributeError:  # How the SDK takes a 200 whose body is plain text, or JSON but no object.
+                failure = self._not_slack()
         if isinstance(failure, Misconfigured):
             self._secret.expire()
         raise failure
+
+    def _not_slack(self) -> DeliveryError:
+        return Misconfigured(f"{self._service} did not answer as Slack's Web API does; check `api_url`")
 
     def _classify(self, response: Any, about: str) -> DeliveryError:
         """`response` is aiohttp's own where the body was not the JSON that it claimed to be."""
@@ -150,7 +150,7 @@ class SlackClient:
         if status != 200:
             return http_failure(self._service, status, code, response.headers.get("Retry-After"))
         if not code:
-            return Misconfigured(f"{self._service} did not answer as Slack's Web API does; check `api_url`")
+            return self._not_slack()
         message = f"{self._service} answered {code}" + (f" for {about}" if about else "")
         if code in _PASSING | _FAULTS:
             return Unavailable(message, ambiguous=code in _FAULTS)

@@ -71,7 +71,7 @@ class Teams(ChatMessage):
 
     shorthand: ClassVar[str] = "text"
     connection_kind: ClassVar[str] = "teams"
-    longest_text: ClassVar[int] = 2500
+    longest_text: ClassVar[int] = 2000
 
     @model_validator(mode="after")
     def _only_people(self) -> "Teams":

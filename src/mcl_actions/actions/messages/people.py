@@ -10,8 +10,9 @@ from mcl_actions.datahub.names import is_removed, name_in
 USER = "urn:li:corpuser:"
 GROUP = "urn:li:corpGroup:"
 
-_MEMBER_ID = re.compile(r"(?:<?@)?([UW](?=[A-Z]*\d)[A-Z0-9]{2,20})>?")
-_CHANNEL_ID = re.compile(r"(?:https://\S+/archives/)?([CGD](?=[A-Z]*\d)[A-Z0-9]{2,20})/?")
+_SLACK_ID = r"(?:(?=[A-Z]*\d)[A-Z0-9]{2,20}|[A-Z]{8,10})"
+_MEMBER_ID = re.compile(rf"(?:<?@)?([UW]{_SLACK_ID})>?")
+_CHANNEL_ID = re.compile(rf"(?:https://\S+/archives/)?([CGD]{_SLACK_ID})/?")
 _CHANNEL_NAME = re.compile(r"#?([\w.-]{1,80})")
 _EMAIL = re.compile(r"[\w.+'%-]{1,64}@[\w-]+(?:\.[\w-]+)+")
 _BETWEEN_NAMES = re.compile(r"[,\n]|\s(?=urn:li:|[#@]|\S+@)")

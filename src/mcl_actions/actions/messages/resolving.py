@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from mcl_actions.actions.execution import Execution
-from mcl_actions.actions.messages.notice import counted
+from mcl_actions.actions.messages.notice import counted, some_of
 from mcl_actions.actions.messages.people import split_names
 from mcl_actions.actions.messages.targets import Downstream, DownstreamOwners, Owners, Table, Target
 from mcl_actions.datahub.lineage import downstream
@@ -78,9 +78,9 @@ class _Resolver:
         entity, digest = self._match.entity, self._execution.digest
         owners = await self._holding(types, entity)
         if not owners:
-            self.found.gaps.append(f"It has no owner{f' of the type {types[0]}' if types else ''}.")
+            self.found.gaps.append(f"No owner{f' of the type {some_of(types)}' if types else ''} is listed.")
         elif self._lost_its_last_owner() and self._speaks_for(owners):
-            self.found.gaps.append("It has no owner left.")
+            self.found.gaps.append("No owner is left.")
         if digest and digest.by == "owners":
             self.found.is_elsewhere = bool(owners)
             owners = [owner for owner in owners if owner == digest.value]

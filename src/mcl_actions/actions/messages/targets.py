@@ -106,7 +106,8 @@ Target = Template | Owners | DownstreamOwners | Table
 
 def _read_target(value: object, info: ValidationInfo) -> Target:
     if value is None:
-        raise ValueError('this is empty; put a channel in quotes, as in "#general", or YAML reads a comment')
+        advice = 'this is empty; put a channel in quotes, as in "#general", or YAML reads a comment'
+        raise Mistakes([Mistake((), advice)])
     if value in _WORDS:
         value = {value: {}}
     if not isinstance(value, dict):

@@ -1,0 +1,96 @@
+import orjson
+import pytest
+import yaml
+
+from mcl_actions.actions.action import Attempt
+from mcl_actions.actions.connection_kinds import MESSAGE_ACTIONS, ConnectionEntry
+from mcl_actions.actions.execution import Execution
+from mcl_actions.changes.diff import diff
+from mcl_actions.datahub.gms import Gms
+from mcl_actions.datahub.ledger import NO_LEDGER
+from mcl_actions.datahub.live_catalogue import LiveCatalogue
+from mcl_actions.datahub.settings import DataHubSettings
+from mcl_actions.filters.forgiving import validated
+from mcl_actions.filters.lookups import look_up
+from mcl_actions.filters.match import Match
+
+ACTIONS = {action.__name__.lower(): action for action in MESSAGE_ACTIONS}
+
+
+class Step:
+    """One step with its connection, planned and performed without the engine: one attempt, and no retries."""
+
+    def __init__(self, written, connection, gms):
+        ((name, keys),) = yaml.safe_load(written).items()
+        settings = connection and ConnectionEntry.model_validate({name: connection}).connection
+        self.action = validated(ACTIONS[name], keys, {"connection": settings})
+        self.client = settings and settings.open("out")
+        self._gms = gms
+        self._executions = 0
+
+    async def plan(self, *events, digest=None):
+        catalogue = LiveCatalogue(self._gms).since(0)
+        matches = []
+        for event in events:
+            entity = await look_up(event.urn, self.action.looks_up, catalogue, "https://hub.test", event)
+            matches.append(Match(entity, event.provenance, tuple(diff(event))))
+        self._executions += 1
+        execution = Execution(f"x{self._executions}", "alerts", tuple(matches), catalogue, NO_LEDGER, digest)
+        return await self.action.plan(execution)
+
+    async def perform(self, payload, effect_id="e1"):
+        stored = orjson.loads(orjson.dumps(payload))
+        attempt = Attempt(effect_id, stored, "alerts", f"x{self._executions}", 0.0, self.client)
+        return await self.action.perform(attempt)
+
+    async def run(self, *events, digest=None):
+        return [await self.perform(effect.payload) for effect in await self.plan(*events, digest=digest)]
+
+
+@pytest.fixture
+async def step(datahub):
+    """`step("slack: {to: owners}", token=...)`: the keywords are the connection's settings."""
+    gms, steps = Gms(DataHubSettings(url=datahub.url, token=None, headers={})), []
+
+    def build(written, **connection):
+        steps.append(Step(written, connection or None, gms))
+        return steps[-1]
+
+    yield build
+    for each in steps:
+        if each.client:
+            await each.client.close()
+    await gms.close()
+
+
+@pytest.fixture
+def slack(step, inbox):
+    def build(keys, **connection):
+        return step(
+            f"slack: {keys}", **{"token": inbox.slack_token, "api_url": inbox.slack_api_url} | connection
+        )
+
+    return build
+
+
+@pytest.fixture
+def people(datahub, inbox):
+    """Ann has a member id, Bob an address that Slack knows, Cy one that it does not, and Di neither."""
+
+    def user(name, full_name, **more):
+        datahub.put(
+            f"urn:li:corpuser:{name}", "corpUserInfo", {"active": True, "displayName": full_name, **more}
+        )
+
+    user("editor", "Eve Editor")
+    user("ann", "Ann Archer", email="ann@example.com")
+    datahub.put("urn:li:corpuser:ann", "corpUserEditableInfo", {"slack": "U0ANN00001"})
+    user("bob", "Bob Baker", email="bob@example.com")
+    user("cy", "Cy Cole", email="cy@example.com")
+    user("di", "Di Dunn")
+    group = {"admins": [], "members": [], "groups": []}
+    datahub.put("urn:li:corpGroup:7f3a", "corpGroupInfo", {**group, "displayName": "Finance", "slack": "fin"})
+    datahub.put(
+        "urn:li:corpGroup:ops", "corpGroupInfo", {**group, "displayName": "Ops", "email": "ops@example.com"}
+    )
+    return {"ann": "U0ANN00001", "bob": inbox.add_member("bob@example.com")}
