@@ -1,14 +1,56 @@
+"""The test rig. Every server listens on a free loopback port, on a thread or in a process of its own.
+
+datahub: the stand-in DataHub, without Kafka. `.url`, `.registry_url`.
+        put(urn, aspect, value, actor=, runId=, properties=)   get(urn, aspect)   exists(urn)
+        delete(urn[, aspect])   load(ingestion_file)   restore_indices()   replay_upgrade()
+        publish_platform_event(name, payload)   expire_cursors()
+        .records (versioned MCLs: `Event(record)`)   .log.records["timeseries"|"failed"|"platform"]
+        .proposals (what came over HTTP, as `.caller`)   .before_write = fn(proposals)
+        .token   .required_headers   .log.layout   .store.templates   .store.clock
+    For a base path or TLS: `with DataHub(base_path="/gms", tls=context) as datahub`.
+datahub_on_kafka: the same, emitting Avro to `kafka`: `.bootstrap`, `.topics.versioned` and so on.
+inbox: Slack, Teams and a webhook receiver: `.slack_api_url`, `.slack_token`, `.slack_webhook_url`,
+    `.teams_url`, `.webhook_url`. What was accepted is in `.slack`, `.teams` and `.webhooks`, each
+    with `.to`, `.payload`, `.text` and `.request`. add_member(email), `.channel_errors`.
+datahub and inbox both have:
+        .requests (method, path, target, headers, body, json, status)   stop()   start()
+        fail(status, times=, retry_after=, path=, body=)   fail_registry(status)   recover()
+        .delay = seconds   .respond = fn(request) -> Reply | None
+kafka: Apache Kafka if MCL_ACTIONS_TEST_KAFKA names its jars, else the embedded broker: `.bootstrap`,
+    `.is_real`, create_topic(partitions=), produce(topic, values), messages(topic). It is shared:
+    to stop a broker or add listeners, take `real_kafka` (which skips) and start an `ApacheKafka`.
+postgres: a real server. new_database() gives a URL. stop(), start().
+shared_data: the folder of DataHub's public samples, from MCL_ACTIONS_TEST_DATA.
+
+tests.rig.waiting has `eventually`, `eventually_async` and `free_port`.
+tests.rig.mcl builds events and aspects.
+"""
+
 import os
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from mcl_actions.sandbox.gms.change_log import Topics
+from mcl_actions.sandbox.gms.stand_in import DataHub
+from mcl_actions.sandbox.inbox import Inbox
+from tests.rig.kafka import JARS_VARIABLE, open_broker, unique
+from tests.rig.postgres import Postgres, find_binaries
 
 os.environ["DATAHUB_TELEMETRY_ENABLED"] = "false"
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+_IN_CI = os.environ.get("CI") == "true"
+_NO_KAFKA = f"{JARS_VARIABLE} does not name a folder of Apache Kafka's jars; see tests/rig/kafka-pom.xml"
+
+
+def _lacking(reason):
+    (pytest.fail if _IN_CI else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")
@@ -17,3 +59,45 @@ def shared_data():
     if not folder:
         pytest.skip("MCL_ACTIONS_TEST_DATA does not name the folder of DataHub's public sample data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def real_kafka():
+    """Only a requirement: it starts nothing."""
+    if not os.environ.get(JARS_VARIABLE):
+        _lacking(_NO_KAFKA)
+
+
+@pytest.fixture(scope="session")
+def kafka(request):
+    if _IN_CI:
+        request.getfixturevalue("real_kafka")
+    with open_broker() as broker:
+        yield broker
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not find_binaries():
+        _lacking("PostgreSQL's initdb is neither on the PATH nor under /usr/lib/postgresql")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def datahub():
+    with DataHub() as server:
+        yield server
+
+
+@pytest.fixture
+def datahub_on_kafka(kafka):
+    names = {stream: kafka.create_topic(unique(stream)) for stream in asdict(Topics())}
+    with DataHub(bootstrap=kafka.bootstrap, partition=0, topics=Topics(**names)) as server:
+        yield server
+
+
+@pytest.fixture
+def inbox():
+    with Inbox() as server:
+        yield server

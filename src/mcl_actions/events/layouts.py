@@ -1,4 +1,4 @@
-"""The Avro layouts of DataHub's events, so that a message can be read when the registry names the wrong one."""
+"""The Avro layouts of DataHub's events, to read a message for which the registry names the wrong one."""
 
 from typing import Any
 

@@ -1,0 +1,47 @@
+"""What the HTTP routes share: the store, and the one door through which their writes pass."""
+
+from collections.abc import Callable
+
+from aiohttp import web
+
+from mcl_actions.sandbox.gms.change_log import ChangeLog
+from mcl_actions.sandbox.gms.model import key_aspect
+from mcl_actions.sandbox.gms.proposal import Proposal
+from mcl_actions.sandbox.gms.store import Store
+
+
+class Backend:
+    def __init__(self, log: ChangeLog) -> None:
+        self.log = log
+        self.store = Store(log)
+        self.caller = "urn:li:corpuser:datahub"
+        """Who makes every write that arrives over HTTP."""
+        self.before_write: Callable[[list[Proposal]], None] | None = None
+        """Runs before each write that arrives over HTTP. It may write first, or raise a `Rejection`."""
+        self.proposals: list[Proposal] = []
+        """Every proposal that arrived over HTTP and could be parsed, whatever became of it."""
+        self.cursor_generation = 0
+
+    def submit(self, proposals: list[Proposal], *, queued: bool) -> None:
+        self.proposals += proposals
+        if self.before_write:
+            self.before_write(proposals)
+        if queued:
+            self.store.queue(proposals, self.caller)
+        else:
+            self.store.write(proposals, self.caller)
+        self.log.flush()
+
+    def remove(self, urn: str, aspect: str | None, actor: str) -> int:
+        """Delete one aspect, or the entity and then every reference to it. Returns how many aspects went."""
+        if aspect in (None, key_aspect(urn)):
+            if rows := self.store.delete(urn, actor):
+                self.store.delete_references(urn)
+        else:
+            rows = int(aspect in self.store.rows(urn))
+            self.store.delete_aspect(urn, str(aspect))
+        self.log.flush()
+        return rows
+
+
+BACKEND = web.AppKey("backend", Backend)

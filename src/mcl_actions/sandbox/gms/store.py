@@ -1,0 +1,216 @@
+"""The aspects that the stand-in holds, and the change logs that writing them gives."""
+
+import json
+import threading
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from mcl_actions.sandbox.gms import rules
+from mcl_actions.sandbox.gms.change_log import ChangeLog, generic_aspect
+from mcl_actions.sandbox.gms.graph import Graph, without_references
+from mcl_actions.sandbox.gms.model import (
+    LINEAGE,
+    SYSTEM_ACTOR,
+    TIMESERIES,
+    Conflict,
+    Invalid,
+    Json,
+    Rejection,
+    Unparsable,
+    entity_type,
+    key_aspect,
+    key_of,
+)
+from mcl_actions.sandbox.gms.patches import TEMPLATES, is_generic, patched
+from mcl_actions.sandbox.gms.proposal import Proposal
+
+_NO_RUN = "no-run-id-provided"
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    value: Json
+    system: Json
+    created: Json
+
+
+class Store:
+    """Safe to use from any thread. A stored value is never changed in place."""
+
+    def __init__(self, log: ChangeLog) -> None:
+        self.clock = time.time
+        self.templates = set(TEMPLATES)
+        self._log = log
+        self._lock = threading.RLock()
+        self._entities: dict[str, dict[str, Row]] = {}
+        self._graph = Graph()
+
+    def urns(self) -> list[str]:
+        with self._lock:
+            return sorted(self._entities)
+
+    def rows(self, urn: str) -> dict[str, Row]:
+        with self._lock:
+            return dict(self._entities.get(urn, {}))
+
+    def value(self, urn: str, aspect: str) -> Json | None:
+        row = self.rows(urn).get(aspect)
+        return row.value if row else None
+
+    def related(self, urn: str, direction: str, types: list[str]) -> list[tuple[str, str]]:
+        with self._lock:
+            return self._graph.related(urn, direction, types)
+
+    def write(
+        self, proposals: Iterable[Proposal], actor: str, *, queued: bool = False, checked: bool = True
+    ) -> None:
+        """One transaction: a rejection leaves nothing written."""
+        stamp = self._stamp(actor)
+        created = stamp | {"actor": SYSTEM_ACTOR} if queued else stamp
+        with self._lock:
+            staged: dict[tuple[str, str], Row] = {}
+            changes = [self._stage(proposal, staged, stamp, created, checked) for proposal in proposals]
+            for urn in dict.fromkeys(change["entityUrn"] for change in changes if change):
+                if urn not in self._entities and (urn, key_aspect(urn)) not in staged:
+                    key = Proposal(urn, key_aspect(urn), key_of(urn))
+                    changes.append(self._stage(key, staged, stamp, created, checked))
+            for (urn, aspect), row in staged.items():
+                self._graph.update(urn, aspect, self.value(urn, aspect), row.value)
+                self._entities.setdefault(urn, {})[aspect] = row
+            for change in filter(None, changes):
+                self._log.changed(change)
+
+    def queue(self, proposals: Iterable[Proposal], actor: str) -> list[Rejection]:
+        """Asynchronous writes: each stands alone, and one that fails goes to the failed-proposal topic."""
+        rejections = []
+        for proposal in proposals:
+            try:
+                self.write([proposal], actor, queued=True)
+            except Rejection as rejection:
+                self._log.failed(proposal, rejection)
+                rejections.append(rejection)
+        return rejections
+
+    def delete(self, urn: str, actor: str) -> int:
+        """A hard delete, which logs the key aspect alone. Returns the number of aspects that went."""
+        with self._lock:
+            rows = self._entities.pop(urn, {})
+            for aspect, row in rows.items():
+                self._graph.update(urn, aspect, row.value, None)
+            if key := rows.get(key_aspect(urn)):
+                self._log.changed(_change("DELETE", urn, key_aspect(urn), key, None, self._stamp(actor)))
+            return len(rows)
+
+    def delete_aspect(self, urn: str, aspect: str) -> None:
+        with self._lock:
+            if row := self._entities.get(urn, {}).pop(aspect, None):
+                self._graph.update(urn, aspect, row.value, None)
+                self._log.changed(_change("DELETE", urn, aspect, row, None, self._stamp(SYSTEM_ACTOR)))
+
+    def delete_references(self, gone: str) -> None:
+        with self._lock:
+            for urn, aspect, row in self._all_rows():
+                if row.value == {"container": gone}:
+                    self.delete_aspect(urn, aspect)
+                elif (cleaned := without_references(row.value, gone)) != row.value:
+                    self.write([Proposal(urn, aspect, cleaned)], SYSTEM_ACTOR, checked=False)
+
+    def replay(self, change_type: str, only: str | None, marks: Json) -> None:
+        """Log stored aspects again with no previous value, as maintenance jobs do."""
+        with self._lock:
+            for urn, aspect, row in self._all_rows():
+                if only in (None, aspect):
+                    marked = replace(row, system=row.system | marks)
+                    self._log.changed(
+                        _change(change_type, urn, aspect, None, marked, self._stamp(SYSTEM_ACTOR))
+                    )
+
+    def _all_rows(self) -> list[tuple[str, str, Row]]:
+        return [(urn, aspect, row) for urn, rows in self._entities.items() for aspect, row in rows.items()]
+
+    def _stamp(self, actor: str) -> Json:
+        return {"time": int(self.clock() * 1000), "actor": actor}
+
+    def _stage(
+        self,
+        proposal: Proposal,
+        staged: dict[tuple[str, str], Row],
+        stamp: Json,
+        created: Json,
+        checked: bool,
+    ) -> Json | None:
+        """Put the proposal's row in `staged`, and return its change log if it has one."""
+        urn, aspect = proposal.urn, proposal.aspect
+        if aspect in TIMESERIES and proposal.change_type != "UPSERT":
+            raise Invalid(f"{proposal.change_type} is not supported for the timeseries aspect {aspect}")
+        if proposal.change_type == "PATCH" and is_generic(proposal.value):
+            proposal = replace(proposal, system={}, headers={})
+        old = staged.get((urn, aspect)) or self._entities.get(urn, {}).get(aspect)
+        if proposal.change_type == "DELETE" or not _admit(proposal, old, urn in self._entities):
+            return None
+        value = self._new_value(proposal, old.value if old else None, created, checked)
+        unchanged = old is not None and old.value == value
+        system = {"lastObserved": stamp["time"], "runId": _NO_RUN, "lastRunId": _NO_RUN} | proposal.system
+        system |= {
+            "version": str(int(old.system["version"]) + (not unchanged) if old else 1),
+            "aspectCreated": old.system["aspectCreated"] if old else stamp,
+            "aspectModified": old.system["aspectModified"] if old and unchanged else stamp,
+        }
+        new = Row(value, system, created)
+        if aspect not in TIMESERIES and not unchanged:
+            # An update keeps the properties of the row's first write.
+            properties = (old.system if old else system).get("properties", {})
+            staged[urn, aspect] = replace(new, system=system | {"properties": properties})
+        silent = unchanged or system.get("properties", {}).get("isNoOp") == "true"
+        if silent and aspect not in LINEAGE:
+            return None
+        change = _change("RESTATE" if silent else "UPSERT", urn, aspect, old, new, created)
+        return change | {"headers": proposal.headers or None}
+
+    def _new_value(self, proposal: Proposal, before: Json | None, stamp: Json, checked: bool) -> Json:
+        try:
+            value = json.loads(generic_aspect(proposal.value)["value"])
+        except UnicodeEncodeError as error:
+            raise Unparsable(f"{proposal.aspect} holds text that is not Unicode") from error
+        if proposal.change_type == "PATCH":
+            value = patched(proposal.aspect, before, value, self.templates, stamp | {"actor": SYSTEM_ACTOR})
+        if checked:
+            rules.check(proposal.urn, proposal.aspect, value, before, self.value)
+        return rules.as_stored(proposal.aspect, value)
+
+
+def _admit(proposal: Proposal, old: Row | None, entity_exists: bool) -> bool:
+    """Check the proposal's conditions. False means that it is dropped in silence."""
+    headers = {name.lower(): value for name, value in proposal.headers.items()}
+    if {"CREATE": old is not None, "CREATE_ENTITY": entity_exists}.get(proposal.change_type):
+        if headers.get("if-none-match") == "*":
+            return False
+        raise Invalid(f"Cannot perform {proposal.change_type} since {proposal.aspect} already exists")
+    actual = old.system["version"] if old else "-1"
+    if (expected := headers.get("if-version-match", actual)) != actual:
+        raise Conflict(f"Expected version {expected}, actual version {actual}")
+    for header, wanted in (("if-modified-since", True), ("if-unmodified-since", False)):
+        if old and header in headers:
+            modified = old.created["time"] > datetime.fromisoformat(headers[header]).timestamp() * 1000
+            if modified != wanted:
+                raise Conflict(f"Item last modified {old.created['time']} fails {header} {headers[header]}")
+    return True
+
+
+def _change(change_type: str, urn: str, aspect: str, old: Row | None, new: Row | None, created: Json) -> Json:
+    return {
+        "auditHeader": None,
+        "entityType": entity_type(urn),
+        "entityUrn": urn,
+        "entityKeyAspect": None,
+        "changeType": change_type,
+        "aspectName": aspect,
+        "aspect": generic_aspect(new.value) if new else None,
+        "systemMetadata": new.system if new else None,
+        "headers": None,
+        "previousAspectValue": generic_aspect(old.value) if old else None,
+        "previousSystemMetadata": old.system if old else None,
+        "created": created,
+    }

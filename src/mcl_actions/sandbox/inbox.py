@@ -1,0 +1,194 @@
+"""Stand-ins for the services that receive messages: Slack, Teams and any webhook."""
+
+import ssl
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from aiohttp import web
+
+from mcl_actions.sandbox.server import RECEIVED, Received, Server
+from mcl_actions.sandbox.slack_limits import refusal, texts, with_parsed_blocks
+
+Service = Literal["slack", "teams", "webhook"]
+
+_TEAMS_LIMIT = 28 * 1024
+_ADAPTIVE_CARD = "application/vnd.microsoft.card.adaptive"
+_CHANNELS_A_PAGE = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """A message that was accepted. `to` is the channel as the sender wrote it, or else the path."""
+
+    service: Service
+    to: str
+    payload: Any
+    request: Received
+
+    @property
+    def text(self) -> str:
+        """What a reader would see: the blocks or the card, else the plain text or the body."""
+        if self.service == "webhook":
+            return self.request.body.decode(errors="replace")
+        shown = self.payload.get("blocks") or self.payload.get("attachments") or self.payload
+        return "\n".join(texts(shown))
+
+
+class Inbox(Server):
+    """Every channel exists and takes messages, unless `channel_errors` says otherwise."""
+
+    def __init__(self, *, port: int = 0, tls: ssl.SSLContext | None = None) -> None:
+        super().__init__(port=port, tls=tls)
+        self.slack_token = "xoxb-sandbox"
+        self.channel_errors: dict[str, str] = {}
+        """Slack's error code, such as `not_in_channel`, by channel or member id."""
+        self.deliveries: list[Delivery] = []
+        """What was accepted, in order. `requests` also has what was refused."""
+        self.on_delivery: Callable[[Delivery], None] | None = None
+        self._members: dict[str, str] = {}
+        self._channels: dict[str, str] = {}
+
+    @property
+    def slack_api_url(self) -> str:
+        return f"{self.origin}/slack/api/"
+
+    @property
+    def slack_webhook_url(self) -> str:
+        return f"{self.origin}/slack/hooks/sandbox"
+
+    @property
+    def teams_url(self) -> str:
+        return f"{self.origin}/teams/workflow?sig=sandbox"
+
+    @property
+    def webhook_url(self) -> str:
+        """Any path that begins with this one is accepted too."""
+        return f"{self.origin}/webhook"
+
+    @property
+    def slack(self) -> list[Delivery]:
+        return self._accepted_by("slack")
+
+    @property
+    def teams(self) -> list[Delivery]:
+        return self._accepted_by("teams")
+
+    @property
+    def webhooks(self) -> list[Delivery]:
+        return self._accepted_by("webhook")
+
+    def add_member(self, email: str) -> str:
+        """Let `users.lookupByEmail` find this address. Returns the member id."""
+        return self._members.setdefault(email.lower(), f"U{len(self._members) + 1:010}")
+
+    def add_channel(self, name: str) -> str:
+        """Let `conversations.list` show this channel. Returns its id."""
+        return self._channels.setdefault(name.removeprefix("#"), f"C{len(self._channels) + 1:010}")
+
+    def _accepted_by(self, service: Service) -> list[Delivery]:
+        return [delivery for delivery in self.deliveries if delivery.service == service]
+
+    def _application(self, app: web.Application) -> None:
+        app.router.add_route("*", "/slack/api/{method}", self._slack_api)
+        app.router.add_post("/slack/hooks/{rest:.*}", self._slack_webhook)
+        app.router.add_post("/teams/{rest:.*}", self._teams)
+        app.router.add_route("*", "/webhook{rest:.*}", self._webhook)
+
+    def _accept(self, service: Service, to: str, payload: Any, request: web.Request) -> None:
+        delivery = Delivery(service, to, payload, request[RECEIVED])
+        self.deliveries.append(delivery)
+        if self.on_delivery:
+            self.on_delivery(delivery)
+
+    async def _webhook(self, request: web.Request) -> web.Response:
+        self._accept("webhook", request.path, _parsed(request), request)
+        return web.Response(text="ok")
+
+    async def _teams(self, request: web.Request) -> web.Response:
+        if len(request[RECEIVED].body) > _TEAMS_LIMIT:
+            return web.json_response({"error": {"code": "RequestEntityTooLarge"}}, status=413)
+        if "Authorization" in request.headers and "sig" in request.query:
+            return web.json_response({"error": {"code": "MoreThanOneAuthorization"}}, status=401)
+        match payload := _parsed(request):
+            case {"type": "message", "attachments": [{"contentType": kind, "content": dict()}, *_]} if (
+                kind == _ADAPTIVE_CARD
+            ):
+                self._accept("teams", request.path, payload, request)
+                return web.Response(status=202)
+        return web.json_response({"error": {"code": "TriggerInputSchemaMismatch"}}, status=400)
+
+    async def _slack_webhook(self, request: web.Request) -> web.Response:
+        payload = _parsed(request)
+        if error := refusal(payload) if isinstance(payload, dict) else "invalid_payload":
+            return web.Response(status=400, text=error)
+        self._accept("slack", request.path, payload, request)
+        return web.Response(text="ok")
+
+    async def _slack_api(self, request: web.Request) -> web.Response:
+        try:
+            if request.content_type == "application/json" and request[RECEIVED].body:
+                arguments = {**request.query, **request[RECEIVED].json}
+            else:
+                arguments = with_parsed_blocks({**request.query, **await request.post()})
+        except (TypeError, ValueError):
+            return web.json_response({"ok": False, "error": "invalid_json"})
+        answer = self._call(request, arguments)
+        return web.json_response({"ok": "error" not in answer, **answer})
+
+    def _call(self, request: web.Request, arguments: dict[str, Any]) -> dict[str, Any]:
+        token = request.headers.get("Authorization", "").removeprefix("Bearer ") or arguments.get("token")
+        if token != self.slack_token:
+            return {"error": "invalid_auth" if token else "not_authed"}
+        match request.match_info["method"]:
+            case "auth.test":
+                return {
+                    "team": "Sandbox",
+                    "team_id": "T0000000001",
+                    "user": "mcl-actions",
+                    "user_id": "U0BOT",
+                }
+            case "chat.postMessage":
+                return self._post(request, arguments)
+            case "users.lookupByEmail":
+                email = str(arguments.get("email", "")).lower()
+                if member := self._members.get(email):
+                    return {"user": {"id": member, "deleted": False, "profile": {"email": email}}}
+                return {"error": "users_not_found"}
+            case "conversations.open":
+                member = str(arguments.get("users", ""))
+                if member in self._members.values():
+                    return {"channel": {"id": f"D{member[1:]}"}}
+                return {"error": "user_not_found"}
+            case "conversations.list":
+                return self._list_channels(arguments)
+        return {"error": "unknown_method"}
+
+    def _post(self, request: web.Request, message: dict[str, Any]) -> dict[str, Any]:
+        channel = str(message.get("channel") or "")
+        if error := (
+            self.channel_errors.get(channel) or refusal(message) if channel else "channel_not_found"
+        ):
+            return {"error": error}
+        self._accept("slack", channel, message, request)
+        stamp = f"{int(request[RECEIVED].time)}.{len(self.deliveries):06}"
+        return {"channel": self._channel_id(channel), "ts": stamp, "message": {"ts": stamp}}
+
+    def _channel_id(self, channel: str) -> str:
+        if not (channel.isalnum() and channel.isupper()):
+            return self.add_channel(channel)
+        return f"D{channel[1:]}" if channel.startswith(("U", "W")) else channel
+
+    def _list_channels(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        channels = [{"id": id_, "name": name, "is_member": True} for name, id_ in self._channels.items()]
+        start = int(arguments.get("cursor") or 0)
+        end = start + int(arguments.get("limit") or _CHANNELS_A_PAGE)
+        cursor = str(end) if end < len(channels) else ""
+        return {"channels": channels[start:end], "response_metadata": {"next_cursor": cursor}}
+
+
+def _parsed(request: web.Request) -> Any:
+    try:
+        return request[RECEIVED].json
+    except ValueError:
+        return None

@@ -1,0 +1,1 @@
+"""Real servers and small builders that the tests and the benchmarks share."""
