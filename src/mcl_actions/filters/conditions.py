@@ -90,7 +90,7 @@ class OnField(Leaf):
 
 @dataclass(frozen=True, kw_only=True)
 class OnChange(OnField):
-    """A test on a field of the change. In `unless`, `url` and `aspect` are the entity's and the event's otherwise."""
+    """A test on a field of the change. In `unless`, `url` and `aspect` fall back to the shared ones."""
 
     or_else_shared: bool = False
 

@@ -60,7 +60,7 @@ class Entity:
         return ui_url(self._ui_url, urn)
 
     def values_of(self, field: str) -> list[Any]:
-        """All that a condition, a routing table or a digest's `by` sees in a field, without the empty ones."""
+        """All that a condition, a routing table or a digest's `by` sees in a field, but empty values."""
         value = getattr(self, field)
         values = [*value] if isinstance(value, list) else [value]
         values += [other for other in self.also.get(field, ()) if other not in values]

@@ -106,7 +106,7 @@ def _reworded(error: ErrorDetails, model: type[BaseModel], data: Any) -> Iterato
 
 
 def _closest(mistakes: list[Mistake]) -> list[Mistake]:
-    """Drop what follows from another mistake: a union's other members, and the key that a misspelt one meant."""
+    """Drop what follows from another mistake: a union's other members, the key that a misspelt one meant."""
     kept: dict[tuple[Place, str | None], Mistake] = {}
     for mistake in mistakes:
         deeper = [other for other in mistakes if other.place[: len(mistake.place)] == mistake.place]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from mcl_actions.changes.governance import role_of
 from mcl_actions.datahub.catalogue import Aspects, Catalogue
 from mcl_actions.datahub.lineage import siblings
 from mcl_actions.datahub.names import NAME_ASPECTS, display_name
@@ -60,12 +61,7 @@ def _description(aspects: Aspects, entity_type: str) -> list[str]:
 
 
 def _owner_types(aspects: Aspects) -> list[tuple[str, str]]:
-    roles = []
-    for owner in _items(aspects, "ownership", "owners"):
-        type_urn = owner.get("typeUrn") or ""
-        is_custom = type_urn and "__system__" not in type_urn
-        roles.append((owner["owner"], type_urn if is_custom else owner.get("type") or "NONE"))
-    return roles
+    return [(owner["owner"], role_of(owner)) for owner in _items(aspects, "ownership", "owners")]
 
 
 def _properties(aspects: Aspects, _: str) -> list[dict[str, Any]]:
@@ -126,7 +122,7 @@ async def look_up(
 ) -> Entity:
     """The entity with `fields`, and with no request if there are none. `actor` is for `actor_groups`.
 
-    For the aspect that `overlay` changed, its after and before are seen together in place of the stored value.
+    The aspect that `overlay` changed is seen after and before together, in place of its stored value.
     """
     entity_type = Urn.lenient(urn).type
     if overlay is not None and overlay.urn != urn:

@@ -183,7 +183,7 @@ def _doubt(glob: Glob, target: Target) -> str | None:
             (choice for choice in target.choices if text.lower().startswith(choice.lower())), None
         )
         if meant:
-            return f"{quoted(text)} is not one of DataHub's own values for {target.name}; did you mean '{meant}'?"
+            return f"{quoted(text)} is not a usual {target.name}; did you mean '{meant}'?"
     if regex.search(r"^\^|\$$|\\[dwsb.]|\.\*\)|\(.+\|.+\)", text):
         return f"{quoted(text)} is a glob, in which only * and ? are special; did you mean {{regex: ...}}?"
     if target.name == "urn" and not text.lower().startswith(("urn:", "*", "?")):

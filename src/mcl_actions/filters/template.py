@@ -1,8 +1,7 @@
 """Templates and `if` expressions: sandboxed Jinja, checked at load."""
 
-from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import jinja2
 from jinja2 import nodes
@@ -100,10 +99,10 @@ class _Jinja:
         entities = [event["entity"] for event in values.get("events", ())] or [values.get("entity")]
         names = [entity.names for entity in entities if getattr(entity, "names", None)]
         known = {urn: name for each in names for urn, name in each.items()}
-        scope = ChainMap({RENDERING: Rendering(escape, known)}, values, ENVIRONMENT.globals)  # type: ignore[arg-type]
+        scope = {**ENVIRONMENT.globals, **values, RENDERING: Rendering(escape, known)}
         parts, length = [], 0
         try:
-            for part in self._compiled.root_render_func(self._compiled.new_context(scope, shared=True)):  # type: ignore[arg-type]
+            for part in self._compiled.root_render_func(self._compiled.new_context(scope, shared=True)):
                 parts.append(part)
                 if (length := length + len(part)) > LONGEST_OUTPUT:
                     raise TooMuch(f"its text is longer than {LONGEST_OUTPUT:,} characters")
@@ -115,14 +114,14 @@ class _Jinja:
         return f"{type(self).__name__}({self.source!r})"
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and other.source == self.source  # type: ignore[attr-defined]
+        return type(other) is type(self) and other.source == self.source
 
     def __hash__(self) -> int:
         return hash(self.source)
 
     @classmethod
     def __get_pydantic_core_schema__(cls, _: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
-        def validate(value: object) -> Self:
+        def validate(value: object) -> _Jinja:
             if isinstance(value, cls):
                 return value
             if not isinstance(value, str | int | float):

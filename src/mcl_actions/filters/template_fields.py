@@ -27,7 +27,7 @@ _KEEPS_A_LIST = frozenset(
 )
 _PICKS_ONE = frozenset({"first", "last", "min", "max"})
 _ATTRIBUTE_FIRST = frozenset({"selectattr", "rejectattr", "groupby"})
-_REFUSED = {
+_REFUSED: dict[type, str] = {
     nodes.Macro: "macro",
     nodes.CallBlock: "call",
     nodes.Import: "import",

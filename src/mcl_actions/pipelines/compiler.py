@@ -1,0 +1,173 @@
+"""From YAML documents to pipelines, with every mistake noted on the way."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from mcl_actions.actions.registry import Registry
+from mcl_actions.filters.forgiving import validated
+from mcl_actions.filters.mistakes import Mistake, Mistakes, Place, unknown
+from mcl_actions.filters.reading import ConditionReader
+from mcl_actions.pipelines.definition import write_definition
+from mcl_actions.pipelines.document import Document
+from mcl_actions.pipelines.doubts import doubts_about
+from mcl_actions.pipelines.examples.form import read_examples
+from mcl_actions.pipelines.forms import FilterForm, PipelineForm
+from mcl_actions.pipelines.native import NativePipeline
+from mcl_actions.pipelines.problems import Problem
+from mcl_actions.pipelines.rules import Clause, If, Rules
+from mcl_actions.pipelines.settings_file import Declared
+from mcl_actions.pipelines.steps import NativeStep, StepReader, read_if
+
+Form = TypeVar("Form", bound=FilterForm)
+
+
+@dataclass(slots=True)
+class _Conditions:
+    """What a pipeline and a named filter have in common."""
+
+    document: Document
+    clauses: list[Clause] = field(default_factory=list)
+    ifs: list[If] = field(default_factory=list)
+    uses: list[tuple[Place, str]] = field(default_factory=list)
+
+
+def _items(written: Any, key: str) -> list[tuple[Place, Any]]:
+    value = written.get(key)
+    if isinstance(value, list):
+        return [((key, number), item) for number, item in enumerate(value)]
+    return [] if value is None else [((key,), value)]
+
+
+@dataclass(slots=True)
+class Compiler:
+    """Give it the filters first. Its pipelines are fit to run only if `problems` holds no error."""
+
+    registry: Registry
+    connections: Declared
+    ui_url: str
+    problems: list[Problem]
+    has_every_filter: bool = True
+    """False if a file of filters could not be read, so that a name which is not known proves nothing."""
+    _filters: dict[str, _Conditions] = field(default_factory=dict)
+    _pipelines: dict[str, Document] = field(default_factory=dict)
+
+    def add_filters(self, documents: Sequence[Document]) -> None:
+        taken: dict[str, Document] = {}
+        read = []
+        for document in documents:
+            mistakes: list[Mistake] = []
+            if self._is_map(document, "a filter is a map of `name` and `where`, `unless`, `if` or `use`"):
+                self._form(FilterForm, document, taken, mistakes)
+                read.append(self._conditions(document, mistakes))
+                self._filters.setdefault(str(document.data.get("name", "")).casefold(), read[-1])
+            self.problems += document.locate(mistakes)
+        for conditions in read:
+            self._used_by(conditions)
+
+    def pipeline(
+        self, document: Document, stored: Sequence[str | None] | None = None
+    ) -> NativePipeline | None:
+        """`stored` has the connections of a stored revision, whose tests are not read."""
+        if not self._is_map(
+            document, "a pipeline is a map of `name`, `when` and `do`; put --- between several"
+        ):
+            return None
+        mistakes: list[Mistake] = []
+        written = document.data
+        form = self._form(PipelineForm, document, self._pipelines, mistakes)
+        own = self._conditions(document, mistakes)
+        filters = self._used_by(own)
+        reader = ConditionReader(self.registry.matchers, mistakes)
+        when = reader.read("when", written["when"], ("when",)) if "when" in written else None
+        steps = list(self._steps(document, stored, mistakes))
+        tests = [] if stored else read_examples(_items(written, "tests"), self.registry, mistakes)
+        pipeline = None
+        if form and when and all(mistake.is_warning for mistake in mistakes):
+            pipeline = NativePipeline(
+                name=form.name,
+                description=(form.description or "").strip(),
+                definition=write_definition(
+                    document, [each.document for each in filters], [step.connection for step in steps]
+                ),
+                mode=form.mode,
+                wait=form.wait or 0.0,
+                once_per=form.once_per,
+                digest=form.digest,
+                limit=form.limit,
+                steps=steps,
+                rules=Rules(
+                    Clause("when", when, document),
+                    [clause for each in (own, *filters) for clause in each.clauses],
+                    [condition for each in (own, *filters) for condition in each.ifs],
+                ),
+                document=document,
+                ui_url=self.ui_url,
+                tests=tests,
+            )
+            mistakes += doubts_about(pipeline)
+        self.problems += document.locate(mistakes)
+        return pipeline
+
+    def _is_map(self, document: Document, otherwise: str) -> bool:
+        if not isinstance(document.data, dict):
+            self.problems += document.locate([Mistake((), otherwise)])
+        return isinstance(document.data, dict)
+
+    def _form(
+        self, model: type[Form], document: Document, taken: dict[str, Document], mistakes: list[Mistake]
+    ) -> Form | None:
+        name = document.data.get("name")
+        first = taken.setdefault(str(name).casefold(), document)
+        if name is not None and first is not document:
+            message = f"the name '{name}' is taken by {first.source.file}:{first.line_number(('name',))}"
+            mistakes.append(Mistake(("name",), message))
+        try:
+            return validated(model, document.data)
+        except Mistakes as error:
+            mistakes += error.mistakes
+            return None
+
+    def _conditions(self, document: Document, mistakes: list[Mistake]) -> _Conditions:
+        written, conditions = document.data, _Conditions(document)
+        reader = ConditionReader(self.registry.matchers, mistakes)
+        for key in ("where", "unless"):
+            if written.get(key) is not None:
+                conditions.clauses.append(Clause(key, reader.read(key, written[key], (key,)), document))
+            elif key in written:
+                mistakes.append(
+                    Mistake((key,), f"`{key}` is empty; is what follows indented?", is_warning=True)
+                )
+        if "if" in written and (condition := read_if(written["if"], document, ("if",), mistakes)):
+            conditions.ifs.append(condition)
+            for name in condition.expression.usage.variables & {"events", "count", "group"}:
+                mistakes.append(Mistake(("if",), f"`{name}` is known only to the steps of a digest", name))
+        uses = _items(written, "use")
+        conditions.uses = [(place, str(name)) for place, name in uses if isinstance(name, str | int)]
+        return conditions
+
+    def _used_by(self, start: _Conditions) -> list[_Conditions]:
+        """The filters that it uses, directly or through others, each once."""
+        found: dict[str, _Conditions] = {}
+        waiting = [(start, place, name) for place, name in start.uses]
+        for user, place, name in waiting:
+            used = self._filters.get(name.casefold())
+            if used is start:
+                message = f"filters cannot use each other in a circle, and '{name}' leads back here"
+                self.problems += user.document.locate([Mistake(place, message)])
+            elif used is None and user is start and self.has_every_filter:
+                message = unknown(name, "the name of a filter in filters/", self._filters)
+                self.problems += user.document.locate([Mistake(place, message)])
+            elif used is not None and name.casefold() not in found:
+                found[name.casefold()] = used
+                waiting += [(used, *use) for use in used.uses]
+        return list(found.values())
+
+    def _steps(
+        self, document: Document, stored: Sequence[str | None] | None, mistakes: list[Mistake]
+    ) -> Iterator[NativeStep]:
+        is_disabled = str(document.data.get("mode")).lower() == "disabled"
+        reader = StepReader(self.registry, self.connections, document, mistakes, is_disabled)
+        for number, (place, written) in enumerate(_items(document.data, "do")):
+            if step := reader.read(written, place, stored[number] if stored else None):
+                yield step

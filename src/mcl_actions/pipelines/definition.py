@@ -1,0 +1,48 @@
+"""A pipeline's stored form. Stores hold these for years, so a change here needs a new `format`.
+
+{"format": 1, "pipeline": PART, "filters": [PART], "connections": [a name or null for each step]}
+where PART is {"file": "pipelines/x.yaml", "line": 1, "yaml": the text of one document}.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from mcl_actions.errors import InputError
+from mcl_actions.pipelines.document import Document, Source
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    pipeline: Source
+    filters: Sequence[Source]
+    connections: Sequence[str | None]
+
+
+def write_definition(
+    pipeline: Document, filters: Sequence[Document], connections: Sequence[str | None]
+) -> str:
+    def part(document: Document) -> dict[str, Any]:
+        source = document.source
+        return {"file": source.file, "line": source.first_line + document.start, "yaml": document.own_text}
+
+    parts = {"pipeline": part(pipeline), "filters": [part(each) for each in filters]}
+    return orjson.dumps({"format": _FORMAT, **parts, "connections": connections}).decode()
+
+
+def read_definition(text: str) -> Definition:
+    def source(part: dict[str, Any]) -> Source:
+        return Source(part["file"], part["yaml"], part["line"])
+
+    try:
+        stored = orjson.loads(text)
+        if stored["format"] == _FORMAT:
+            filters = [source(part) for part in stored["filters"]]
+            return Definition(source(stored["pipeline"]), filters, stored["connections"])
+    except (orjson.JSONDecodeError, KeyError, TypeError):
+        pass
+    raise InputError("this stored pipeline is not in a form that this version of mcl-actions reads")

@@ -1,0 +1,161 @@
+"""What is well formed in a pipeline, yet cannot be what its author meant."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from mcl_actions.changes.kinds import KINDS
+from mcl_actions.filters.conditions import AllOf, OnChange, OnField
+from mcl_actions.filters.mistakes import Mistake, Place, unknown
+from mcl_actions.filters.reading import fields_of
+from mcl_actions.filters.template import Expression, Template
+from mcl_actions.filters.template_fields import DIGEST_VARIABLES
+from mcl_actions.filters.value_tests import AllTests, Compare, Exists, Glob, Names, Not, ValueTest
+from mcl_actions.filters.vocabulary import FIELDS
+from mcl_actions.pipelines.native import NativePipeline
+from mcl_actions.pipelines.steps import templates_in
+
+_NEVER = "this can never hold"
+_WITHOUT_ENV = (
+    "chart",
+    "dashboard",
+    "container",
+    "domain",
+    "dataProduct",
+    "glossaryTerm",
+    "glossaryNode",
+    "tag",
+)
+_SEEN_IN_THE_EVENT = {"owners": "owner", "domain": "domain"}
+
+
+def doubts_about(pipeline: NativePipeline) -> Iterator[Mistake]:
+    """Warnings, and the errors that show only once the whole pipeline is known."""
+    yield from _digest_field(pipeline)
+    yield from _template_fields(pipeline)
+    for place, message in (*_conditions(pipeline), *_variables(pipeline.document.data, ())):
+        yield Mistake(place, message, is_warning=True)
+
+
+def _digest_field(pipeline: NativePipeline) -> Iterator[Mistake]:
+    if pipeline.digest and pipeline.digest.by is not None:
+        name, _, key = pipeline.digest.by.partition(".")
+        if name not in FIELDS:
+            yield Mistake(
+                ("digest", "by"), unknown(key or name, "a field of the entity or the event", FIELDS)
+            )
+        elif bool(key) != (FIELDS[name].shape == "map"):
+            yield Mistake(("digest", "by"), f"write {name}" if key else f"say which one, as in {name}.NAME")
+
+
+def _template_fields(pipeline: NativePipeline) -> Iterator[Mistake]:
+    kinds = pipeline.rules.kinds
+    fields = ["kind", *fields_of(kinds)]
+    used: list[tuple[Place, Template | Expression]] = [
+        (each.place, each.expression)
+        for each in (*pipeline.rules.ifs, *(step.only_if for step in pipeline.steps))
+        if each and each.document is pipeline.document
+    ]
+    for step in pipeline.steps:
+        for template in templates_in(step.action):
+            places = (place for place, text in _texts(pipeline.document.data, ()) if text == template.source)
+            used.append((next(places, step.place), template))
+    for place, jinja in used:
+        for name in sorted(jinja.usage.change_fields - set(fields)):
+            whose = " or ".join(sorted(kinds)) if len(kinds) <= 3 else "the changes in `when`"
+            yield Mistake(place, unknown(name, f"a field of {whose}", fields), name)
+        for name in jinja.usage.variables.intersection(DIGEST_VARIABLES) if not pipeline.digest else ():
+            meaning = "for the number of changes, write `changes | length`" if name == "count" else "add one"
+            yield Mistake(place, f"`{name}` is meant for a digest; {meaning}", name, is_warning=True)
+
+
+def _texts(value: Any, place: Place) -> Iterator[tuple[Place, str]]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if (*place, key) not in (("tests",), ("description",)):
+                yield from _texts(item, (*place, key))
+    elif isinstance(value, str):
+        yield place, value
+
+
+def _variables(written: Any, place: Place) -> Iterator[tuple[Place, str]]:
+    for at, text in _texts(written, place):
+        if re.search(r"\$\{[A-Z_]\w*[}:]", text):
+            yield at, "${...} is filled in only in mcl-actions.yaml; here it stays as it is written"
+
+
+def _conditions(pipeline: NativePipeline) -> Iterator[tuple[Place, str]]:
+    rules = pipeline.rules
+    own = [clause for clause in (rules.when, *rules.clauses) if clause.document is pipeline.document]
+    exceptions = [
+        each for clause in rules.clauses if clause.key == "unless" for each in clause.condition.maps
+    ]
+    for clause in own:
+        for each in clause.condition.maps:
+            yield from _within(each, each.kinds or rules.kinds)
+            if clause.key == "where":
+                yield from _about_the_entity(each, pipeline)
+            if clause.key != "unless" and each.parts and any(_implies(each, other) for other in exceptions):
+                yield each.parts[0].place, f"{_NEVER}, because `unless` takes out all that it matches"
+
+
+def _within(conditions: AllOf, kinds: frozenset[str]) -> Iterator[tuple[Place, str]]:
+    names = {leaf.name for leaf in conditions.parts if isinstance(leaf, OnChange) and not leaf.or_else_shared}
+    if not any(names <= set(fields_of([kind])) for kind in kinds):
+        place = next(leaf.place for leaf in conditions.parts if leaf.name in names)
+        yield place, f"{_NEVER}: none of the changes in `when` has {' and '.join(sorted(names))}"
+    for leaf in conditions.parts:
+        if isinstance(leaf, OnField) and (reason := _contradiction(leaf.test)):
+            yield leaf.place, f"{_NEVER}: {reason}"
+
+
+def _contradiction(test: ValueTest) -> str | None:
+    if not isinstance(test, AllTests):
+        return None
+    parts = test.tests
+    if Exists(False) in parts and any(not isinstance(part, Exists | Not) for part in parts):
+        return "what does not exist matches nothing"
+    bounds = {part.above: part.bound for part in parts if isinstance(part, Compare)}
+    return (
+        "nothing lies between `gt` and `lt`" if len(bounds) == 2 and bounds[True] >= bounds[False] else None
+    )
+
+
+def _about_the_entity(where: AllOf, pipeline: NativePipeline) -> Iterator[tuple[Place, str]]:
+    tests = {leaf.name: leaf for leaf in where.parts if isinstance(leaf, OnField)}
+    kinds = pipeline.rules.kinds
+    written = tests["type"].written if "type" in tests else []
+    types = [str(each).lower() for each in (written if isinstance(written, list) else [written])]
+    if types and set(types) <= {each.lower() for each in _WITHOUT_ENV}:
+        if "env" in tests and tests["env"].test.judge([], Names()) is False:
+            yield tests["env"].place, f"{_NEVER}: a {types[0]} has no env"
+        if "glossaryterm" not in types and all(kind.startswith("column.") for kind in kinds):
+            yield tests["type"].place, f"{_NEVER}: a {types[0]} has no columns"
+    for name, prefix in _SEEN_IN_THE_EVENT.items():
+        is_own_change = all(kind.startswith(f"{prefix}.") for kind in kinds)
+        if name in tests and tests[name].test == Exists(False) and is_own_change and not pipeline.wait:
+            instead = "`owners_left: 0`" if name == "owners" else "`after: {exists: false}`"
+            reason = f"`{name}` holds the value from before the change too"
+            yield tests[name].place, f"{_NEVER}: {reason}; write {instead} under `when`, or add a `wait`"
+    if "aspect" in tests and all(KINDS[kind].aspects for kind in kinds):
+        carriers = sorted({aspect for kind in kinds for aspect in KINDS[kind].aspects or ()})
+        if not any(tests["aspect"].test.judge([aspect], Names()) for aspect in carriers):
+            yield tests["aspect"].place, f"{_NEVER}: these changes come from {', '.join(carriers[:4])}"
+
+
+def _implies(required: AllOf, exception: AllOf) -> bool:
+    """Whether every test of the exception is sure to match what `required` lets in."""
+
+    def is_sure(name: str, written: Any, test: ValueTest | None) -> bool:
+        leaf = next((leaf for leaf in required.parts if leaf.name == name), None)
+        if leaf is None or leaf.written == written:
+            return leaf is not None
+        own = leaf.test if isinstance(leaf, OnField) else None
+        is_literal = isinstance(own, Glob) and not re.search(r"[*?]", own.written)
+        is_single = name not in FIELDS or FIELDS[name].shape == "text"
+        return bool(is_literal and is_single and test and test.judge([leaf.written], Names()))
+
+    return bool(exception.parts) and all(
+        is_sure(leaf.name, leaf.written, leaf.test if isinstance(leaf, OnField) else None)
+        for leaf in exception.parts
+    )

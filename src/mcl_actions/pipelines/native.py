@@ -1,0 +1,149 @@
+"""A pipeline written in our own YAML."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from mcl_actions.actions.action import Effect
+from mcl_actions.actions.calling import call
+from mcl_actions.actions.execution import Execution
+from mcl_actions.changes.change import Change
+from mcl_actions.changes.subject import resolve_subject
+from mcl_actions.datahub.catalogue import Catalogue
+from mcl_actions.datahub.names import is_removed
+from mcl_actions.errors import Refused
+from mcl_actions.events.event import Event
+from mcl_actions.filters.conditions import Facts
+from mcl_actions.filters.entity import Entity
+from mcl_actions.filters.lookups import look_up, look_up_names
+from mcl_actions.filters.match import Match
+from mcl_actions.filters.template import variables
+from mcl_actions.filters.text import as_text
+from mcl_actions.filters.value_tests import Names, as_values
+from mcl_actions.filters.vocabulary import NAMES, look_up_for
+from mcl_actions.pipelines.document import Document
+from mcl_actions.pipelines.examples.form import Example
+from mcl_actions.pipelines.findings import finding_of_if, why_not
+from mcl_actions.pipelines.pipeline import Mismatch, Pipeline, Planned
+from mcl_actions.pipelines.rules import If, Rules
+from mcl_actions.pipelines.steps import NativeStep
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NativePipeline(Pipeline):
+    steps: Sequence[NativeStep]
+    rules: Rules
+    document: Document
+    ui_url: str
+    tests: Sequence[Example] = field(default=(), repr=False)
+
+    @cached_property
+    def look_ups(self) -> frozenset[str]:
+        """All that its conditions, templates and actions read from DataHub."""
+        needed = set(self.rules.look_ups).union(*(step.look_ups for step in self.steps))
+        if self.digest and self.digest.by:
+            needed |= look_up_for(*self.digest.by.split(".")[:2])
+        return frozenset(needed | {"aspects.status"} if self.wait else needed)
+
+    def sift(self, facts: Facts, changes: Sequence[Change]) -> Sequence[Change]:
+        """At intake: the changes not yet ruled out. A condition that raises is left to `confirm`."""
+        try:
+            changes, _ = self.rules.narrow(facts, changes)
+            for each in self.rules.ifs:
+                if changes and facts.entity and facts.event and each.can_run_at_intake:
+                    changes = each.survivors(Match(facts.entity, facts.event, tuple(changes)))
+        except Refused:
+            pass
+        return changes
+
+    async def confirm(
+        self, event: bytes, changes: Sequence[Change], catalogue: Catalogue
+    ) -> Match | Mismatch:
+        match = await self.recall(event, changes, catalogue)
+        if self.is_gone_after_wait(match):
+            return Mismatch("the entity was deleted during the wait")
+        survivors = await self.narrow(match, catalogue)
+        if not survivors:
+            return Mismatch(why_not(self.rules, match))
+        if len(survivors) != len(match.changes):
+            match = replace(match, changes=tuple(survivors))
+        for each in self.rules.ifs:
+            if not (kept := each.survivors(match)):
+                return Mismatch(finding_of_if(each, False, "false").sentence)
+            match = replace(match, changes=kept)
+        return match
+
+    async def recall(self, event: bytes, changes: Sequence[Change], catalogue: Catalogue) -> Match:
+        loaded = Event.load(event)
+        urn, changes = await resolve_subject(loaded, changes, catalogue)
+        overlay = None if self.wait else loaded
+        provenance = loaded.provenance
+        entity = await look_up(urn, self.look_ups, catalogue, self.ui_url, overlay, actor=provenance.actor)
+        match = Match(entity, provenance, tuple(changes))
+        if NAMES in self.look_ups:
+            await look_up_names(entity, _references(match), catalogue)
+        return match
+
+    def is_gone_after_wait(self, match: Match) -> bool:
+        """A pipeline that waits after a deletion expects to find the entity deleted."""
+        kinds = {change.kind for change in match.changes} if self.wait else None
+        if kinds is None or "entity.deleted" in kinds:
+            return False
+        return match.entity.gone or ("entity.removed" not in kinds and is_removed(match.entity.aspects))
+
+    async def narrow(self, match: Match, catalogue: Catalogue) -> list[Change]:
+        """Display names are looked up only where ids did not settle it. What cannot be known passes."""
+        entity = match.entity
+        facts = Facts(entity, match.event, names=Names(entity.names))
+        while True:
+            survivors, is_certain = self.rules.narrow(facts, match.changes)
+            if is_certain or not facts.names.wanted - entity.names.keys():
+                return survivors
+            await look_up_names(entity, facts.names.wanted, catalogue)
+
+    def groups(self, match: Match) -> Sequence[str | None]:
+        if not self.digest or not self.digest.by:
+            return [None]
+        name, _, path = self.digest.by.partition(".")
+        values = Facts(_as_if_present(match.entity), match.event).values_of(name) or []
+        for key in path.split(".") if name == "aspects" else filter(None, [path]):
+            values = as_values([value.get(key) for value in values if isinstance(value, dict)])
+        return list(dict.fromkeys(map(as_text, values))) or [None]
+
+    async def plan(self, execution: Execution) -> list[Planned]:
+        planned = []
+        for number, step in enumerate(self.steps):
+            part = _surviving(step.only_if, execution) if step.only_if else execution
+            if part is None:
+                continue
+            for effect in await call(step.action.plan, part) or ():
+                if not isinstance(effect, Effect):
+                    raise Refused(f"the plan of {step.name} gave a {type(effect).__name__}, not an Effect")
+                planned.append(Planned(number, effect))
+        return planned
+
+
+def _as_if_present(entity: Entity) -> Entity:
+    return Entity(entity.urn, "", entity.looked_up, also=entity.also) if entity.gone else entity
+
+
+def _surviving(condition: If, execution: Execution) -> Execution | None:
+    """The execution with only the changes for which a step's `if` holds."""
+    values = variables(execution)
+    whole = {name: values[name] for name in ("changes", "events", "count", "group")}
+    narrowed = (replace(match, changes=condition.survivors(match, **whole)) for match in execution.matches)
+    matches = tuple(match for match in narrowed if match.changes)
+    return replace(execution, matches=matches) if matches else None
+
+
+def _references(match: Match) -> Iterator[str]:
+    looked_up = match.entity.looked_up
+    values = [
+        match.entity.urn,
+        match.event.actor,
+        *looked_up.values(),
+        *looked_up.get("properties", {}).values(),
+    ]
+    values += [value for change in match.changes for value in change.fields.values()]
+    values += match.entity.also.get("domain", ())
+    return (value for value in as_values(values) if isinstance(value, str) and value.startswith("urn:li:"))

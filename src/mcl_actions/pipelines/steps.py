@@ -1,0 +1,134 @@
+"""Compiles the items of `do`."""
+
+from collections.abc import Iterator, Mapping
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from mcl_actions.actions.action import Action
+from mcl_actions.actions.connection import DATAHUB
+from mcl_actions.actions.registry import Registry
+from mcl_actions.filters.forgiving import validated
+from mcl_actions.filters.mistakes import Mistake, Mistakes, Place, unknown
+from mcl_actions.filters.template import Expression, Template
+from mcl_actions.pipelines.document import Document
+from mcl_actions.pipelines.pipeline import Step
+from mcl_actions.pipelines.rules import If
+from mcl_actions.pipelines.settings_file import SETTINGS_FILES, Declared
+
+
+@dataclass(frozen=True, slots=True)
+class NativeStep(Step):
+    only_if: If | None
+    place: Place
+
+    @property
+    def look_ups(self) -> set[str]:
+        of_templates = (template.usage.look_ups for template in templates_in(self.action))
+        return set(self.action.looks_up).union(*of_templates, self.only_if.look_ups if self.only_if else ())
+
+
+def templates_in(value: object) -> Iterator[Template]:
+    if isinstance(value, Template):
+        yield value
+    elif isinstance(value, BaseModel | Mapping | list | tuple | set | frozenset):
+        fields = vars(value) if isinstance(value, BaseModel) else value
+        for item in fields.values() if isinstance(fields, Mapping) else fields:
+            yield from templates_in(item)
+
+
+def read_if(written: Any, document: Document, place: Place, mistakes: list[Mistake]) -> If | None:
+    if not isinstance(written, str | bool):
+        mistakes.append(Mistake(place, "`if` takes one expression, such as change.owners_left == 0"))
+        return None
+    try:
+        return If(Expression(str(written)), document, place)
+    except Mistakes as error:
+        mistakes += [mistake.moved(place) for mistake in error.mistakes]
+        return None
+
+
+@dataclass(slots=True)
+class StepReader:
+    registry: Registry
+    connections: Declared
+    document: Document
+    mistakes: list[Mistake]
+    is_disabled: bool = False
+
+    def read(self, written: Any, place: Place, connection: str | None = None) -> NativeStep | None:
+        """`connection` is given for a stored revision, which keeps the one that it had."""
+        keys = {written: None} if isinstance(written, str) else written
+        name = self._action_name(keys, place)
+        if name is None:
+            return None
+        model, inside = self.registry.actions[name], (*place, name)
+        body = copy(keys[name])
+        only_if = None
+        for holder, at in ((keys, place), (body, inside)):
+            if isinstance(holder, dict) and "if" in holder:
+                if only_if:
+                    self.mistakes.append(Mistake((*at, "if"), "a step has one `if`", on_key=True))
+                only_if = read_if(holder["if"], self.document, (*at, "if"), self.mistakes)
+        via = None
+        if isinstance(body, dict):
+            body.pop("if", None)
+            via = body.pop("via", None) if model.connection_kind else None
+        connection = connection or self._connection(model, via, inside)
+        context = {
+            "connection": self.connections.settings.get(connection or ""),
+            "matchers": self.registry.matchers,
+        }
+        try:
+            return NativeStep(name, validated(model, body, context), connection, only_if, inside)
+        except Mistakes as error:
+            self.mistakes += [mistake.moved(inside + mistake.place) for mistake in error.mistakes]
+        except Exception as error:
+            self.mistakes.append(Mistake(inside, f"{name} failed to load: {type(error).__name__}: {error}"))
+        return None
+
+    def _action_name(self, keys: Any, place: Place) -> str | None:
+        actions = self.registry.actions
+        names = [key for key in keys if key != "if"] if isinstance(keys, dict) else []
+        if not names:
+            self.mistakes.append(
+                Mistake(place, 'a step is an action and its keys, such as slack: "#general"')
+            )
+            return None
+        name = next((name for name in names if name in actions), None)
+        if name is None:
+            message = unknown(names[0], "an action", actions)
+            self.mistakes.append(Mistake((*place, names[0]), message, on_key=True))
+            return None
+        for other in names:
+            if other != name:
+                advice = "start another step with a dash" if other in actions else f"indent it under `{name}`"
+                message = f"a step has one action, so '{other}' cannot stand beside '{name}'; {advice}"
+                self.mistakes.append(Mistake((*place, other), message, on_key=True))
+        return name if len(names) == 1 else None
+
+    def _connection(self, model: type[Action], via: Any, place: Place) -> str | None:
+        kind = model.connection_kind
+        if kind is None or (kind == DATAHUB and via in (None, DATAHUB)):
+            return kind
+        if self.connections.kinds is None and kind != DATAHUB:
+            return kind if via is None else str(via)
+        declared = {DATAHUB: DATAHUB, **(self.connections.kinds or {})}
+        names = [name for name, its_kind in declared.items() if its_kind == kind]
+        if via is None and len(names) == 1:
+            return names[0]
+        if via is not None and str(via) in names:
+            return str(via)
+        if via is not None and str(via) in declared:
+            message = f"'{via}' is a {declared[str(via)]} connection, and this step needs a {kind} one"
+        elif not names:
+            message = f"this step needs a {kind} connection, and {SETTINGS_FILES[0]} has none"
+        elif via is None:
+            message = f"there are several {kind} connections; choose with `via`: {', '.join(names)}"
+        else:
+            message = unknown(via, f"a {kind} connection", names)
+        at = place if via is None else (*place, "via")
+        self.mistakes.append(Mistake(at, message, on_key=via is None, is_warning=self.is_disabled))
+        return kind

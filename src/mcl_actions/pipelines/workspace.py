@@ -1,0 +1,190 @@
+"""A workspace: its settings, pipelines, named filters and drop-in actions, loaded and checked together."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from mcl_actions.actions.registry import BrokenPlugin, Registry, built_in, load_registry
+from mcl_actions.errors import InputError
+from mcl_actions.filters.mistakes import Mistake
+from mcl_actions.pipelines.compiler import Compiler
+from mcl_actions.pipelines.definition import read_definition
+from mcl_actions.pipelines.document import Document, Source
+from mcl_actions.pipelines.native import NativePipeline
+from mcl_actions.pipelines.problems import Problem, WorkspaceError
+from mcl_actions.pipelines.settings import Settings
+from mcl_actions.pipelines.settings_file import SETTINGS_FILES, Declared, SettingsFile, read_settings
+from mcl_actions.pipelines.yaml_reader import LONGEST_FILE, read_documents, read_file
+
+_YAML = (".yaml", ".yml")
+
+
+@dataclass(slots=True)
+class Workspace:
+    root: Path
+    settings_file: SettingsFile
+    registry: Registry
+    pipelines: list[NativePipeline] = field(default_factory=list)
+    """In every mode."""
+    filters: list[Document] = field(default_factory=list)
+    foreign: list[Path] = field(default_factory=list)
+    """The files in `pipelines/` that are in the official framework's form."""
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def settings(self) -> Settings:
+        return self.settings_file.settings
+
+    @property
+    def warnings(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.is_warning]
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that it is made of as they are now, so a new one shows up here."""
+        settings = [self.root / name for name in SETTINGS_FILES if (self.root / name).exists()]
+        drop_ins = sorted((self.root / "actions").glob("*.py"))
+        return [
+            *settings,
+            *yaml_files(self.root / "pipelines"),
+            *yaml_files(self.root / "filters"),
+            *drop_ins,
+        ]
+
+    def restore(self, definition: str) -> NativePipeline:
+        """A stored revision. Raises InputError if it can no longer be built."""
+        stored = read_definition(definition)
+        problems: list[Problem] = []
+        # A step may not fit what its connection has become, and must still finish as it was planned.
+        for connections in (self.settings_file.connections, Declared()):
+            problems = []
+            compiler = self._compiler(self.registry, connections, problems)
+            compiler.add_filters([each for part in stored.filters for each in read_documents(part, problems)])
+            for document in read_documents(stored.pipeline, problems):
+                pipeline = compiler.pipeline(document, stored.connections)
+                if pipeline and all(problem.is_warning for problem in problems):
+                    return replace(pipeline, definition=definition)
+        raise WorkspaceError(problems)
+
+    def draft(self, text: str) -> tuple[NativePipeline, list[Problem]]:
+        """A pasted pipeline and its warnings, with these filters and connections but no plugins."""
+        if len(text) > LONGEST_FILE:
+            raise InputError(f"a pipeline has at most {LONGEST_FILE:,} characters")
+        problems: list[Problem] = []
+        source = Source("draft.yaml", text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+        documents = read_documents(source, problems)
+        of_filters: list[Problem] = []
+        compiler = self._compiler(built_in(), self.settings_file.connections, of_filters)
+        compiler.add_filters(self.filters)
+        compiler.problems = problems
+        pipeline = compiler.pipeline(documents[0]) if documents else None
+        if pipeline:
+            used = {part.file for part in read_definition(pipeline.definition).filters}
+            problems += [problem for problem in of_filters if problem.file in used]
+        if len(documents) > 1 or not (documents or problems):
+            problems.append(Problem(source.file, 0, 0, "write one pipeline, with `name`, `when` and `do`"))
+        if pipeline is None or not all(problem.is_warning for problem in problems):
+            raise WorkspaceError(sorted(problems))
+        return pipeline, sorted(problems)
+
+    def _compiler(self, registry: Registry, connections: Declared, problems: list[Problem]) -> Compiler:
+        return Compiler(registry, connections, self.settings.datahub.ui_url, problems)
+
+
+def load_workspace(root: Path, *, need_secrets: bool = True) -> Workspace:
+    """Raises an InputError that shows every mistake."""
+    workspace = inspect_workspace(root, need_secrets=need_secrets)
+    if len(workspace.warnings) < len(workspace.problems):
+        raise WorkspaceError(workspace.problems)
+    return workspace
+
+
+def load_settings(root: Path, *, need_secrets: bool = True) -> Settings:
+    """For a command that needs no pipelines, and so works while they have mistakes."""
+    _require_folder(root)
+    problems: list[Problem] = []
+    settings = read_settings(root, problems, need_secrets=need_secrets).settings
+    if not all(problem.is_warning for problem in problems):
+        raise WorkspaceError(sorted(problems))
+    return settings
+
+
+def inspect_workspace(root: Path, *, need_secrets: bool, only: Sequence[Path] | None = None) -> Workspace:
+    """As much as can be loaded, with its `problems`. `only` stands in for the files in `pipelines/`."""
+    _require_folder(root)
+    problems: list[Problem] = []
+    settings_file = read_settings(root, problems, need_secrets=need_secrets)
+    workspace = Workspace(root, settings_file, load_registry(root / "actions"), problems=problems)
+    problems += [_plugin_problem(root, broken) for broken in workspace.registry.broken]
+    compiler = workspace._compiler(workspace.registry, settings_file.connections, problems)
+    for path in yaml_files(root / "filters"):
+        known = len(problems)
+        documents = read_file(path, name_within(root, path), problems)
+        compiler.has_every_filter &= bool(documents) or len(problems) == known
+        workspace.filters += documents
+    compiler.add_filters(workspace.filters)
+    for path in yaml_files(root / "pipelines") if only is None else only:
+        found: list[Problem] = []
+        documents = read_file(path, name_within(root, path), found)
+        if any(
+            isinstance(each.data, dict) and {"source", "action"} <= each.data.keys() for each in documents
+        ):
+            workspace.foreign.append(path)
+            continue
+        problems += found
+        workspace.pipelines += filter(None, map(compiler.pipeline, documents))
+    problems += _stray_files(root) + settings_file.document.locate(_settings_warnings(workspace))
+    problems[:] = sorted(set(problems))
+    return workspace
+
+
+def yaml_files(folder: Path) -> list[Path]:
+    return [path for path in _visible_files(folder) if path.suffix.lower() in _YAML]
+
+
+def name_within(root: Path, path: Path) -> str:
+    return path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path)
+
+
+def _visible_files(folder: Path) -> list[Path]:
+    """Hidden ones are left out: editors keep copies there, and Kubernetes a second view of a ConfigMap."""
+    found = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [Path(parent, name) for name in files if not name.startswith((".", "~$"))]
+    return sorted(found)
+
+
+def _require_folder(root: Path) -> None:
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder; `mcl-actions init {root}` makes a workspace")
+
+
+def _stray_files(root: Path) -> list[Problem]:
+    message = "this file is not read, because its name does not end in .yaml"
+    return [
+        Problem(name_within(root, path), 0, 0, message, is_warning=True)
+        for folder in ("pipelines", "filters")
+        for path in _visible_files(root / folder)
+        if path.suffix.lower() == ".txt" and Path(path.stem).suffix.lower() in _YAML
+    ]
+
+
+def _plugin_problem(root: Path, broken: BrokenPlugin) -> Problem:
+    if isinstance(broken.where, str):
+        return Problem(f"the entry point {broken.where}", 0, 0, broken.message)
+    return Problem(name_within(root, broken.where), broken.line, 0, broken.message)
+
+
+def _settings_warnings(workspace: Workspace) -> list[Mistake]:
+    settings = workspace.settings
+    warnings = [
+        Mistake(("connections", name), message, on_key=True, is_warning=True)
+        for name, connection in settings.connection.items()
+        for message in getattr(connection, "warnings", ())
+    ]
+    if settings.datahub.write == "platform":
+        message = "the Platform API has no patches or conditions, so a write can race a person's edit"
+        warnings.append(Mistake(("datahub", "write"), message, is_warning=True))
+    return warnings
