@@ -12,10 +12,10 @@ import textwrap
 from contextlib import asynccontextmanager
 
 import yaml
-from mcl_actions.pipelines.workspace import load_workspace
 
 from mcl_actions.delivery.store import history, levers
 from mcl_actions.events.event import Event
+from mcl_actions.pipelines.workspace import load_workspace
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.program import Program
 from tests.rig.mcl import TIME_MS
@@ -106,11 +106,7 @@ class Rig:
         return ids
 
     async def run_due(self):
-        scheduler = self.engine.scheduler
-        await scheduler.turn()
-        while scheduler.busy:
-            await scheduler.rest()
-            await scheduler.turn()
+        await self.engine.run_due()
 
     async def follow(self):
         """What the stand-in has logged since the rig started, our own writes included."""

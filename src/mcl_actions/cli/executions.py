@@ -30,11 +30,11 @@ AllOption = Annotated[bool, typer.Option("--all", help="Every execution that it 
 
 
 @contextmanager
-def open_store(workspace: Path) -> Iterator["Database"]:
+def open_store(workspace: Path, *, create: bool = False) -> Iterator["Database"]:
     from mcl_actions.delivery.store.database import Database
     from mcl_actions.pipelines.workspace import load_settings
 
-    database = Database.open(load_settings(workspace).state, workspace, create=False)
+    database = Database.open(load_settings(workspace).state, workspace, create=create)
     try:
         yield database
     finally:

@@ -30,7 +30,7 @@ def mute(
 
     if bool(pipeline or entity) != (period is not None):
         raise typer.BadParameter("a mute needs --for, and --pipeline or --entity")
-    with open_store(workspace) as database:
+    with open_store(workspace, create=period is not None) as database:
         if lift is not None and not database.write_now(lambda tx: mutes.lift(tx, lift)):
             raise InputError(f"there is no mute {lift}")
         if period is not None:

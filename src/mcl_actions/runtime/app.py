@@ -83,9 +83,10 @@ class App(faust.App):
                 await self.crash(error)
 
     def every(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
-        @self.timer(seconds, name=chore.__name__, max_drift_correction=0.0)
         async def run_chore() -> None:
             await chore()
+
+        self.timer(seconds, name=chore.__name__, max_drift_correction=0.0)(run_chore)
 
     async def on_first_start(self) -> None:
         """Faust would make a folder for its tables. We have none, and the disk may be read-only."""

@@ -205,6 +205,13 @@ class Engine:
             self._match(harvest, event, lambda: receipt)
         await self.store(harvest)
 
+    async def run_due(self) -> None:
+        """Do all that is due, and whatever that makes due."""
+        await self.scheduler.turn()
+        while self.scheduler.busy:
+            await self.scheduler.rest()
+            await self.scheduler.turn()
+
     async def settle(self, *, flush: bool = True, stop: asyncio.Event | None = None) -> None:
         """Run until nothing is left but what is held, or what only an operator can unblock.
 

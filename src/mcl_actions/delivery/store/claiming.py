@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Executable, Select, Table, bindparam, func, select, update
+from sqlalchemy import Executable, Select, Table, Update, bindparam, func, select, update
 
 from mcl_actions.delivery.ids import Route
 from mcl_actions.delivery.statuses import Status
@@ -77,6 +77,6 @@ def hand_back(tx: Transaction, table: Table, scope: str, token: str | None) -> N
     )
 
 
-def _by_keys(table: Table) -> Any:
+def _by_keys(table: Table) -> Update:
     (key,) = table.primary_key
     return update(table).where(key.in_(bindparam("keys", expanding=True)))

@@ -66,7 +66,9 @@ class Transaction:
         self.finished: Counter[tuple[str, str, str]] = Counter()
         """Executions finished here, by scope, pipeline and status."""
 
-    def execute(self, statement: Executable, params: Row | Sequence[Row] | None = None) -> CursorResult[Any]:
+    def execute(
+        self, statement: Executable, params: Row | Sequence[Row] | None = None
+    ) -> CursorResult[*tuple[Any, ...]]:
         return self.connection.execute(statement, params)
 
     def execute_many(self, statement: Executable, rows: Sequence[Row]) -> None:
@@ -194,7 +196,7 @@ def _sqlite(file: Path) -> sqlalchemy.Engine:
 def _postgres(url: str) -> sqlalchemy.Engine:
     try:
         address = sqlalchemy.make_url(url).set(drivername="postgresql+psycopg")
-        address = address.update_query_dict({**_POSTGRES_DEFAULTS, **address.query})  # type: ignore[dict-item]
+        address = address.update_query_dict({**_POSTGRES_DEFAULTS, **address.query})
         return sqlalchemy.create_engine(address, hide_parameters=True)
     except ModuleNotFoundError as error:
         raise InputError("a PostgreSQL store needs the `postgres` extra of mcl-actions") from error

@@ -1,6 +1,7 @@
 """Digests: executions that gather others.
 
 A member joins only a digest that is not yet due, so the members are fixed before its first attempt.
+An edit to the pipeline starts a new digest only if it changes the `digest` key.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,9 +19,7 @@ from mcl_actions.delivery.store.tables import digest_members, events, executions
 from mcl_actions.pipelines.pipeline import Pipeline
 
 _x = executions.c
-_OPEN = select(_x.seq).where(
-    _x.line == bindparam("lane"), _x.revision == bindparam("revision"), _x.not_before > bindparam("now")
-)
+_OPEN = select(_x.seq).where(_x.line == bindparam("lane"), _x.not_before > bindparam("now"))
 _GATHERED = (
     update(executions)
     .where(_x.seq == bindparam("of"))
@@ -30,11 +29,11 @@ _GATHERED = (
 
 def gather(tx: Transaction, joining: Sequence[tuple[Head, Pipeline, Sequence[str | None]]]) -> None:
     """Put each execution into the open digest of each of its groups."""
-    digests: dict[tuple[str, str, str | None], int] = {}
+    digests: dict[tuple[str, str | None], int] = {}
     members = []
     for head, pipeline, groups in joining:
         for group in groups:
-            key = (head.stream, head.revision, group)
+            key = (head.stream, group)
             if key not in digests:
                 digests[key] = _open_digest(tx, head, pipeline, group)
             members.append({"digest": digests[key], "member": head.seq})
@@ -45,10 +44,10 @@ def gather(tx: Transaction, joining: Sequence[tuple[Head, Pipeline, Sequence[str
 
 def _open_digest(tx: Transaction, first: Head, pipeline: Pipeline, group: str | None) -> int:
     assert pipeline.digest is not None
-    lane_name = f"digest {group!r}"
+    lane_name = f"digest {pipeline.digest!r} {group!r}"
     key = ids.event_key(int(tx.now * 1000), f"{first.id} {first.seq} {lane_name}")
     row = lanes.new_row(tx, first.scope, pipeline, first.dry_run, key, lane_name)
-    wanted = {"lane": row["lane"], "revision": first.revision, "now": tx.now}
+    wanted = {"lane": row["lane"], "now": tx.now}
     if (seq := tx.execute(_OPEN, wanted).scalar()) is None:
         row.update(
             entity="",

@@ -32,7 +32,7 @@ class Search:
     """Only the members of the digest with this sequence."""
 
     def conditions(self) -> list[Any]:
-        conditions = []
+        conditions: list[Any] = []
         if self.ids:
             conditions.append(_x.id.in_([storable(each) for each in self.ids]))
         if self.statuses:

@@ -40,6 +40,7 @@ class Arrival(NamedTuple):
 class Head:
     """A claimed execution."""
 
+    route: Route
     seq: int
     id: str
     pipeline: str
@@ -48,13 +49,25 @@ class Head:
     lane: int
     planned: bool
     released: bool
-    streak: Streak
+    attempts: int
+    strikes: int
+    failing_since: float | None
     changes: bytes
     event: bytes | None
     secret: bool
     entity: str
-    scope: str
-    retried: bool
+
+    @property
+    def scope(self) -> str:
+        return self.route.scope
+
+    @property
+    def retried(self) -> bool:
+        return self.route.destination == LOOKUPS
+
+    @property
+    def streak(self) -> Streak:
+        return Streak(self.attempts, self.strikes, self.failing_since)
 
     @property
     def stream(self) -> str:
@@ -133,15 +146,17 @@ def admit(tx: Transaction, scope: str, arrivals: Sequence[Arrival], *, dry_run: 
     tx.insert_new(executions, rows)
     for arrival in arrivals:
         if arrival.failure:
-            failed = select(*ENDING).where(
-                of_event(arrival.key), _x.status == Status.WAITING, _x.scope == scope
-            )
-            finish(tx, [Ending(*row, Status.FAILED, arrival.failure) for row in tx.execute(failed)])  # type: ignore[call-arg]
+            new = (of_event(arrival.key), _x.scope == scope, _x.status == Status.WAITING)
+            finish(tx, endings_of(tx, new, Status.FAILED, arrival.failure))
     advance(tx, {row["lane"] for row in rows})
     return [row["id"] for row in rows]
 
 
-ENDING = (_x.seq, _x.lane, _x.scope, _x.pipeline, _x.event.is_(None))
+def endings_of(tx: Transaction, conditions: Iterable[Any], status: Status, reason: str) -> list[Ending]:
+    rows = tx.execute(select(_x.seq, _x.lane, _x.scope, _x.pipeline, _x.event).where(*conditions))
+    return [
+        Ending(row.seq, row.lane, row.scope, row.pipeline, row.event is None, status, reason) for row in rows
+    ]
 
 
 def of_event(key: Any, table: Any = executions) -> Any:
@@ -191,9 +206,7 @@ def claim(tx: Transaction, route: Route, lease: Lease, *, most: int, most_bytes:
         if (most_bytes := most_bytes - size) <= 0:
             break
     claiming.take(tx, executions, seqs, lease)
-    retried = route.destination == LOOKUPS
-    rows = tx.execute(_HEADS, {"seqs": seqs}).all()
-    return [Head(*row[:8], Streak(*row[8:11]), *row[11:], route.scope, retried) for row in rows]  # type: ignore[call-arg]
+    return [Head(route, *row) for row in tx.execute(_HEADS, {"seqs": seqs}).all()]
 
 
 _LEASED = select(_x.seq).where(_x.seq.in_(bindparam("seqs", expanding=True)), _x.lease == bindparam("token"))
@@ -269,8 +282,7 @@ def finish(tx: Transaction, endings: Sequence[Ending]) -> None:
     counts = Counter((ending.scope, ending.pipeline, ending.status.value) for ending in endings)
     for ending in endings:
         if ending.is_digest:
-            for status in _finish_members(tx, ending):
-                counts[ending.scope, ending.pipeline, status] += 1
+            counts[ending.scope, ending.pipeline, ending.status.value] += _finish_members(tx, ending)
     hour = int(tx.now // 3600)
     rows = [
         {"hour": hour, "scope": scope, "pipeline": pipeline, "status": status, "count": count}
@@ -280,10 +292,10 @@ def finish(tx: Transaction, endings: Sequence[Ending]) -> None:
     tx.finished.update(counts)
 
 
-def _finish_members(tx: Transaction, digest: Ending) -> Sequence[str]:
+def _finish_members(tx: Transaction, digest: Ending) -> int:
     """Members end with the last of their digests. A failed digest keeps them waiting for its retry."""
     if digest.status is Status.FAILED:
-        return []
+        return 0
     others, digests = digest_members.alias("others"), executions.alias("digests")
     in_an_open_digest = exists().where(
         others.c.member == _x.seq,
@@ -298,4 +310,4 @@ def _finish_members(tx: Transaction, digest: Ending) -> Sequence[str]:
             status=digest.status, hold=None, finished_at=tx.now, reason=digest.reason or "part of a digest"
         )
     )
-    return tx.execute(finished.returning(_x.status)).scalars().all()
+    return tx.execute(finished).rowcount

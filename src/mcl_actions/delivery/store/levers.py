@@ -9,7 +9,6 @@ from mcl_actions.delivery.ids import Route
 from mcl_actions.delivery.statuses import UNFINISHED, Hold, Status
 from mcl_actions.delivery.store import lanes, outbox
 from mcl_actions.delivery.store.database import Transaction
-from mcl_actions.delivery.store.lanes import Ending
 from mcl_actions.delivery.store.tables import effects, executions
 
 RETRYABLE = (Status.FAILED, Status.DISCARDED, Status.SKIPPED, Status.RETRYING)
@@ -71,14 +70,15 @@ def _release(tx: Transaction, chosen: Any, **values: Any) -> int:
 
 
 def discard(tx: Transaction, seqs: Collection[int]) -> int:
-    rows = tx.execute(select(*lanes.ENDING).where(_x.seq.in_(seqs), _x.status.in_(DISCARDABLE))).all()
-    unfinished = (_e.execution.in_([row.seq for row in rows]), _e.status.in_(UNFINISHED))
+    chosen = (_x.seq.in_(seqs), _x.status.in_(DISCARDABLE))
+    endings = lanes.endings_of(tx, chosen, Status.DISCARDED, "discarded by hand")
+    unfinished = (_e.execution.in_([ending.seq for ending in endings]), _e.status.in_(UNFINISHED))
     queues = set(tx.execute(select(_e.queue).where(*unfinished, _e.queue.is_not(None))).scalars())
     # An attempt in flight keeps its lease, so that history still learns how it went.
     tx.execute(update(effects).where(*unfinished).values(status=Status.DISCARDED, queue=None, due_at=None))
     outbox.advance(tx, queues)
-    lanes.finish(tx, [Ending(*row, Status.DISCARDED, "discarded by hand") for row in rows])  # type: ignore[call-arg]
-    return len(rows)
+    lanes.finish(tx, endings)
+    return len(endings)
 
 
 LEVERS = {

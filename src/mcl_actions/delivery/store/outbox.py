@@ -7,7 +7,7 @@ that a dead destination holds up nothing else.
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import orjson
@@ -45,11 +45,14 @@ class NewEffect(NamedTuple):
 class Job:
     """A claimed effect, with any others that are folded into it."""
 
+    route: Route
     id: int
     execution: int
     step: int
     number: int
-    streak: Streak
+    attempts: int
+    strikes: int
+    failing_since: float | None
     foldable: bool
     queue: int | None
     payload: bytes
@@ -57,8 +60,11 @@ class Job:
     pipeline: str
     revision: str
     received_at: float
-    route: Route
-    folded: list["Job"] = field(default_factory=list)
+    folded: Sequence["Job"] = ()
+
+    @property
+    def streak(self) -> Streak:
+        return Streak(self.attempts, self.strikes, self.failing_since)
 
 
 def add(tx: Transaction, plans: Sequence[tuple[Head, Sequence[NewEffect]]]) -> None:
@@ -176,8 +182,7 @@ _DUE = (
 
 def _jobs(tx: Transaction, route: Route, query: Any, **params: Any) -> list[Job]:
     return [
-        Job(*row[:4], Streak(*row[4:7]), *row[7:], route)  # type: ignore[call-arg]
-        for row in tx.execute(query, {"route": str(route), "now": tx.now, **params}).all()
+        Job(route, *row) for row in tx.execute(query, {"route": str(route), "now": tx.now, **params}).all()
     ]
 
 
