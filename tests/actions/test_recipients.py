@@ -206,7 +206,8 @@ async def test_downstream_owners_on_datahubs_sample_lineage(slack, inbox, datahu
     assert affected[john] == tables
     assert affected["U0DATAHUB1"] == tables | {"User Creations", "User Deletions"}
     assert affected["#bfoo"] == {"Baz Dashboard"}
-    assert affected["#gov"] == {"Baz Chart 2"}
+    features = {"user_id", "user_name", "regions", "is_premium_user", "number_of_visits", "date_joined"}
+    assert affected["#gov"] == {"Baz Chart 2", *features}
 
 
 @pytest.mark.parametrize(

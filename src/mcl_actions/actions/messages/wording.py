@@ -28,6 +28,7 @@ _TYPE_WORDS = {
     "dataProduct": "data product",
     "mlModel": "ML model",
     "mlFeature": "ML feature",
+    "mlPrimaryKey": "ML primary key",
 }
 
 
