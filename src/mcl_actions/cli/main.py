@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mcl_actions.cli import diff, executions, mute, run
+from mcl_actions.cli import backfill, diff, executions, mute, run, sandbox, undo
 from mcl_actions.errors import Error
 
 _TRY, _WRITE, _OPERATE, _SWITCH = "Try it", "Write pipelines", "Run them", "Come from acryl-datahub-actions"
@@ -17,10 +17,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+app.command(rich_help_panel=_TRY)(sandbox.sandbox)
 app.command(rich_help_panel=_WRITE)(diff.diff)
 app.command(rich_help_panel=_OPERATE)(run.run)
 app.add_typer(executions.app, name="executions", rich_help_panel=_OPERATE)
 app.command(rich_help_panel=_OPERATE)(mute.mute)
+app.command(rich_help_panel=_OPERATE)(backfill.backfill)
+app.command(rich_help_panel=_OPERATE)(undo.undo)
 
 
 def _print_version(wanted: bool) -> None:

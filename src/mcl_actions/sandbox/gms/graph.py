@@ -6,7 +6,7 @@ from typing import Any
 
 from mcl_actions.sandbox.gms.model import Json, values_at
 
-_RELATIONSHIPS = {
+_RELATIONSHIPS: dict[str, dict[str, tuple[str, ...]]] = {
     "upstreamLineage": {"DownstreamOf": ("upstreams.dataset",)},
     "dataJobInputOutput": {
         "Consumes": ("inputDatasets", "inputDatasetEdges.destinationUrn"),

@@ -1,0 +1,70 @@
+"""The three stand-ins, started together."""
+
+import base64
+import secrets
+from contextlib import ExitStack
+from dataclasses import astuple
+from typing import Any, Self
+
+from mcl_actions.sandbox import shop
+from mcl_actions.sandbox.broker import EmbeddedBroker
+from mcl_actions.sandbox.gms.change_log import Topics
+from mcl_actions.sandbox.gms.stand_in import DataHub
+from mcl_actions.sandbox.inbox import Inbox
+
+
+class Sandbox:
+    """A context manager. `port` is the stand-in DataHub's; 0 takes a free one."""
+
+    def __init__(self, *, port: int = 0) -> None:
+        self._port = port
+        self.webhook_secret = "whsec_" + base64.b64encode(secrets.token_bytes(24)).decode()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self.broker = stack.enter_context(EmbeddedBroker())
+            for topic in astuple(Topics()):
+                self.broker.create_topic(topic)
+            # The embedded broker gives a topic four partitions, where DataHub has one.
+            datahub = DataHub(bootstrap=self.broker.bootstrap, partition=0, port=self._port)
+            self.datahub = stack.enter_context(datahub)
+            self.inbox = stack.enter_context(Inbox())
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """A `mcl-actions.yaml` that points a worker here.
+
+        It spells out each setting that a variable would otherwise fill with a real DataHub's address or token.
+        """
+        topics, inbox = self.datahub.topics, self.inbox
+        kafka = {
+            "bootstrap": self.broker.bootstrap,
+            "schema_registry": self.datahub.registry_url,
+            "topics": {
+                "versioned": topics.versioned,
+                "timeseries": topics.timeseries,
+                "failed": topics.failed,
+            },
+            "properties": {"security.protocol": "plaintext"},
+        }
+        return {
+            "datahub": {"url": self.datahub.url, "token": None, "headers": {}},
+            "source": {"kafka": kafka},
+            "connections": {
+                "slack": {"slack": {"token": inbox.slack_token, "api_url": inbox.slack_api_url}},
+                "audit": {"webhook": {"url": inbox.webhook_url, "secrets": [self.webhook_secret]}},
+                "teams": {"teams": {"url": inbox.teams_url}},
+            },
+        }
+
+    def seed(self) -> None:
+        """Load the shop's catalogue, and give its people Slack accounts."""
+        for urn, aspect, value in shop.aspects():
+            self.datahub.put(urn, aspect, value, actor=self.datahub.caller, runId="sandbox-seed")
+        for person in shop.PEOPLE:
+            self.inbox.add_member(shop.email_of(person))

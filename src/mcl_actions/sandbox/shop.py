@@ -1,0 +1,94 @@
+"""An invented catalogue: a shop's tables, the job that reads them, and the chart and dashboard downstream."""
+
+from collections.abc import Iterator, Mapping
+
+from mcl_actions.sandbox.gms.model import Json
+
+CUSTOMERS = "urn:li:dataset:(urn:li:dataPlatform:postgres,shop.customers,PROD)"
+ORDERS = "urn:li:dataset:(urn:li:dataPlatform:postgres,shop.orders,PROD)"
+REVENUE = "urn:li:dataset:(urn:li:dataPlatform:snowflake,finance.daily_revenue,PROD)"
+FLOW = "urn:li:dataFlow:(airflow,finance,PROD)"
+JOB = f"urn:li:dataJob:({FLOW},build_daily_revenue)"
+CHART = "urn:li:chart:(looker,revenue_by_day)"
+DASHBOARD = "urn:li:dashboard:(looker,sales)"
+
+PEOPLE = {"ana": "Ana Silva", "ben": "Ben Okafor", "chen": "Chen Wei", "dana": "Dana Levi"}
+OWNERS = {
+    CUSTOMERS: ("ana", "ben"),
+    ORDERS: ("ben",),
+    REVENUE: ("chen",),
+    JOB: ("chen",),
+    CHART: ("dana",),
+    DASHBOARD: ("dana",),
+}
+COLUMNS = {
+    CUSTOMERS: {"id": "bigint", "country": "varchar", "signed_up_at": "timestamp"},
+    ORDERS: {"id": "bigint", "customer_id": "bigint", "amount": "numeric", "placed_at": "timestamp"},
+    REVENUE: {"day": "date", "revenue": "numeric"},
+}
+
+_STAMP = {"time": 0, "actor": "urn:li:corpuser:datahub"}
+_LOGICAL_TYPES = {"bigint": "Number", "numeric": "Number", "date": "Date", "timestamp": "Time"}
+
+
+def email_of(person: str) -> str:
+    return f"{person}@example.com"
+
+
+def ownership(*people: str) -> Json:
+    return {"owners": [{"owner": f"urn:li:corpuser:{name}", "type": "TECHNICAL_OWNER"} for name in people]}
+
+
+def schema(table: str, columns: Mapping[str, str]) -> Json:
+    """The `schemaMetadata` of a table, from its columns' native types."""
+    platform, name, _ = table.partition("(")[2].split(",")
+    return {
+        "schemaName": name,
+        "platform": platform,
+        "version": 0,
+        "hash": "",
+        "platformSchema": {"com.linkedin.schema.OtherSchema": {"rawSchema": ""}},
+        "fields": [
+            {
+                "fieldPath": column,
+                "nativeDataType": native,
+                "type": {"type": {f"com.linkedin.schema.{_LOGICAL_TYPES.get(native, 'String')}Type": {}}},
+                "nullable": column != "id",
+            }
+            for column, native in columns.items()
+        ],
+    }
+
+
+def aspects() -> Iterator[tuple[str, str, Json]]:
+    for person, name in PEOPLE.items():
+        profile = {"active": True, "displayName": name, "email": email_of(person)}
+        yield f"urn:li:corpuser:{person}", "corpUserInfo", profile
+    for table, columns in COLUMNS.items():
+        yield table, "schemaMetadata", schema(table, columns)
+    yield REVENUE, "upstreamLineage", _revenue_lineage()
+    yield FLOW, "dataFlowInfo", {"name": "finance"}
+    yield JOB, "dataJobInfo", {"name": "build_daily_revenue", "type": {"string": "COMMAND"}}
+    yield JOB, "dataJobInputOutput", {"inputDatasets": [CUSTOMERS, ORDERS], "outputDatasets": [REVENUE]}
+    untouched = {"description": "", "lastModified": {"created": _STAMP, "lastModified": _STAMP}}
+    yield CHART, "chartInfo", untouched | {"title": "Revenue by day", "inputs": [{"string": REVENUE}]}
+    yield DASHBOARD, "dashboardInfo", untouched | {"title": "Sales", "charts": [CHART]}
+    for urn, people in OWNERS.items():
+        yield urn, "ownership", ownership(*people)
+
+
+def _revenue_lineage() -> Json:
+    return {
+        "upstreams": [
+            {"dataset": table, "type": "TRANSFORMED", "auditStamp": _STAMP} for table in (CUSTOMERS, ORDERS)
+        ],
+        "fineGrainedLineages": [
+            {
+                "upstreamType": "FIELD_SET",
+                "upstreams": [f"urn:li:schemaField:({ORDERS},{source})"],
+                "downstreamType": "FIELD",
+                "downstreams": [f"urn:li:schemaField:({REVENUE},{derived})"],
+            }
+            for source, derived in (("placed_at", "day"), ("amount", "revenue"))
+        ],
+    }
