@@ -26,7 +26,7 @@ class Stored:
 class _Read:
     urn: str
     entity_type: str
-    names: frozenset[str]
+    names: frozenset[str] | None
 
 
 class EntityReader:
@@ -34,8 +34,10 @@ class EntityReader:
         self._gms = gms
         self._batcher: Batcher[_Read, Stored | None] = Batcher(self._read_all, most=500)
 
-    async def read(self, urn: str, names: Collection[str]) -> Stored | None:
-        return await self._batcher.submit(_Read(urn, Urn.lenient(urn).type, frozenset(names)))
+    async def read(self, urn: str, names: Collection[str] | None) -> Stored | None:
+        """The named aspects, or with None all of them."""
+        wanted = None if names is None else frozenset(names)
+        return await self._batcher.submit(_Read(urn, Urn.lenient(urn).type, wanted))
 
     async def _read_all(self, reads: list[_Read]) -> list[Stored | Exception | None]:
         requests = list(_requests(reads))
@@ -48,7 +50,9 @@ class EntityReader:
     async def _get(self, reads: Sequence[_Read]) -> list[Stored | None]:
         entity_type, names = reads[0].entity_type, reads[0].names
         key = _KEY_ASPECTS.get(entity_type, f"{entity_type}Key")
-        query = f"ids={restli_list(read.urn for read in reads)}&aspects={restli_list(sorted({*names, key}))}"
+        query = f"ids={restli_list(read.urn for read in reads)}"
+        if names is not None:
+            query += f"&aspects={restli_list(sorted({*names, key}))}"
         answer = await self._gms.request("GET", f"/entitiesV2?{query}", expect="results")
         envelopes = {entity["urn"]: entity.get("aspects") or {} for entity in answer["results"].values()}
         return await asyncio.gather(*(self._stored(read, envelopes.get(read.urn, {})) for read in reads))
@@ -56,7 +60,9 @@ class EntityReader:
     async def _stored(self, read: _Read, envelopes: dict[str, Any]) -> Stored | None:
         if not await self._exists(read.urn, envelopes):
             return None
-        wanted = {name: envelope for name, envelope in envelopes.items() if name in read.names}
+        wanted = {
+            name: envelope for name, envelope in envelopes.items() if read.names is None or name in read.names
+        }
         return Stored(
             {name: envelope["value"] for name, envelope in wanted.items()},
             {
@@ -77,7 +83,7 @@ class EntityReader:
 
 
 def _requests(reads: list[_Read]) -> Iterator[list[_Read]]:
-    alike: defaultdict[tuple[str, frozenset[str]], list[_Read]] = defaultdict(list)
+    alike: defaultdict[tuple[str, frozenset[str] | None], list[_Read]] = defaultdict(list)
     for read in dict.fromkeys(reads):
         alike[read.entity_type, read.names].append(read)
     for group in alike.values():

@@ -13,7 +13,8 @@ from mcl_actions.datahub.urn import Urn, schema_field_urn, split_schema_field
 
 MOST_REACHED = 1000
 _AT_ONCE = 32
-_READERS = ("DownstreamOf", "Consumes")
+_READERS = ("DownstreamOf", "Consumes", "DerivedFrom")
+_SHOWN_BY = ("Contains", "DashboardContainsDashboard")
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -106,7 +107,7 @@ async def _next_hop(catalogue: Catalogue, node: _Node) -> list[_Node]:
         return await _next_columns(catalogue, urn, path)
     entity_type = Urn.lenient(urn).type
     # A container or a domain "contains" things too, but only a dashboard shows what it contains.
-    types = (*_READERS, "Contains") if entity_type in ("chart", "dashboard") else _READERS
+    types = (*_READERS, *_SHOWN_BY) if entity_type in ("chart", "dashboard") else _READERS
     found = list(await catalogue.related(urn, "INCOMING", types))
     if entity_type == "dataJob":
         found += await catalogue.related(urn, "OUTGOING", ["Produces"])

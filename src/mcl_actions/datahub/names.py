@@ -28,7 +28,7 @@ NAME_ASPECTS: dict[str, tuple[str, ...]] = {
 }
 """By entity type, the aspects that may hold its name, the preferred one first."""
 
-_NAME_FIELDS = ("displayName", "fullName", "name", "qualifiedName")
+_NAME_FIELDS = ("displayName", "fullName", "name")
 _TITLED = frozenset({"chartInfo", "dashboardInfo", "notebookInfo"})  # A user's `title` is their job.
 
 
@@ -43,7 +43,8 @@ def name_in(urn: str, aspects: Aspects) -> str:
 
 
 def is_called(urn: str, aspects: Aspects, name: str) -> bool:
-    return any(name.casefold() == known.casefold() for known in _names(urn, aspects))
+    qualified = (str(aspect.get("qualifiedName", "")) for aspect in aspects.values())
+    return any(known and name.casefold() == known.casefold() for known in (*_names(urn, aspects), *qualified))
 
 
 def is_removed(aspects: Aspects) -> bool:

@@ -34,12 +34,14 @@ class Page:
 async def scroll(
     gms: Gms, types: Collection[str], *, query: str = "*", cursor: str | None = None, count: int = 500
 ) -> Page:
+    """With no `types`, all that DataHub searches by default. Soft-deleted entities are left out."""
     request: dict[str, Any] = {
-        "types": [_graphql_type(entity_type) for entity_type in types],
         "query": query,
         "count": count,
         "searchFlags": {"skipHighlighting": True, "skipAggregates": True},
     }
+    if types:
+        request["types"] = [_graphql_type(entity_type) for entity_type in types]
     if cursor:
         request["scrollId"] = cursor
     answer = await gms.request(

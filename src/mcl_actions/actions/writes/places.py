@@ -54,6 +54,9 @@ class _InColumn(Shape):
     def get(self, aspect: Json, slot: Slot) -> Any:
         return SHAPES[self.facet].get(self._part(self._entry(aspect, slot)), slot)
 
+    def keys(self, aspect: Json, slot: Slot) -> set[str]:
+        return SHAPES[self.facet].keys(self._part(self._entry(aspect, slot)), slot)
+
     def changed(self, aspect: Json, slot: Slot, value: Any) -> Json:
         old, field = self._entry(aspect, slot), _IN_COLUMN_ENTRY[self.facet]
         part = SHAPES[self.facet].changed(self._part(old), slot, value)
@@ -106,9 +109,13 @@ def places_of(slot: Slot) -> list[Place]:
     if slot.facet != "description":
         return [Place(slot.entity, _ASPECTS[slot.facet], shape)]
     entity_type = Urn.lenient(slot.entity).type
-    if entity_type not in _DESCRIPTIONS:
+    if not is_describable(slot):
         raise Refused(f"a {entity_type} has no editable description; `emit` can write to its own aspect")
     return [Place(slot.entity, aspect, shape) for aspect in _DESCRIPTIONS[entity_type]]
+
+
+def is_describable(slot: Slot) -> bool:
+    return bool(slot.field_path) or Urn.lenient(slot.entity).type in _DESCRIPTIONS
 
 
 def _column_places(slot: Slot) -> list[Place]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from mcl_actions.actions.action import Effect
 from mcl_actions.actions.execution import Execution
+from mcl_actions.actions.writes.places import is_describable, places_of
 from mcl_actions.actions.writes.standing import OUR_WRITES, Standing
 from mcl_actions.actions.writes.targets import CAPPED, Downstream, Spot, Spots, column_of
 from mcl_actions.actions.writes.write import Write
@@ -49,6 +50,8 @@ class Propagate(WritesToDataHub, Downstream):
         for match in execution.matches:
             for change in match.changes:
                 original = _original(match.entity.urn, change)
+                if original and (held := await _still_held(execution.catalogue, original)):
+                    original = held
                 if original and original.value is not None:
                     effects += await self._copy(execution, match, original)
                 elif original or change.kind in _SOURCE_GONE:
@@ -89,6 +92,25 @@ def _original(entity: str, change: Change) -> _Original | None:
         return _Original(Slot(entity, "description", "", column_of(change)), change.after or None)
     slot = Slot(entity, _FACETS[subject], change.fields[subject], column_of(change))
     return _Original(slot, verb == "added" or None)
+
+
+async def _still_held(catalogue: Catalogue, original: _Original) -> _Original | None:
+    """What the source shows now, where one event does not tell.
+
+    A column's tag can leave one aspect or path and stay in another, and an edited description hides an
+    ingested one.
+    """
+    slot = original.slot
+    if original.value is True or (slot.facet == "description" and not is_describable(slot)):
+        return None
+    if slot.field_path:
+        schema = await catalogue.aspects(slot.entity, ["schemaMetadata"]) or {}
+        slot = replace(slot, field_path=find_column(schema, slot.field_path) or slot.field_path)
+    for place in places_of(slot):
+        aspects = await catalogue.aspects(place.urn, [place.aspect]) or {}
+        if value := place.shape.get(aspects.get(place.aspect, {}), slot):
+            return _Original(slot, value)
+    return None
 
 
 async def _or_namesake(catalogue: Catalogue, spot: Spot, column: str) -> Spot:

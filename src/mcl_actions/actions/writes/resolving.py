@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from mcl_actions.actions.writes.places import places_of
 from mcl_actions.actions.writes.shapes import SHAPES, role_named
 from mcl_actions.actions.writes.write import Write
 from mcl_actions.datahub.catalogue import Aspects
@@ -52,15 +53,12 @@ class Resolver:
     def __init__(self, gms: Gms) -> None:
         self._catalogue = LiveCatalogue(gms)
 
-    async def resolve(
-        self, write: Write, field_path: str, aspects: Aspects, present: Collection[str]
-    ) -> Resolved:
-        """`present` holds the keys that are on the target now."""
+    async def resolve(self, write: Write, field_path: str, aspects: Aspects) -> Resolved:
+        """`aspects` are the entity's, as they are now."""
         key = write.key
         if write.facet in REFERENCE_TYPES and key:
-            # What is applied need not exist as an entity, and then only its id can name it.
-            alike = [urn for urn in present if urn.split(":", 3)[-1].casefold() == key.casefold()]
-            key = alike[0] if len(alike) == 1 else await self._urn(REFERENCE_TYPES[write.facet], key)
+            applied = _applied(Slot(write.entity, write.facet, key, field_path), aspects)
+            key = applied or await self._urn(REFERENCE_TYPES[write.facet], key)
         roles = await self._roles(write, key, aspects) if write.facet == "owner" else [""]
         slots = [Slot(write.entity, write.facet, key, field_path, role) for role in roles]
         return Resolved(slots, await self._value(write, key))
@@ -110,6 +108,14 @@ class Resolver:
         return (
             sorted({_number(urn, value) if is_number else _text(value) for value in values}, key=str) or None
         )
+
+
+def _applied(slot: Slot, aspects: Aspects) -> str | None:
+    """The URN already on the target whose id is the slot's key. It need not exist as an entity."""
+    places = (place for place in places_of(slot) if place.urn == slot.entity)
+    present = {urn for place in places for urn in place.shape.keys(aspects.get(place.aspect, {}), slot)}
+    alike = [urn for urn in present if urn.split(":", 3)[-1].casefold() == slot.key.casefold()]
+    return alike[0] if len(alike) == 1 else None
 
 
 def _number(urn: str, value: Any) -> float:

@@ -6,6 +6,7 @@ from mcl_actions.datahub.ledger import Entry, satisfies
 
 ALREADY_SO = "it is already so"
 NO_ENTITY = "the entity does not exist, and a write would create it"
+CHANGED_SINCE = "it has changed since"
 _FORCE = "`force: true` overrides that"
 
 
@@ -16,7 +17,7 @@ def is_already_so(wish: Entry, now: Snapshot) -> bool:
 def objection(wish: Entry, now: Snapshot, standing: Standing, *, force: bool) -> str | None:
     """Why a wish for something that is not yet so must be left unmet, if it must."""
     if wish.undoes:
-        return None
+        return None if standing.write_of(now.value) else CHANGED_SINCE
     if now.value is None and wish.after is None:
         return "it comes from ingestion or from the column's own entity, and can only be removed there"
     if wish.source and standing.backers(now.value):

@@ -33,6 +33,10 @@ class Shape(ABC):
     def get(self, aspect: Json, slot: Slot) -> Any:
         return self.values(aspect).get((slot.key, slot.role))
 
+    def keys(self, aspect: Json, slot: Slot) -> set[str]:
+        """The tags, terms, owners or properties that are where the slot is."""
+        return {key for key, _ in self.values(aspect)}
+
     def patch(self, aspect: Json, slot: Slot, value: Any) -> list[Json] | None:
         """The change as a template patch, if every server has a template and it would do no harm."""
         return None

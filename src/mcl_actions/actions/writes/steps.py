@@ -1,5 +1,6 @@
 """The built-in actions that write one kind of value."""
 
+import re
 from datetime import date
 from typing import Annotated, Any
 
@@ -193,13 +194,19 @@ class Restore(WriteStep):
         return {"value": None}
 
 
+def _checked_pointer(path: str) -> str:
+    if not re.fullmatch(r"(/([^/~]|~[01])+)*", path):
+        raise ValueError(f"'{path}' is not a JSON pointer; write one such as /customProperties/tier")
+    return path
+
+
 class Emit(WriteStep):
     """Write any versioned aspect, or one field of it, where it has no value or mcl-actions wrote it."""
 
     facet = "aspect"
     aspect: str = Field(pattern=r"^\w+$")
     """The aspect's name, such as `datasetProperties`."""
-    path: str = Field("", pattern=r"^(/([^/~]|~[01])+)*$")
+    path: Annotated[str, AfterValidator(_checked_pointer)] = ""
     """A JSON pointer to a field, such as `/customProperties/tier`. The whole aspect by default."""
     value: TemplatedJson
     """JSON as DataHub stores it, in which each text is a template; null removes it."""

@@ -4,12 +4,13 @@ import asyncio
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, ValidatorFunctionWrapHandler, WrapValidator
 
 from mcl_actions.changes.change import Change
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.lineage import Reach, downstream
 from mcl_actions.datahub.urn import Urn
+from mcl_actions.filters.mistakes import unknown
 from mcl_actions.filters.where import Where
 
 MOST_WRITTEN_TO = 10_000
@@ -71,16 +72,17 @@ class DownstreamTarget(BaseModel):
 
 
 def _choice(*words: str) -> WrapValidator:
-    """One message for a wrong word, in place of one for each form that a target can take."""
+    """One message for a mistake, in place of one for each form that a target can take."""
 
-    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    def validate(value: Any, _: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        value = value.strip().lower() if isinstance(value, str) else value
         if value in ("downstream", {"downstream": None}):
             value = {"downstream": {}}
-        if not isinstance(value, dict | DownstreamTarget) and value not in words:
-            raise ValueError(
-                f"'{value}' is not a target of this action; write {', '.join(words)} or downstream"
-            )
-        return handler(value)
+        if isinstance(value, dict | DownstreamTarget):
+            return DownstreamTarget.model_validate(value, context=info.context)
+        if value not in words:
+            raise ValueError(unknown(value, "a target of this action", [*words, "downstream"]))
+        return value
 
     return WrapValidator(validate)
 

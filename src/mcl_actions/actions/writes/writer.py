@@ -8,7 +8,6 @@ from weakref import WeakValueDictionary
 
 from mcl_actions.actions.action import Reply, Withheld
 from mcl_actions.actions.connection import Limits
-from mcl_actions.actions.writes.places import slots_in
 from mcl_actions.actions.writes.resolving import Resolver
 from mcl_actions.actions.writes.rules import ALREADY_SO, NO_ENTITY, is_already_so, objection
 from mcl_actions.actions.writes.snapshot import Snapshot, aspects_for, take_snapshot
@@ -80,13 +79,7 @@ class Writer:
             path = find_column(entity.aspects, write.column) if write.column else ""
             if path is None:
                 return Withheld(f"the schema has no column '{write.column}'")
-            present = {
-                slot.key
-                for name, aspect in entity.aspects.items()
-                for slot, _ in slots_in(write.entity, "", name, aspect)
-                if (slot.facet, slot.field_path) == (write.facet, path)
-            }
-            resolved = await self._resolver.resolve(write, path, entity.aspects, present)
+            resolved = await self._resolver.resolve(write, path, entity.aspects)
 
             async def prepare() -> None:
                 if write.facet == "tag" and resolved.value and not write.key.startswith("urn:li:"):

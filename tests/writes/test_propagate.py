@@ -1,0 +1,197 @@
+"""`propagate`."""
+
+import pytest
+
+from tests.rig.harness import running
+from tests.rig.mcl import dataset, schema, tags, terms, upstreams
+from tests.writes.support import (
+    WAYS,
+    fire,
+    on_columns,
+    on_demand,
+    tags_on,
+    terms_on,
+    writing,
+)
+
+A, B, C, D = map(dataset, "abcd")
+PROPAGATE = "{name: spread, when: [tag.*, term.*, description.changed, entity.deleted], do: [propagate: {}]}"
+
+
+def link(datahub, **sources):
+    for name, upstream in sources.items():
+        datahub.put(dataset(name), "upstreamLineage", upstreams(*map(dataset, upstream)))
+
+
+def tagged(datahub, tag="pii"):
+    return {urn for urn in datahub.store.urns() if tag in tags_on(datahub, urn)}
+
+
+def edit_column(datahub, urn, path, **parts):
+    datahub.put(urn, "editableSchemaMetadata", {"editableSchemaFieldInfo": [{"fieldPath": path, **parts}]})
+
+
+@pytest.mark.parametrize("way", WAYS)
+async def test_a_tag_reaches_everything_in_one_execution_and_is_taken_back(
+    tmp_path, datahub, shared_data, way
+):
+    datahub.load(shared_data / "catalogue/bootstrap_mce.json")
+    source = dataset("SampleHdfsDataset", "hdfs")
+    pipeline = "{name: spread, when: tag.*, do: [propagate: {where: {type: {not: 'ml*'}}}]}"
+    reached = {
+        *map(dataset, ["SampleHiveDataset", "logging_events", "fct_users_created", "fct_users_deleted"]),
+        dataset("project/root/events/logging_events_bckp", "s3"),
+        *(f"urn:li:dataJob:(urn:li:dataFlow:(airflow,dag_abc,PROD),task_{number})" for number in (123, 456)),
+        "urn:li:chart:(looker,baz2)",
+        "urn:li:dashboard:(looker,baz)",
+    }
+    async with running(tmp_path, pipeline, datahub=datahub, settings=writing(way)) as rig:
+        datahub.put(source, "globalTags", tags("pii"))
+        await rig.follow()
+        assert tagged(datahub) == {source, *reached}
+        assert len(rig.effects()) == len(rig.effects(entity=source)) == len(reached)
+
+        datahub.put(source, "globalTags", tags())
+        await rig.follow()
+        assert tagged(datahub) == set()
+        assert tags_on(datahub, dataset("SampleHiveDataset")) == ["Legacy"]
+        assert len(rig.effects()) == 2 * len(reached)
+
+
+async def test_a_copy_stays_until_the_last_original_loses_it(tmp_path, datahub):
+    link(datahub, c="ab", d="c")
+    async with running(tmp_path, PROPAGATE, datahub=datahub) as rig:
+        for urn, held, expected in (
+            (A, ["pii"], {A, C, D}),
+            (B, ["pii"], {A, B, C, D}),
+            (A, [], {B, C, D}),
+            (B, [], set()),
+        ):
+            datahub.put(urn, "globalTags", tags(*held))
+            await rig.follow()
+            assert tagged(datahub) == expected
+
+
+async def test_two_originals_that_lose_it_at_once(tmp_path, datahub):
+    link(datahub, c="ab")
+    async with running(tmp_path, PROPAGATE, datahub=datahub) as rig:
+        for held, expected in ((["pii"], {A, B, C}), ([], set())):
+            datahub.put(A, "globalTags", tags(*held))
+            datahub.put(B, "globalTags", tags(*held))
+            await rig.follow()
+            assert tagged(datahub) == expected
+
+
+@pytest.mark.parametrize("way", WAYS)
+async def test_copies_on_a_cycle_do_not_keep_each_other(tmp_path, datahub, way):
+    link(datahub, a="c", b="a", c="b")
+    async with running(tmp_path, PROPAGATE, datahub=datahub, settings=writing(way)) as rig:
+        for held, expected in ((["pii"], {A, B, C}), ([], set())):
+            datahub.put(A, "globalTags", tags(*held))
+            await rig.follow()
+            assert tagged(datahub) == expected
+    assert len(datahub.proposals) == 4
+
+
+async def test_copies_are_taken_back_after_lineage_changed_or_the_source_was_deleted(tmp_path, datahub):
+    link(datahub, b="a", d="c")
+    async with running(tmp_path, PROPAGATE, datahub=datahub) as rig:
+        datahub.put(A, "globalTags", tags("pii"))
+        datahub.put(C, "globalTags", tags("pii"))
+        await rig.follow()
+        assert tagged(datahub) == {A, B, C, D}
+        link(datahub, b="")
+        datahub.put(A, "globalTags", tags())
+        datahub.delete(C)
+        await rig.follow()
+    assert tagged(datahub) == set()
+
+
+async def test_a_copy_that_another_pipeline_wants_stays(tmp_path, datahub):
+    link(datahub, b="a")
+    async with running(tmp_path, PROPAGATE, on_demand("own", "add_tag: pii"), datahub=datahub) as rig:
+        datahub.put(A, "globalTags", tags("pii"))
+        await rig.follow()
+        await fire(rig, datahub, "own", B)
+        datahub.put(A, "globalTags", tags())
+        await rig.follow()
+    assert tagged(datahub) == {B}
+
+
+async def test_siblings_share_their_readers_and_get_a_copy(tmp_path, datahub):
+    model = dataset("a", "dbt")
+    datahub.put(model, "siblings", {"siblings": [A]})
+    datahub.put(A, "siblings", {"siblings": [model]})
+    link(datahub, b="a")
+    async with running(tmp_path, PROPAGATE, datahub=datahub) as rig:
+        datahub.put(model, "globalTags", tags("pii"))
+        await rig.follow()
+    assert tagged(datahub) == {model, A, B}
+
+
+async def test_a_description_follows_its_source_and_leaves_a_persons_alone(tmp_path, datahub):
+    link(datahub, b="a", c="a")
+    datahub.put(C, "editableDatasetProperties", {"description": "Theirs"})
+    async with running(tmp_path, PROPAGATE, datahub=datahub) as rig:
+        for text in ({"description": "First"}, {"description": "Second"}, {}):
+            datahub.put(A, "editableDatasetProperties", text)
+            await rig.follow()
+            assert datahub.get(B, "editableDatasetProperties") == text
+    assert datahub.get(C, "editableDatasetProperties") == {"description": "Theirs"}
+
+
+async def test_a_columns_term_follows_column_lineage_and_is_taken_back(tmp_path, datahub, shared_data):
+    datahub.load(shared_data / "catalogue/bootstrap_mce.json")
+    source, reader = dataset("logging_events"), dataset("fct_users_created")
+    async with running(tmp_path, PROPAGATE, datahub=datahub) as rig:
+        edit_column(datahub, source, "browser", glossaryTerms=terms("unread"))
+        edit_column(datahub, source, "event_data", glossaryTerms=terms("t1"))
+        await rig.follow()
+        assert on_columns(datahub, reader) == {"user_name": ["t1"]}
+        assert [effect.summary["entity"] for effect in rig.effects()] == [reader]
+        edit_column(datahub, source, "event_data")
+        await rig.follow()
+    assert on_columns(datahub, reader) == {}
+
+
+async def test_without_column_lineage_a_term_goes_to_the_namesake_or_the_dataset(tmp_path, datahub):
+    v2 = "[version=2.0].[type=string].EMAIL"
+    link(datahub, b="a", c="a")
+    for urn, column in ((A, "email"), (B, v2), (C, "other")):
+        datahub.put(urn, "schemaMetadata", schema(column))
+    async with running(tmp_path, PROPAGATE, datahub=datahub) as rig:
+        edit_column(datahub, A, "email", glossaryTerms=terms("t1"), description="Address")
+        await rig.follow()
+        assert (on_columns(datahub, B), terms_on(datahub, C)) == ({v2: ["t1", "Address"]}, ["t1"])
+        assert datahub.get(C, "editableDatasetProperties") is None
+        edit_column(datahub, A, "email")
+        await rig.follow()
+    assert (on_columns(datahub, B), terms_on(datahub, C)) == ({}, [])
+
+
+async def test_copies_outlast_a_change_of_path_at_either_end(tmp_path, datahub):
+    v2 = "[version=2.0].[type=string].email"
+    pii = "{name: pii, when: column.added, where: {name: a}, do: [add_tag: {tag: pii, target: column}]}"
+    link(datahub, b="a")
+    datahub.put(B, "schemaMetadata", schema("email"))
+    async with running(tmp_path, PROPAGATE, pii, datahub=datahub) as rig:
+        for urn, path in ((A, "email"), (A, v2), (B, v2)):
+            datahub.put(urn, "schemaMetadata", schema(path))
+            await rig.follow()
+        assert on_columns(datahub, A) == on_columns(datahub, B) == {v2: ["pii"]}
+        edit_column(datahub, A, v2)
+        await rig.follow()
+    assert on_columns(datahub, B) == {}
+
+
+async def test_the_description_that_is_copied_is_the_one_that_people_see(tmp_path, datahub):
+    link(datahub, b="a")
+    async with running(tmp_path, PROPAGATE, datahub=datahub) as rig:
+        for aspect, value, seen in (
+            ("editableDatasetProperties", {"description": "Edited"}, "Edited"),
+            ("datasetProperties", {"description": "Ingested"}, "Edited"),
+            ("editableDatasetProperties", {}, "Ingested"),
+        ):
+            datahub.put(A, aspect, value)
+            await rig.follow()
+            assert datahub.get(B, "editableDatasetProperties") == {"description": seen}
