@@ -5,13 +5,14 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from mcl_actions.actions.writes.watching import watched_kinds
+from mcl_actions.actions.writes.watching import watched_kinds, writes_columns
 from mcl_actions.changes.change import Change
 from mcl_actions.events.event import Event
 from mcl_actions.pipelines.pipeline import Candidate, Pipeline
 from mcl_actions.pipelines.router import Router
 from mcl_actions.pipelines.settings import Settings
 from mcl_actions.pipelines.workspace import Workspace
+from mcl_actions.runtime.following import follow_columns
 
 
 class Routing(Protocol):
@@ -49,4 +50,11 @@ class Program:
         pipelines = workspace.pipelines if pipelines is None else pipelines
         running = [pipeline for pipeline in pipelines if pipeline.mode != "disabled"]
         watched = watched_kinds([step.action for pipeline in running for step in pipeline.steps])
-        return cls(workspace.settings, pipelines, Router(running, watched), workspace.restore, watched)
+        following = follow_columns(workspace.settings.datahub.ui_url)
+        if writes_columns(step.action for each in running if each.mode == "live" for step in each.steps):
+            pipelines, running = [*pipelines, following], [*running, following]
+
+        def restore(definition: str) -> Pipeline:
+            return following if definition == following.definition else workspace.restore(definition)
+
+        return cls(workspace.settings, pipelines, Router(running, watched), restore, watched)
