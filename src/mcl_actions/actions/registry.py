@@ -38,9 +38,9 @@ class Registry:
 
     def add(self, name: str, plugin: type) -> str | None:
         """Why it cannot be added, if it cannot."""
-        known: dict[str, type] = self.actions if issubclass(plugin, Action) else self.matchers  # type: ignore[assignment]
+        known: dict[str, type] = self.actions if issubclass(plugin, Action) else self.matchers
         if inspect.isabstract(plugin):
-            missing = ", ".join(sorted(plugin.__abstractmethods__))
+            missing = ", ".join(sorted(vars(plugin)["__abstractmethods__"]))
             return f"{plugin.__name__} needs the method `{missing}`"
         if name in _RESERVED or known.setdefault(name, plugin) is not plugin:
             return f"the name '{name}' is taken; give {plugin.__name__} another"

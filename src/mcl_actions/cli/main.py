@@ -5,7 +5,22 @@ from typing import Annotated
 
 import typer
 
-from mcl_actions.cli import backfill, diff, executions, mute, run, sandbox, undo
+from mcl_actions.cli import (
+    backfill,
+    backtest,
+    diff,
+    executions,
+    explain,
+    init,
+    mute,
+    run,
+    sandbox,
+    schema,
+    tail,
+    test,
+    undo,
+    validate,
+)
 from mcl_actions.errors import Error
 
 _TRY, _WRITE, _OPERATE, _SWITCH = "Try it", "Write pipelines", "Run them", "Come from acryl-datahub-actions"
@@ -18,7 +33,14 @@ app = typer.Typer(
 )
 
 app.command(rich_help_panel=_TRY)(sandbox.sandbox)
+app.command(rich_help_panel=_WRITE)(init.init)
+app.command(rich_help_panel=_WRITE)(validate.validate)
+app.command(rich_help_panel=_WRITE)(test.test)
+app.command(rich_help_panel=_WRITE)(explain.explain)
 app.command(rich_help_panel=_WRITE)(diff.diff)
+app.command(rich_help_panel=_WRITE)(tail.tail)
+app.command(rich_help_panel=_WRITE)(backtest.backtest)
+app.command(rich_help_panel=_WRITE)(schema.schema)
 app.command(rich_help_panel=_OPERATE)(run.run)
 app.add_typer(executions.app, name="executions", rich_help_panel=_OPERATE)
 app.command(rich_help_panel=_OPERATE)(mute.mute)

@@ -1,7 +1,7 @@
 """One YAML document as plain data, with the position of each key and value."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ class Spot(NamedTuple):
 class Source:
     """The text of a file, or of the part of one that begins at `first_line`.
 
-    Where it `holds_secrets`, a line is shown only as far as its first key.
+    Where it `holds_secrets`, a line is shown only as far as its first key, or a variable after it.
     """
 
     file: str
@@ -38,7 +38,7 @@ class Source:
     def problem(self, spot: Spot, message: str, *, is_warning: bool = False) -> Problem:
         text = self.line(spot.line).rstrip()
         if self.holds_secrets:
-            key = re.match(r"\s*[A-Za-z_][\w.-]{0,39}:(?=\s|$)", text)
+            key = re.match(r'\s*[A-Za-z_][\w.-]{0,39}:(?: +\[?"?\$\{\w+\}"?\]?)?(?=\s|$)', text)
             text = "" if key is None else key[0] + (" …" if text[key.end() :] else "")
         return Problem(self.file, self.first_line + spot.line, spot.column + 1, message, text, is_warning)
 
@@ -71,6 +71,16 @@ class Document:
 
     def line_number(self, place: Place) -> int:
         return self.source.first_line + self.spot(place, on_key=True).line
+
+    def texts(self, within: Place = ()) -> Iterator[tuple[Place, str]]:
+        """Every text at or under a place."""
+        value = self.data
+        for key in within:
+            value = value[key] if isinstance(value, dict | list) else None
+        if isinstance(value, str):
+            yield within, value
+        for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+            yield from self.texts((*within, key))
 
     def locate(self, mistakes: Iterable[Mistake]) -> list[Problem]:
         return [

@@ -12,6 +12,7 @@ from mcl_actions.filters.template import Expression, Template
 from mcl_actions.filters.template_fields import DIGEST_VARIABLES
 from mcl_actions.filters.value_tests import AllTests, Compare, Exists, Glob, Names, Not, ValueTest
 from mcl_actions.filters.vocabulary import FIELDS
+from mcl_actions.pipelines.document import Document
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.steps import templates_in
 
@@ -33,7 +34,7 @@ def doubts_about(pipeline: NativePipeline) -> Iterator[Mistake]:
     """Warnings, and the errors that show only once the whole pipeline is known."""
     yield from _digest_field(pipeline)
     yield from _template_fields(pipeline)
-    for place, message in (*_conditions(pipeline), *_variables(pipeline.document.data, ())):
+    for place, message in (*_conditions(pipeline), *_variables(pipeline.document)):
         yield Mistake(place, message, is_warning=True)
 
 
@@ -58,7 +59,7 @@ def _template_fields(pipeline: NativePipeline) -> Iterator[Mistake]:
     ]
     for step in pipeline.steps:
         for template in templates_in(step.action):
-            places = (place for place, text in _texts(pipeline.document.data, ()) if text == template.source)
+            places = (place for place, text in pipeline.document.texts(step.place) if text == template.source)
             used.append((next(places, step.place), template))
     for place, jinja in used:
         for name in sorted(jinja.usage.change_fields - set(fields)):
@@ -69,19 +70,10 @@ def _template_fields(pipeline: NativePipeline) -> Iterator[Mistake]:
             yield Mistake(place, f"`{name}` is meant for a digest; {meaning}", name, is_warning=True)
 
 
-def _texts(value: Any, place: Place) -> Iterator[tuple[Place, str]]:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if (*place, key) not in (("tests",), ("description",)):
-                yield from _texts(item, (*place, key))
-    elif isinstance(value, str):
-        yield place, value
-
-
-def _variables(written: Any, place: Place) -> Iterator[tuple[Place, str]]:
-    for at, text in _texts(written, place):
-        if re.search(r"\$\{[A-Z_]\w*[}:]", text):
-            yield at, "${...} is filled in only in mcl-actions.yaml; here it stays as it is written"
+def _variables(document: Document) -> Iterator[tuple[Place, str]]:
+    for place, text in document.texts():
+        if place[0] not in ("tests", "description") and re.search(r"\$\{[A-Z_]\w*[}:]", text):
+            yield place, "${...} is filled in only in mcl-actions.yaml; here it stays as it is written"
 
 
 def _conditions(pipeline: NativePipeline) -> Iterator[tuple[Place, str]]:

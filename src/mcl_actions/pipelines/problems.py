@@ -32,7 +32,7 @@ class Problem:
         """The line, cut to the part around the column, and a caret under that column."""
         start = max(0, self.column - _WIDEST_EXCERPT + 20)
         line = self.text[start : start + _WIDEST_EXCERPT].replace("\t", "→").replace("\xa0", "·")
-        return line, " " * max(0, self.column - start - 1) + "^"
+        return line, " " * max(0, min(self.column - start - 1, len(line))) + "^"
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self)

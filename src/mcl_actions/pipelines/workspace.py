@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mcl_actions.actions.registry import BrokenPlugin, Registry, built_in, load_registry
 from mcl_actions.errors import InputError
-from mcl_actions.filters.mistakes import Mistake
+from mcl_actions.filters.mistakes import Mistake, unknown
 from mcl_actions.pipelines.compiler import Compiler
 from mcl_actions.pipelines.definition import read_definition
 from mcl_actions.pipelines.document import Document, Source
@@ -51,6 +51,13 @@ class Workspace:
             *yaml_files(self.root / "filters"),
             *drop_ins,
         ]
+
+    def chosen(self, name: str | None) -> list[NativePipeline]:
+        """The pipeline of this name, or all of them."""
+        found = [each for each in self.pipelines if name is None or each.name.casefold() == name.casefold()]
+        if name is not None and not found:
+            raise InputError(unknown(name, "a pipeline", [each.name for each in self.pipelines]))
+        return found
 
     def restore(self, definition: str) -> NativePipeline:
         """A stored revision. Raises InputError if it can no longer be built."""

@@ -1,0 +1,62 @@
+"""`test`: the pipelines' own tests."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from mcl_actions.cli.options import JsonOption, PipelineOption
+from mcl_actions.cli.validate import TargetArgument, open_target
+
+if TYPE_CHECKING:
+    from mcl_actions.pipelines.examples.running import Result
+
+_COLOURS = {"-": "red", "+": "green", " ": "dim"}
+
+
+def test(target: TargetArgument = Path(), pipeline: PipelineOption = None, as_json: JsonOption = False) -> None:
+    """Run the tests in each pipeline's file. It needs no DataHub and no secrets, and sends nothing."""
+    import asyncio
+    from dataclasses import asdict
+
+    from mcl_actions.cli.printing import print_json, say
+    from mcl_actions.pipelines.examples.running import run_example
+    from mcl_actions.pipelines.problems import WorkspaceError, counted
+
+    workspace = open_target(target, need_secrets=False)
+    if len(workspace.warnings) < len(workspace.problems):
+        raise WorkspaceError(workspace.problems)
+    pipelines = workspace.chosen(pipeline)
+    results: list[Result] = []
+    with asyncio.Runner() as runner:
+        for each in pipelines:
+            if each.tests and not as_json:
+                say((each.name, "bold"))
+            for example in each.tests:
+                results.append(runner.run(run_example(each, example, workspace.root)))
+                print_json(asdict(results[-1])) if as_json else _print(results[-1])
+    failed = sum(not result.passed for result in results)
+    if not as_json:
+        if results:
+            say()
+        if untested := [each.name for each in pipelines if not each.tests]:
+            say(("Without tests: ", "yellow"), ", ".join(untested))
+        verdict = f"{failed} of {counted(len(results), 'test')} failed." if failed else None
+        say((verdict or f"{counted(len(results), 'test')} passed.", "bold red" if failed else "bold green"))
+    if failed:
+        raise typer.Exit(1)
+
+
+def _print(result: "Result") -> None:
+    from mcl_actions.cli.printing import say
+
+    if result.passed:
+        say(("  ok    ", "green"), result.name)
+        return
+    say(("  FAIL  ", "bold red"), result.name, (f"  {result.file}:{result.line}", "dim"))
+    if result.difference:
+        say(("        - expected, but did not happen", "red"), ("   + happened, but was not expected", "green"))
+    for line in result.difference:
+        say((f"        {line}", _COLOURS[line[0]]))
+    for reason in result.reasons:
+        say(f"        {reason}")

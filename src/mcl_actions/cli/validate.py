@@ -1,0 +1,86 @@
+"""`validate`: every mistake in a workspace, in one pass."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mcl_actions.cli.options import JsonOption
+from mcl_actions.errors import InputError
+
+if TYPE_CHECKING:
+    from mcl_actions.pipelines.problems import Problem
+    from mcl_actions.pipelines.workspace import Workspace
+
+TargetArgument = Annotated[Path, typer.Argument(metavar="[DIR or FILE]", help="A workspace, or one of its files.")]
+
+
+def validate(
+    target: TargetArgument = Path(),
+    online: Annotated[
+        bool, typer.Option("--online", help="Also check tokens, channels and names. Nothing is sent.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Find every mistake in a workspace, with its file, line and column."""
+    from mcl_actions.cli.printing import print_json
+    from mcl_actions.cli.terminal import console
+    from mcl_actions.cli.validate_report import print_problems, print_verdict
+
+    workspace = open_target(target, need_secrets=online)
+    problems = [*workspace.problems, *check_official_files(workspace)]
+    if online and all(problem.is_warning for problem in problems):
+        import asyncio
+
+        from mcl_actions.pipelines.online import check_online
+
+        with console(stderr=True).status("Asking DataHub and each connection"):
+            problems += asyncio.run(check_online(workspace))
+    if as_json:
+        for problem in problems:
+            print_json(problem.to_json())
+    else:
+        print_problems(problems)
+        print_verdict(workspace, problems, online=online)
+    if not all(problem.is_warning for problem in problems):
+        raise typer.Exit(1)
+
+
+def check_official_files(workspace: "Workspace") -> list["Problem"]:
+    from mcl_actions.pipelines.problems import Problem
+    from mcl_actions.pipelines.workspace import name_within
+
+    message = "this file is in the official framework's form, and is not checked"
+    return [Problem(name_within(workspace.root, path), 0, 0, message, is_warning=True) for path in workspace.foreign]
+
+
+def open_target(target: Path, *, need_secrets: bool) -> "Workspace":
+    """A whole workspace, or a part of one with the settings and filters that it depends on."""
+    from mcl_actions.pipelines.settings_file import SETTINGS_FILES
+    from mcl_actions.pipelines.workspace import inspect_workspace, name_within, yaml_files
+
+    if not target.exists():
+        raise InputError(f"there is no file or folder {target}")
+    path = target.absolute()
+    root = _root_of(path)
+    if root == path:
+        workspace = inspect_workspace(target, need_secrets=need_secrets)
+        if not workspace.files:
+            raise InputError(f"{path} holds no {SETTINGS_FILES[0]} and no pipelines/; `mcl-actions init` makes them")
+        return workspace
+    files = yaml_files(path) if path.is_dir() else [path]
+    is_shared = path.name in SETTINGS_FILES or name_within(root, path).split("/")[0] in ("filters", "actions")
+    workspace = inspect_workspace(root, need_secrets=need_secrets, only=[] if is_shared else files)
+    asked_about = {name_within(root, file) for file in files}
+    workspace.problems[:] = [each for each in workspace.problems if each.file in asked_about or not each.is_warning]
+    return workspace
+
+
+def _root_of(path: Path) -> Path:
+    from mcl_actions.pipelines.settings_file import SETTINGS_FILES
+
+    folder = path if path.is_dir() else path.parent
+    if any((folder / name).exists() for name in (*SETTINGS_FILES, "pipelines")):
+        return folder
+    parts = (each for each in (folder, *folder.parents[:3]) if each.name in ("pipelines", "filters", "actions"))
+    return next((each.parent for each in parts), folder)

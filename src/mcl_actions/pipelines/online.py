@@ -1,0 +1,99 @@
+"""What only DataHub and the destinations can tell: tokens, channels and names. Nothing is sent or written."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import Any
+
+from mcl_actions.actions.connection import Client
+from mcl_actions.changes.kinds import KINDS
+from mcl_actions.datahub.catalogue import Catalogue
+from mcl_actions.datahub.gms import Gms
+from mcl_actions.datahub.live_catalogue import LiveCatalogue
+from mcl_actions.datahub.references import resolve, types_of
+from mcl_actions.errors import DeliveryError, Refused
+from mcl_actions.filters.conditions import OnChange, OnField
+from mcl_actions.filters.mistakes import Mistake, Place
+from mcl_actions.filters.value_tests import Glob
+from mcl_actions.filters.vocabulary import FIELDS
+from mcl_actions.pipelines.document import Document
+from mcl_actions.pipelines.native import NativePipeline
+from mcl_actions.pipelines.problems import Problem
+from mcl_actions.pipelines.workspace import Workspace
+from mcl_actions.secrets import redact
+
+_SEARCHABLE = frozenset({"tag", "glossaryTerm", "domain", "container", "corpGroup", "corpuser"})
+
+_Check = tuple[Document, Mistake, Callable[[], Awaitable[object]]]
+"""Where to report a failure, with the start of its message, and what to try."""
+
+
+async def check_online(workspace: Workspace) -> list[Problem]:
+    gms, settings = Gms(workspace.settings.datahub), workspace.settings_file.document
+    clients: dict[str, Client] = {}
+    try:
+        clients.update((name, each.open(name)) for name, each in workspace.settings.connection.items())
+        services: dict[str | None, _Check] = {None: (settings, Mistake(("datahub",), "", on_key=True), gms.check)}
+        for name, client in clients.items():
+            services[name] = (settings, Mistake(("connections", name), "", on_key=True), client.check)
+        failures = dict(zip(services, await asyncio.gather(*map(_run, services.values())), strict=True))
+        working = {name: client for name, client in clients.items() if not failures[name]}
+        checks: list[_Check] = []
+        catalogue = LiveCatalogue(gms).since(0)
+        for pipeline in workspace.pipelines:
+            if pipeline.mode != "disabled":
+                checks += _channels(pipeline, working)
+                checks += [] if failures[None] else _names(pipeline, catalogue)
+        found = [*failures.values(), *[await _run(check) for check in checks]]
+        return sorted({problem for problems in found for problem in problems})
+    finally:
+        for each in (gms, *clients.values()):
+            await each.close()
+
+
+async def _run(check: _Check) -> list[Problem]:
+    document, at, attempt = check
+    try:
+        await attempt()
+    except DeliveryError as error:
+        message = redact(f"{at.message}{error}")
+        return document.locate([Mistake(at.place, message, at.word, at.on_key, at.is_warning)])
+    return []
+
+
+def _channels(pipeline: NativePipeline, clients: dict[str, Any]) -> Iterator[_Check]:
+    for step in pipeline.steps:
+        for channel in getattr(step.action, "channels", ()) if step.connection in clients else ():
+            check = partial(clients[step.connection or ""].check_channel, channel)
+            yield pipeline.document, Mistake(_place_of(channel, pipeline.document, step.place), ""), check
+
+
+def _names(pipeline: NativePipeline, catalogue: Catalogue) -> Iterator[_Check]:
+    for step in pipeline.steps:
+        for entity_type, name in getattr(step.action, "references", list)():
+            at = Mistake(_place_of(name, pipeline.document, step.place), "")
+            yield pipeline.document, at, partial(resolve, catalogue, entity_type, name)
+    for clause, leaf in pipeline.rules.leaves():
+        types = _types_behind(leaf, pipeline) if isinstance(leaf, OnField) else set()
+        for part in leaf.test.parts() if isinstance(leaf, OnField) and types and types <= _SEARCHABLE else ():
+            if isinstance(part, Glob) and not re.search(r"[*?]|^urn:|^__", part.written):
+                place = _place_of(part.written, clause.document, leaf.place)
+                at = Mistake(place, "this matches nothing today: ", is_warning=True)
+                yield clause.document, at, partial(_require, catalogue, sorted(types), part.written)
+
+
+def _types_behind(leaf: OnField, pipeline: NativePipeline) -> set[str]:
+    if not isinstance(leaf, OnChange):
+        return set(FIELDS[leaf.name].refers_to)
+    fields = [KINDS[kind].fields.get(leaf.name) for kind in pipeline.rules.kinds]
+    return {each for field in fields if field for each in types_of(field.refers_to or "text")}
+
+
+async def _require(catalogue: Catalogue, types: list[str], name: str) -> None:
+    if not any([await catalogue.named(entity_type, name) for entity_type in types]):
+        raise Refused(f"DataHub has no {' or '.join(types)} called '{name}'")
+
+
+def _place_of(text: str, document: Document, within: Place) -> Place:
+    return next((place for place, value in document.texts(within) if value.lstrip("#") == text.lstrip("#")), within)
