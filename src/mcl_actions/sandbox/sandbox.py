@@ -39,7 +39,7 @@ class Sandbox:
     def settings(self) -> dict[str, Any]:
         """A `mcl-actions.yaml` that points a worker here.
 
-        It spells out each setting that a variable would otherwise fill with a real DataHub's address or token.
+        It spells out the settings that variables would otherwise fill with a real DataHub's values.
         """
         topics, inbox = self.datahub.topics, self.inbox
         kafka = {

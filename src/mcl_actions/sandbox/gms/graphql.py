@@ -18,6 +18,7 @@ _ME = re.compile(r"\bme\s*\{")
 _TOKEN = re.compile(r'#.*|("(?:[^"\\]|\\.)*"|[$\w.-]+|[{}\[\]])')
 _LARGEST_PAGE = 10_000
 _NAME_FIELDS = ("name", "displayName", "title", "fullName", "qualifiedName")
+_IRREGULAR_TYPES = {"corpuser": "corpUser", "ownershipType": "customOwnershipType"}
 _FACETS = {
     "container": ("container", "container"),
     "domains": ("domains", "domains"),
@@ -90,7 +91,7 @@ def _scroll(backend: Backend, arguments: Json) -> Json:
 
 def _type_name(urn: str) -> str:
     """dataJob is DATA_JOB, and mlModelGroup is MLMODEL_GROUP."""
-    kind = entity_type(urn).replace("corpuser", "corpUser")
+    kind = _IRREGULAR_TYPES.get(entity_type(urn), entity_type(urn))
     return re.sub(r"(?<!^ml)(?=[A-Z])", "_", kind).upper()
 
 

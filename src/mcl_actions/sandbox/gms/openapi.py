@@ -91,6 +91,19 @@ async def get_relationships(request: web.Request) -> web.Response:
     return web.json_response({"results": results} | ({"scrollId": str(end)} if end < len(edges) else {}))
 
 
+@routes.get("/openapi/relationships/v1/")
+async def get_related_entities(request: web.Request) -> web.Response:
+    """The older route, which the official SDK and its plugins use. One page holds everything."""
+    query, start = request.query, int(request.query.get("start", 0))
+    edges = request.app[BACKEND].store.related(
+        query["urn"], query["direction"], query.getall("relationshipTypes")
+    )
+    entities = [{"relationshipType": kind, "urn": other} for kind, other in edges[start:]]
+    return web.json_response(
+        {"start": start, "count": len(entities), "total": len(edges), "entities": entities}
+    )
+
+
 @routes.post("/openapi/v2/platform/entities/v1/")
 async def write_through_platform_api(request: web.Request) -> web.Response:
     """It has no patches, and drops conditions and system metadata."""

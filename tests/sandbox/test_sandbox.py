@@ -1,0 +1,52 @@
+"""The three stand-ins together, and the command that runs them."""
+
+import re
+import shlex
+import signal
+import subprocess
+import sys
+
+import httpx
+import pytest
+
+from mcl_actions.errors import InputError
+from mcl_actions.pipelines.settings import Settings
+from mcl_actions.sandbox import shop
+from mcl_actions.sandbox.sandbox import Sandbox
+
+
+def test_its_settings_win_over_variables_meant_for_a_real_datahub(monkeypatch):
+    monkeypatch.setenv("DATAHUB_GMS_TOKEN", "real")
+    monkeypatch.setenv("METADATA_CHANGE_LOG_VERSIONED_TOPIC_NAME", "real")
+    with Sandbox() as sandbox:
+        settings = Settings.model_validate(sandbox.settings)
+        assert (settings.datahub.url, settings.datahub.token) == (sandbox.datahub.url, None)
+    assert settings.source.kafka.topics.versioned == "MetadataChangeLog_Versioned_v1"
+    kinds = {name: entry.kind for name, entry in settings.connections.items()}
+    assert kinds == {"slack": "slack", "audit": "webhook", "teams": "teams"}
+
+
+def test_a_port_in_use_is_named(inbox):
+    with pytest.raises(InputError, match=f"{inbox.port}: Address already in use"), Sandbox(port=inbox.port):
+        pass
+
+
+def test_the_command_takes_the_edit_that_it_suggests_and_shows_what_the_inbox_gets(tmp_path):
+    command = [sys.executable, "-c", "from mcl_actions.cli.main import main; main()", "sandbox"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            welcome = ""
+            while "Ctrl-C" not in welcome and (line := process.stdout.readline()):
+                welcome += line
+            _, url, *_, edit = shlex.split(re.search(r"curl .*", welcome)[0])
+            httpx.post(url, content=edit)
+            owners = httpx.get(f"{url}/{shop.CUSTOMERS}/ownership").json()["value"]["owners"]
+            inbox = re.search(r"Inbox +(\S+)", welcome)[1]
+            httpx.post(f"{inbox}/slack/hooks/x", json={"text": "hello \x1b[2J"})
+        finally:
+            process.send_signal(signal.SIGINT)
+        shown = process.stdout.read()
+    assert [owner["owner"] for owner in owners] == ["urn:li:corpuser:ana"]
+    assert "slack -> /slack/hooks/x\n  hello" in shown
+    assert "\x1b" not in shown
+    assert process.returncode == 0
