@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import bindparam, exists, func, select, update
+from sqlalchemy import Text, bindparam, exists, func, select, type_coerce, update
 
 from mcl_actions.changes.change import Change
 from mcl_actions.delivery import ids
@@ -161,6 +161,7 @@ def endings_of(tx: Transaction, conditions: Iterable[Any], status: Status, reaso
 
 def of_event(key: Any, table: Any = executions) -> Any:
     """The executions of an event, found through their ids, which start with its key."""
+    key = type_coerce(key, Text)
     return table.c.id.between(key + "-", key + ".")
 
 

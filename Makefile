@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.txt
+export DATAHUB_TELEMETRY_ENABLED := false
+
+.PHONY: demo test lint faults benchmark pins
+
+demo: .venv/core
+	$(BIN)/mcl-actions demo
+
+test: .venv/dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+faults: .venv/dev
+	$(BIN)/python -m benchmarks.faults
+
+benchmark: .venv/dev
+	$(BIN)/python -m benchmarks.compare
+
+# Needs uv. Run it after changing the dependencies in pyproject.toml.
+pins:
+	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		--output-file requirements.txt pyproject.toml
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/core: pyproject.toml requirements.txt | $(BIN)/python
+	$(PIP) --editable .
+	touch $@
+
+.venv/dev: pyproject.toml requirements.txt | $(BIN)/python
+	$(PIP) --editable '.[dev]'
+	touch $@ .venv/core

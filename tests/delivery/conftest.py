@@ -1,0 +1,28 @@
+"""Every test here runs twice: on SQLite and on PostgreSQL."""
+
+from functools import partial
+
+import pytest
+
+from tests.rig.harness import Clock, merged, running
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def state(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'state.db'}"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def start(tmp_path, state, clock, datahub, inbox):
+    """Each call starts a worker on the same store and clock, so calling it again is a restart."""
+    started = partial(running, tmp_path, datahub=datahub, inbox=inbox, clock=clock)
+    return lambda *pipelines, settings=None, **more: started(
+        *pipelines, settings=merged({"state": state}, settings or {}), **more
+    )
