@@ -56,17 +56,17 @@ def diff(event: Event, kinds: Collection[str] | None = None) -> list[Change]:
     if event.error is not None:
         return [_refusal(event, event.error)] if "proposal.failed" in wanted else []
     differs = _differs(event.aspect, wanted)
-    if not differs or event.is_replay:
+    if not differs or event.change_type == "RESTATE":
         return []
     before, after = event.parse("previousAspectValue"), event.parse("aspect")
     if event.change_type == "DELETE":
         before, after = before or after, None
     elif before == after:
         return []
-    revision = Revision(event, before or {}, after or {}, wanted)
+    revision = Revision(event, before or {}, after or {}, before is not None and after is not None, wanted)
     initial = before is None and after is not None and event.aspect not in TIMESERIES_ASPECTS
     try:
-        return [
+        changes = [
             Change(kind, _checked(kind, fields), initial)
             for differ in differs
             for kind, fields in differ(revision)
@@ -76,6 +76,8 @@ def diff(event: Event, kinds: Collection[str] | None = None) -> list[Change]:
         raise Undecodable(
             f"{event.aspect} of {event.urn} has an unexpected shape: {_cause(error)}"
         ) from error
+    # Asked last, since telling an upgrade job's replay takes the whole record.
+    return [] if changes and event.is_replay else changes
 
 
 @lru_cache(maxsize=4096)

@@ -20,13 +20,17 @@ _ITEM_KEYS = (
 )  # fmt: skip
 _STAMP_FIELDS = frozenset({"time", "actor", "impersonator", "message"})
 _DERIVED = {"schemaMetadata": "hash", "ownership": "ownerTypes"}
+_FALSE_BY_DEFAULT = (
+    "nullable", "recursive", "isPartOfKey", "isPartitioningKey", "removed", "system", "outputPort", "negated",
+    "required", "immutable", "isHidden", "allUsers", "allGroups", "allResources", "resourceOwners",
+    "showAsAssetBadge", "showInAssetSummary", "showInColumnsTable", "showInSearchFilters",
+)  # fmt: skip
 _DEFAULTS = {
-    "nullable": False,
-    "recursive": False,
-    "isPartOfKey": False,
-    "isPartitioningKey": False,
-    "removed": False,
+    **dict.fromkeys(_FALSE_BY_DEFAULT, False),
     "confidenceScore": 1.0,
+    "cardinality": "SINGLE",
+    "language": "SQL",
+    "excludeNulls": True,
 }
 
 
@@ -42,7 +46,7 @@ def leaves(revision: Revision) -> Found:
     before, after = _differences(
         {name: value for name, value in revision.before.items() if name != derived},
         {name: value for name, value in revision.after.items() if name != derived},
-        fill_defaults=bool(revision.before and revision.after),
+        fill_defaults=revision.rewritten,
     )
     old: Json = {}
     new: Json = {}

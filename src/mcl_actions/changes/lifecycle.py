@@ -11,7 +11,7 @@ _COUNTS = {"unexpectedCount": "unexpected", "missingCount": "missing", "rowCount
 def existence(revision: Revision) -> Found:
     if revision.event.change_type == "DELETE":
         yield "entity.deleted", {}
-    elif not revision.before:
+    elif not revision.rewritten:
         yield "entity.created", {}
 
 

@@ -35,9 +35,11 @@ _DECIMALS = frozenset({"decimal", "numeric", "number", "dec", "bignumeric", "big
 _TEXT = {
     **dict.fromkeys(("char", "character", "nchar", "bpchar"), 1),
     **dict.fromkeys(("varchar", "varchar2", "character varying", "nvarchar", "nvarchar2"), math.inf),
-    **dict.fromkeys(("string", "text", "ntext", "clob", "nclob", "longtext", "mediumtext"), math.inf),
+    **dict.fromkeys(("string", "text", "ntext", "clob", "nclob", "longtext"), math.inf),
+    "mediumtext": 2**24 - 1,
     "tinytext": 255,
 }
+_MYSQL_TEXT = ("tinytext", "text", "mediumtext", "longtext")
 _PADDED = frozenset({"char", "character", "nchar", "bpchar", "binary"})
 _BINARY = {"binary": 1, **dict.fromkeys(("varbinary", "bytes", "bytea", "blob", "longblob"), math.inf)}
 _WITH_FRACTIONS = ("time", "datetime")
@@ -87,6 +89,8 @@ def _holds(old: _Type, new: _Type) -> bool:
         return bool(old.arguments) and all(
             name in members and _holds(member, members[name]) for name, member in _members(old).items()
         )
+    if old.name in _MYSQL_TEXT and new.name in _MYSQL_TEXT:
+        return _MYSQL_TEXT.index(new.name) >= _MYSQL_TEXT.index(old.name)
     for lengths in (_TEXT, _BINARY):
         if old.name in lengths and new.name in lengths:
             newly_padded = new.name in _PADDED and old.name not in _PADDED
@@ -100,7 +104,9 @@ def _holds(old: _Type, new: _Type) -> bool:
 
 def _holds_number(old: _Type, new: _Type) -> bool:
     if old.name in _FLOAT_BITS and new.name in _FLOAT_BITS:
-        return (new.sizes or [_FLOAT_BITS[new.name]])[0] >= (old.sizes or [_FLOAT_BITS[old.name]])[0]
+        # A plain `float` is single precision in some databases and double in others.
+        had = _FLOAT_BITS["double" if old.name == "float" else old.name]
+        return (new.sizes or [_FLOAT_BITS[new.name]])[0] >= (old.sizes or [had])[0]
     if old.name in _DECIMALS and new.name in _DECIMALS:
         return _holds_digits(_digits(old), new) and not (
             old.name.startswith("big") and not new.name.startswith("big")

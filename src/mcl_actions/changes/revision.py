@@ -21,6 +21,8 @@ class Revision:
     event: Event
     before: Json
     after: Json
+    rewritten: bool
+    """Whether it existed both times."""
     kinds: Set[str]
 
     def place(self) -> Json:

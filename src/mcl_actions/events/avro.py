@@ -1,53 +1,53 @@
-"""Avro bodies. The change log is read here, several times faster than fastavro reads it; the rest goes there.
-
-This reader knows just the types that DataHub's events are made of, and checks every marker and length, so
-that a body read with the wrong layout fails rather than turning into nonsense.
-"""
+"""Avro bodies, read in three depths: a peek at the head, the two aspect values, and the whole record."""
 
 import io
+from functools import cached_property
 from typing import Any
 
-from mcl_actions.events.event import Undecodable
+import fastavro
+
+from mcl_actions.events.avro_scan import ENUM, RECORD, REQUIRED, SIZED, Step, plan, read_size, scan
+from mcl_actions.events.event import AspectField, Event, Undecodable
 
 Head = tuple[str, str, str, str]
 """Entity type, URN, change type and aspect name."""
 
-_TEXT, _BYTES, _NUMBER, _RECORD, _ENUM, _TEXT_MAP, _FIXED = range(7)
-_PRIMITIVES = {"string": _TEXT, "bytes": _BYTES, "long": _NUMBER, "int": _NUMBER}
-_REQUIRED = -1
-_LONGEST_NUMBER = 10
-
-_Field = tuple[str, int, int, Any]
-"""Name, the byte that marks it as null (or `_REQUIRED`), type, and the type's fields, symbols or size."""
-
-_HEAD = [
-    ("auditHeader", 0, _RECORD),
-    ("entityType", _REQUIRED, _TEXT),
-    ("entityUrn", 0, _TEXT),
-    ("entityKeyAspect", 0, _RECORD),
-    ("changeType", _REQUIRED, _ENUM),
-    ("aspectName", 0, _TEXT),
-]
+_HEAD = {
+    "auditHeader": (0, RECORD),
+    "entityType": (REQUIRED, SIZED),
+    "entityUrn": (0, SIZED),
+    "entityKeyAspect": (0, RECORD),
+    "changeType": (REQUIRED, ENUM),
+    "aspectName": (0, SIZED),
+    "aspect": (0, RECORD),
+}
+_ASPECT = (0, RECORD, [(REQUIRED, SIZED, None), (REQUIRED, SIZED, None)])
 
 
 class Layout:
-    """One writer schema, ready to read with."""
+    """One writer schema, ready to read with. Raises Undecodable if it is not an Avro schema."""
 
     def __init__(self, schema: Any) -> None:
-        self.schema = schema
-        self._fields: list[_Field] = []
+        try:
+            self._schema = fastavro.parse_schema(schema)
+        except Exception as error:  # fastavro has no one error for a bad schema.
+            raise Undecodable(f"not an Avro schema: {error}") from error
+        self._steps: list[Step] = []
+        self._sections: list[list[Step]] = []
         self._change_types: dict[int, str] = {}
         try:
-            _, _, kind, fields = _compile("", schema, {})
-        except (LookupError, TypeError, AttributeError):
+            self._steps = [plan(schema, {})]
+            fields = dict(zip((field["name"] for field in schema["fields"]), self._steps[0][2], strict=True))
+        except (LookupError, TypeError):
             return
-        if kind == _RECORD:
-            self._fields = fields
-        if [field[:3] for field in self._fields[: len(_HEAD)]] == _HEAD:
-            self._change_types = {2 * index: symbol for index, symbol in enumerate(fields[4][3][:64])}
+        head = [(name, step[:2]) for name, step in fields.items()][: len(_HEAD)]
+        if head == list(_HEAD.items()) and fields["aspect"] == fields.get("previousAspectValue") == _ASPECT:
+            steps, previous = list(fields.values()), list(fields).index("previousAspectValue")
+            self._sections = [steps[len(_HEAD) : previous], steps[previous + 1 :]]
+            self._change_types = {2 * index: name for index, name in enumerate(fields["changeType"][2][:64])}
 
-    def peek(self, data: bytes, at: int) -> Head | None:
-        """The head of a plain change-log event. None whenever it is not sure, so that `read` decides."""
+    def peek(self, data: bytes, at: int) -> tuple[Head, int] | None:
+        """A plain change-log event's head, and where it ends. None whenever in doubt: `read` decides."""
         try:
             if data[at]:
                 return None
@@ -58,6 +58,8 @@ class Layout:
                 return None
             at = end + 2
             if size > 127:
+                if data[at] > 127:
+                    return None
                 size += (data[at] << 7) - 128
                 at += 1
             end = at + (size >> 1)
@@ -67,130 +69,78 @@ class Layout:
             change_type = self._change_types[data[end + 1]]
             at = end + 4
             end = at + (data[end + 3] >> 1)
-            if data[end] not in (0, 2):
+            if data[end] not in (0, 2) or at == end or not entity_type:
                 return None
-            return entity_type, urn, change_type, data[at:end].decode()
+            return (entity_type, urn, change_type, data[at:end].decode()), end
         except (LookupError, UnicodeDecodeError):
             return None
+
+    def event(self, head: Head, data: bytes, start: int, head_end: int) -> Event | None:
+        """The rest of what `peek` began. None unless the body is exactly one record of this layout."""
+        try:
+            between, rest = self._sections
+            after, at = _aspect_value(data, head_end)
+            before, at = _aspect_value(data, scan(between, data, at))
+            whole = scan(rest, data, at) == len(data)
+        except (ValueError, IndexError):
+            return None
+        return _ScannedEvent(head, before, after, (self, data, start)) if whole else None
 
     def read(self, data: bytes, start: int) -> dict[str, Any]:
         """Raises Undecodable unless the body is exactly one record of this layout."""
         try:
-            record, end = _record(self._fields, data, start) if self._fields else self._fastavro(data, start)
-        except (IndexError, EOFError) as error:
-            raise Undecodable("it ends too early") from error
-        except ValueError as error:
-            raise Undecodable(str(error)) from error
-        if end != len(data):
-            raise Undecodable(
-                "it ends too early" if end > len(data) else f"{len(data) - end} bytes are left over"
-            )
-        return record
+            if self._steps:
+                _require_end(data, scan(self._steps, data, start))
+        except (ValueError, IndexError) as error:
+            raise Undecodable("it ends too early" if isinstance(error, IndexError) else str(error)) from None
+        return self.read_scanned(data, start)
 
-    def _fastavro(self, data: bytes, start: int) -> tuple[dict[str, Any], int]:
-        import fastavro
-
+    def read_scanned(self, data: bytes, start: int) -> dict[str, Any]:
         body = io.BytesIO(data)
         body.seek(start)
         try:
-            record = fastavro.schemaless_reader(body, self.schema, None)
-        except Exception as error:  # fastavro has no one error for a bad schema or bad bytes.
-            raise ValueError(f"it is not Avro of that schema ({type(error).__name__})") from error
+            record = fastavro.schemaless_reader(body, self._schema, None, handle_unicode_errors="replace")
+        except Exception as error:  # Nor has it one for bad bytes.
+            raise Undecodable(f"it is not Avro of that schema ({type(error).__name__})") from None
+        _require_end(data, body.tell())
         if not isinstance(record, dict):
-            raise ValueError("it is not a record")
-        return record, body.tell()
+            raise Undecodable("it is not a record")
+        return record
 
 
-def _compile(name: str, schema: Any, named: dict[str, tuple[int, Any]]) -> _Field:
-    """Raises LookupError for a type that this reader does not know."""
-    if isinstance(schema, list):
-        if len(schema) != 2 or "null" not in schema:
-            raise LookupError(name)
-        null = schema.index("null")
-        _, _, kind, detail = _compile(name, schema[1 - null], named)
-        return name, 2 * null, kind, detail
-    if isinstance(schema, str):
-        known = (_PRIMITIVES[schema], None) if schema in _PRIMITIVES else named[schema.rpartition(".")[2]]
-        return name, _REQUIRED, *known
-    compiled: tuple[int, Any]
-    match schema:
-        case {"type": "record", "fields": fields}:
-            compiled = _RECORD, [_compile(field["name"], field["type"], named) for field in fields]
-        case {"type": "enum", "symbols": symbols}:
-            compiled = _ENUM, symbols
-        case {"type": "fixed", "size": size}:
-            compiled = _FIXED, size
-        case {"type": "map", "values": values} if _compile(name, values, named)[1:3] == (_REQUIRED, _TEXT):
-            return name, _REQUIRED, _TEXT_MAP, None
-        case _:
-            return name, _REQUIRED, _PRIMITIVES[schema["type"]], None
-    if named.setdefault(schema["name"].rpartition(".")[2], compiled) != compiled:
-        raise LookupError(name)
-    return name, _REQUIRED, *compiled
+class _ScannedEvent(Event):
+    """Most events are diffed and dropped, so the record is built only when it is asked for."""
+
+    def __init__(
+        self, head: Head, before: memoryview | None, after: memoryview | None, body: tuple[Layout, bytes, int]
+    ) -> None:
+        self.entity_type, self.urn, self.change_type, self.aspect = head
+        self.error = None
+        self._values = {"previousAspectValue": before, "aspect": after}
+        self._body = body
+
+    @cached_property
+    def record(self) -> dict[str, Any]:  # type: ignore[override]
+        layout, data, start = self._body
+        return layout.read_scanned(data, start)
+
+    def _value(self, field: AspectField) -> memoryview | None:
+        return self._values[field]
 
 
-def _record(fields: list[_Field], data: bytes, at: int) -> tuple[dict[str, Any], int]:
-    record: dict[str, Any] = {}
-    for name, null, kind, detail in fields:
-        if null != _REQUIRED:
-            marker = data[at]
-            at += 1
-            if marker == null:
-                record[name] = None
-                continue
-            if marker != 2 - null:
-                raise ValueError(f"{name} is neither null nor a value")
-        if kind <= _BYTES:
-            size = data[at]
-            if size & 0x81:
-                size, at = _size(data, at)
-            else:
-                size, at = size >> 1, at + 1
-            record[name] = data[at : at + size] if kind == _BYTES else data[at : at + size].decode()
-            at += size
-        elif kind == _RECORD:
-            record[name], at = _record(detail, data, at)
-        elif kind == _NUMBER:
-            record[name], at = _number(data, at)
-        elif kind == _ENUM:
-            index, at = _size(data, at)
-            if index >= len(detail):
-                raise ValueError(f"{name} is none of its symbols")
-            record[name] = detail[index]
-        elif kind == _TEXT_MAP:
-            record[name], at = _text_map(data, at)
-        else:
-            record[name], at = data[at : at + detail], at + detail
-    return record, at
+def _aspect_value(data: bytes, at: int) -> tuple[memoryview | None, int]:
+    """An optional GenericAspect's value, uncopied, and the end of the content type that follows it."""
+    if data[at] == 0:
+        return None, at + 1
+    if data[at] != 2:
+        raise ValueError
+    size, start = read_size(data, at + 1)
+    type_size, at = read_size(data, start + size)
+    return memoryview(data)[start : start + size], at + type_size
 
 
-def _text_map(data: bytes, at: int) -> tuple[dict[str, str], int]:
-    texts: list[str] = []
-    while True:
-        count, at = _number(data, at)
-        if count == 0:
-            return dict(zip(texts[::2], texts[1::2], strict=True)), at
-        if count < 0:  # Such a block also states its size in bytes.
-            _, at = _size(data, at)
-        for _ in range(2 * abs(count)):
-            size, at = _size(data, at)
-            texts.append(data[at : at + size].decode())
-            at += size
-
-
-def _size(data: bytes, at: int) -> tuple[int, int]:
-    size, at = _number(data, at)
-    if size < 0:
-        raise ValueError("a length is negative")
-    return size, at
-
-
-def _number(data: bytes, at: int) -> tuple[int, int]:
-    """A zigzag varint: seven bits a byte, lowest first, with the sign in the lowest bit."""
-    number = shift = 0
-    for byte in data[at : at + _LONGEST_NUMBER]:
-        number |= (byte & 127) << shift
-        shift += 7
-        if byte < 128 and not number >> 64:
-            return (number >> 1) ^ -(number & 1), at + shift // 7
-    raise ValueError("it ends too early" if at + _LONGEST_NUMBER > len(data) else "a number is too long")
+def _require_end(data: bytes, end: int) -> None:
+    if end != len(data):
+        raise Undecodable(
+            "it ends too early" if end > len(data) else f"{len(data) - end} bytes are left over"
+        )

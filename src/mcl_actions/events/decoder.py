@@ -1,12 +1,13 @@
 """From Kafka messages to events. The hot path: most messages are dropped after a peek at their head."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from typing import Any, Protocol, TypeVar
 
 import orjson
 
-from mcl_actions.events.avro import Layout
+from mcl_actions.events.avro import Head, Layout
 from mcl_actions.events.event import Event, Undecodable
 from mcl_actions.events.framing import NUMBERED_PREFIX_LENGTH, Frame, Headers, unframe
 from mcl_actions.events.layouts import FAILED_MCP, MCL_LAYOUTS, PLATFORM_EVENT
@@ -42,30 +43,27 @@ class Decoder:
         results: list[tuple[AnyMessage, Event | Undecodable]] = []
         fetched: _Fetched = {}
         for message in messages:
-            value = message.value() or b""
+            data, start = message.value() or b"", NUMBERED_PREFIX_LENGTH
             try:
-                # A body framed by a header never starts as a known id does, so headers can wait.
-                data, start, layouts = (
-                    value,
-                    NUMBERED_PREFIX_LENGTH,
-                    self._layouts.get(value[:NUMBERED_PREFIX_LENGTH]),
-                )
+                # A body that a header frames never starts as a known id does, so the headers can wait.
+                layouts = self._layouts.get(data[:start])
                 if layouts is None:
-                    frame = unframe(value, message.headers())
+                    frame = unframe(data, message.headers())
                     data, start, layouts = frame.data, frame.start, self._layouts.get(frame.prefix, [])
-                head = layouts[0].peek(data, start) if layouts else None
-                if head and not wants(*head):
+                peeked = layouts[0].peek(data, start) if layouts else None
+                if peeked and not wants(*peeked[0]):
                     continue
-                record = _read_with_any(layouts, data, start)
-                event = Event.from_avro(
-                    record or await self._learn(unframe(value, message.headers()), fetched)
-                )
+                event = _scanned(layouts, data, start, *peeked) if peeked else None
+                if event is None:
+                    event = Event.from_avro(
+                        await self._record(unframe(message.value(), message.headers()), fetched)
+                    )
             except Undecodable as error:
                 # Its traceback would keep the whole batch in memory.
                 results.append((message, Undecodable(str(error))))
                 continue
             if (
-                head
+                peeked
                 or event.error is not None
                 or wants(event.entity_type, event.urn, event.change_type, event.aspect)
             ):
@@ -75,21 +73,26 @@ class Decoder:
 
     async def record(self, value: bytes | None, headers: Headers = None) -> dict[str, Any]:
         """Any Avro record, such as a platform event. Raises Undecodable."""
-        frame = unframe(value, headers)
         fetched: _Fetched = {}
-        record = _read_with_any(self._layouts.get(frame.prefix, []), frame.data, frame.start)
         try:
-            return record or await self._learn(frame, fetched)
+            return await self._record(unframe(value, headers), fetched)
         finally:
             await self._rule_out_a_wrong_address(fetched)
 
-    async def _learn(self, frame: Frame, fetched: _Fetched) -> dict[str, Any]:
-        """Read a body that fits nothing seen under its id: ask the registry afresh, then try what we know."""
+    async def _record(self, frame: Frame, fetched: _Fetched) -> dict[str, Any]:
+        """Tries what was seen under this id, then what the registry says now, then the known layouts."""
+        for layout in self._layouts.get(frame.prefix, ()):
+            with suppress(Undecodable):
+                return layout.read(frame.data, frame.start)
         candidates = _known_layouts()
         if frame.is_glue == self._registry.is_glue:
             if frame.prefix not in fetched:
                 fetched[frame.prefix] = await self._registry.schema(frame.schema_id)
-            candidates = [_registered_layout(frame, fetched[frame.prefix]), *candidates]
+            if (schema := fetched[frame.prefix]) is None:
+                raise Undecodable(
+                    f"the schema registry has no schema with the message's id, {frame.schema_id}"
+                )
+            candidates = [_registered_layout(schema), *candidates]
         faults = []
         for layout in candidates:
             try:
@@ -109,22 +112,19 @@ class Decoder:
             await self._registry.check()
 
 
-def _read_with_any(layouts: list[Layout], data: bytes, start: int) -> dict[str, Any] | None:
+def _scanned(layouts: list[Layout], data: bytes, start: int, head: Head, head_end: int) -> Event | None:
     for layout in layouts:
-        try:
-            return layout.read(data, start)
-        except Undecodable:
-            continue
+        if event := layout.event(head, data, start, head_end):
+            return event
     return None
 
 
-def _registered_layout(frame: Frame, schema: str | None) -> Layout:
-    if schema is None:
-        raise Undecodable(f"the schema registry has no schema with the message's id, {frame.schema_id}")
+@lru_cache(maxsize=32)
+def _registered_layout(schema: str) -> Layout:
     try:
         return Layout(orjson.loads(schema))
     except orjson.JSONDecodeError:
-        raise Undecodable(f"the message's schema, {frame.schema_id}, is not an Avro schema") from None
+        raise Undecodable("the schema that the message names is not an Avro schema") from None
 
 
 @cache

@@ -11,6 +11,7 @@ import orjson
 from mcl_actions.errors import InputError
 
 Origin = Literal["ui", "ingestion", "api", "self"]
+AspectField = Literal["aspect", "previousAspectValue"]
 
 SYSTEM_ACTOR = "urn:li:corpuser:__datahub_system"
 OWN_APP_SOURCE = "mcl-actions"
@@ -138,18 +139,22 @@ class Event:
     def after(self) -> dict[str, Any] | None:
         return self.parse("aspect")
 
-    def parse(self, field: Literal["aspect", "previousAspectValue"]) -> dict[str, Any] | None:
+    def parse(self, field: AspectField) -> dict[str, Any] | None:
         """`after` or `before`, without keeping it: parsed, a batch of events is many times its size."""
-        aspect = self.record.get(field)
-        if not aspect or self.error is not None:
+        text = self._value(field)
+        if text is None or self.error is not None:
             return None
         try:
-            value = parse_json(aspect["value"])
+            value = parse_json(text)
         except orjson.JSONDecodeError as error:
             raise Undecodable(f"{field}.value of {self.aspect} is not JSON: {error}") from None
         if not isinstance(value, dict):
             raise Undecodable(f"{field}.value of {self.aspect} is not a JSON object")
         return value
+
+    def _value(self, field: AspectField) -> bytes | memoryview | None:
+        aspect = self.record.get(field)
+        return aspect["value"] if aspect else None
 
     @property
     def holds_secrets(self) -> bool:
@@ -162,9 +167,9 @@ class Event:
             return False
         if self.change_type == "RESTATE":
             return True
-        system = self.record.get("systemMetadata")
-        if not system or self.record.get("previousAspectValue") or self.change_type == "DELETE":
+        if self._value("previousAspectValue") is not None or self.change_type == "DELETE":
             return False
+        system = self.record.get("systemMetadata") or {}
         if system.get("runId") in _UPGRADE_STEPS:
             return True
         if (self.record.get("created") or {}).get("actor") != SYSTEM_ACTOR:
@@ -199,7 +204,7 @@ class Event:
         return Provenance(actor, origin, run_id, time, self.aspect)
 
 
-def parse_json(text: bytes | str) -> Any:
+def parse_json(text: bytes | memoryview | str) -> Any:
     """As `orjson.loads`, but half of a surrogate pair, left where a source cut a text short, reads as `?`."""
     try:
         return orjson.loads(text)
@@ -207,7 +212,8 @@ def parse_json(text: bytes | str) -> Any:
         if "surrogate" not in error.msg:
             raise
         try:
-            mended = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")
+            value = json.loads(text if isinstance(text, str) else bytes(text))
+            mended = json.dumps(value, ensure_ascii=False).encode(errors="replace")
         except (ValueError, RecursionError):
             raise error from None
         return orjson.loads(mended)

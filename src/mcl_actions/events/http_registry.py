@@ -59,10 +59,10 @@ class HttpRegistry:
 
     async def _get(self, route: str) -> httpx.Response:
         settings = self._settings
+        password = await settings.password.reveal() if settings.password else ""
         if self._client is None:
             tls = await self._tls() if self._url.scheme == "https" else True
             self._client = httpx.AsyncClient(verify=tls, timeout=_TIMEOUT, follow_redirects=True)
-        password = await settings.password.reveal() if settings.password else ""
         url = self._url.copy_with(path=f"{self._url.path.rstrip('/')}/{route}")
         try:
             return await self._client.get(
