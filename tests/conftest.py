@@ -24,6 +24,7 @@ shared_data: the folder of DataHub's public samples, from MCL_ACTIONS_TEST_DATA.
 
 tests.rig.waiting has `eventually`, `eventually_async` and `free_port`.
 tests.rig.mcl builds events and aspects.
+tests.rig.official_cli.ingest(url, path) runs `datahub ingest` without its calls to public hosts.
 """
 
 import os

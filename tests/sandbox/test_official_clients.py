@@ -1,9 +1,6 @@
 """DataHub's own SDK and CLI, and Confluent's deserialiser, as clients of the stand-in."""
 
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
@@ -20,9 +17,9 @@ from mcl_actions.events.layouts import MCL_LAYOUTS
 from mcl_actions.sandbox import shop
 from mcl_actions.sandbox.gms.stand_in import DataHub
 from tests.rig import mcl
+from tests.rig.official_cli import ingest
 
 URN = mcl.dataset("café/日本")
-_MOST = {"demo_data.json": 20}
 
 
 @pytest.mark.parametrize("openapi", [False, True])
@@ -90,27 +87,9 @@ def test_datahub_ingest_and_a_direct_load_store_the_same_aspects(datahub, shared
         *sorted(shared_data.glob("catalogue-2024/*.json")),
         *sorted(shared_data.glob("catalogue/*.json")),
     ]
-    # The SDK is slow to parse, and the largest file only repeats its shapes.
-    records = [record for file in files for record in json.loads(file.read_text())[: _MOST.get(file.name)]]
+    records = [record for file in files for record in json.loads(file.read_text())]
     (tmp_path / "all.json").write_text(json.dumps(records))
-    (tmp_path / "recipe.yaml").write_text("source: {type: file, config: {path: all.json}}")
-    done = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "datahub",
-            "ingest",
-            "-c",
-            "recipe.yaml",
-            "--no-default-report",
-            "--no-spinner",
-        ],
-        cwd=tmp_path,
-        env=os.environ | {"DATAHUB_GMS_URL": datahub.url, "HOME": str(tmp_path)},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    ingest(datahub.url, tmp_path / "all.json")
     # One sample patches a column without naming it, and one uses a property before defining it,
     # which fails or not as the CLI's threads happen to run.
     refused = {each["metadataChangeProposal"]["aspectName"] for each in datahub.log.records["failed"]}
