@@ -158,7 +158,7 @@ CASES = [
         event("chartInfo", {}, {"inputs": [{"string": RAW}]}, urn=CHART),
         "upstream.added",
         {"upstream": RAW},
-        "Upstream db.raw added",
+        "Upstream db.raw (hive) added",
     ),
     (
         event(
@@ -169,13 +169,13 @@ CASES = [
         ),
         "upstream.removed",
         {"upstream": RAW},
-        "Upstream db.raw removed",
+        "Upstream db.raw (hive) removed",
     ),
     (
         event("upstreamLineage", upstreams(RAW), lineage("mail", "email")),
         "upstream.added",
         {"upstream": f"urn:li:schemaField:({RAW},mail)", "column": "email", "field_path": "email"},
-        "Upstream db.raw.mail added to column email",
+        "Upstream db.raw.mail (hive) added to column email",
     ),
     (
         checked(type="FAILURE", unexpectedCount=3, externalUrl="https://ci/1"),

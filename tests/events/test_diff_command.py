@@ -62,7 +62,7 @@ def test_changes_are_grouped_under_their_entity(on_events):
     )
     assert result.exit_code == 0
     assert result.stdout.splitlines() == [
-        "db.orders  dataset · hive · PROD",
+        "db.orders  dataset, hive, PROD",
         "  - owner.removed              Owner ann (data owner) removed; no owners are left",
         "  - column.removed             Column fax of type varchar(20) removed (breaking)",
         "  ~ column.type_changed        Column id changed type from int to bigint",
@@ -114,6 +114,11 @@ def test_bad_lines_are_named_and_the_rest_shown(on_events):
         f"events.jsonl, line 2: globalTags of {ORDERS} has an unexpected shape: `tags` is not a list",
         "2 records could not be read.",
     ]
+
+
+def test_an_empty_file_is_pointed_out(on_events, compared):
+    assert on_events([]).stderr == "warning: events.jsonl holds no records\n"
+    assert compared([proposal("status", {})], []).stderr == "warning: new.json holds no records\n"
 
 
 def test_the_three_shapes_of_record_are_one(compared):

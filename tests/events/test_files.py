@@ -84,6 +84,7 @@ def test_records_span_the_chunks_of_a_long_file(read, joint):
         ('{"proposedSnapshot": {}}', "diff OLD NEW"),
         (json.dumps(BARE | {"entityUrn": None}), "no entityUrn"),
         (json.dumps(BARE | {"entityUrn": "db.orders"}), "urn:li:<type>:<id>"),
+        (json.dumps(BARE | {"aspectName": "<b>status</b>"}), "aspectName should be one word"),
         (json.dumps(BARE | {"changeType": "MERGE"}), "one of UPSERT"),
         (json.dumps(BARE | {"aspect": NOTE}), "aspect needs a `value`"),
         (json.dumps(BARE | {"created": {"time": "today"}}), "created.time should be a whole number"),

@@ -42,7 +42,10 @@ def describe(change: Change, name: Namer = short_name) -> str:
             return _ownership(verb, fields, name)
         case "tag" | "term" | "upstream":
             place = column and f" {'to' if verb == 'added' else 'from'} {column}"
-            return f"{family.capitalize()} {name(fields[family])} {verb}{place}"
+            # A dbt model and its table share a name.
+            platform = Urn.lenient(fields[family]).platform
+            named = f"{name(fields[family])} ({platform})" if platform else name(fields[family])
+            return f"{family.capitalize()} {named} {verb}{place}"
         case "domain":
             return _transition("Domain", before and name(before), after and name(after))
         case "description":

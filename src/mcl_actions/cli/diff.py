@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mcl_actions.cli.options import JsonOption, WorkspaceOption
+from mcl_actions.cli.terminal import plain
 
 if TYPE_CHECKING:
     from mcl_actions.events.event import Event, Undecodable
@@ -55,7 +56,11 @@ def _ui_url(workspace: Path) -> str:
 def _listed(path: Path, progress: "Progress") -> Iterator[tuple[str, "Event | Undecodable"]]:
     from mcl_actions.events.files import read_events
 
-    return ((f"{path}, line {line}", event) for line, event in read_events(path, progress))
+    line = 0
+    for line, event in read_events(path, progress):
+        yield f"{path}, line {line}", event
+    if not line:
+        _note_empty(path)
 
 
 def _compared(
@@ -66,4 +71,11 @@ def _compared(
     old, new = IngestionFile(old_path, progress), IngestionFile(new_path, progress)
     for path, file in ((old_path, old), (new_path, new)):
         yield from ((f"{path}, line {line}", fault) for line, fault in file.faults)
+        if not (file.entities or file.faults):
+            _note_empty(path)
     yield from ((f"{old_path} or {new_path}", event) for event in compare(old, new))
+
+
+def _note_empty(path: Path) -> None:
+    """A failed export leaves such a file, which would otherwise pass for good or terrible news."""
+    typer.echo(plain(f"warning: {path} holds no records"), err=True)

@@ -88,7 +88,7 @@ class TextReport(_Report):
         entity = Entity(subject_of(event) or event.urn)
         lines = [self._line(change) for change in changes]
         if entity.urn != self._heading:
-            details = " · ".join(filter(None, (entity.type, entity.platform, entity.env)))
+            details = ", ".join(filter(None, (entity.type, entity.platform, entity.env)))
             heading = f"{self._styled(short_name(entity.urn), bold=True)}  {self._styled(details, dim=True)}"
             lines.insert(0, f"\n{heading}" if self._heading else heading)
             self._heading = entity.urn

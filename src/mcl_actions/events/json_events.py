@@ -1,5 +1,6 @@
 """A change-log event in JSON, as a person or another tool wrote it."""
 
+import re
 from difflib import get_close_matches
 from typing import Any
 
@@ -11,6 +12,7 @@ from mcl_actions.events.event import BYTES_FIELDS, Event, Undecodable
 
 _ENVELOPED = "MetadataChangeLogEvent_v1"
 _CHANGE_TYPES = ("UPSERT", "CREATE", "UPDATE", "DELETE", "PATCH", "RESTATE", "CREATE_ENTITY")
+_ASPECT_NAME = re.compile(r"[\w.-]+", re.ASCII)
 _STAMP = {"time": int, "actor": str}
 _SYSTEM_METADATA = {"lastObserved": int, "runId": str, "properties": {}, "aspectModified": _STAMP}
 _SHAPE: dict[str, Any] = {
@@ -105,6 +107,8 @@ def _settle_names(record: dict[str, Any]) -> None:
             raise Undecodable("entityUrn should look like urn:li:<type>:<id>")
         if (record.get("entityType") or entity_type).lower() == entity_type.lower():
             record["entityType"] = entity_type
+    if (aspect := record.get("aspectName")) and not _ASPECT_NAME.fullmatch(aspect):
+        raise Undecodable("aspectName should be one word, such as ownership or schemaMetadata")
     if change_type := record.get("changeType"):
         record["changeType"] = change_type.upper()
         if record["changeType"] not in _CHANGE_TYPES:
