@@ -32,7 +32,13 @@ def test_a_port_in_use_is_named(inbox):
 
 
 def test_the_command_takes_the_edit_that_it_suggests_and_shows_what_the_inbox_gets(tmp_path):
-    command = [sys.executable, "-c", "from mcl_actions.cli.main import main; main()", "sandbox"]
+    command = [
+        sys.executable,
+        "-c",
+        "from mcl_actions.cli.main import main; main()",
+        "sandbox",
+        "--no-worker",
+    ]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
         try:
             welcome = ""
@@ -40,13 +46,13 @@ def test_the_command_takes_the_edit_that_it_suggests_and_shows_what_the_inbox_ge
                 welcome += line
             _, url, *_, edit = shlex.split(re.search(r"curl .*", welcome)[0])
             httpx.post(url, content=edit)
-            owners = httpx.get(f"{url}/{shop.CUSTOMERS}/ownership").json()["value"]["owners"]
+            owners = httpx.get(f"{url}/{shop.ORDERS}/ownership").json()["value"]["owners"]
             inbox = re.search(r"Inbox +(\S+)", welcome)[1]
             httpx.post(f"{inbox}/slack/hooks/x", json={"text": "hello \x1b[2J"})
         finally:
             process.send_signal(signal.SIGINT)
         shown = process.stdout.read()
-    assert [owner["owner"] for owner in owners] == ["urn:li:corpuser:ana"]
+    assert [owner["owner"] for owner in owners] == ["urn:li:corpuser:dana"]
     assert "slack -> /slack/hooks/x\n  hello" in shown
     assert "\x1b" not in shown
     assert process.returncode == 0

@@ -8,6 +8,7 @@ import typer
 from mcl_actions.cli import (
     backfill,
     backtest,
+    demo,
     diff,
     executions,
     explain,
@@ -32,6 +33,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+app.command(rich_help_panel=_TRY)(demo.demo)
 app.command(rich_help_panel=_TRY)(sandbox.sandbox)
 app.command(rich_help_panel=_WRITE)(init.init)
 app.command(rich_help_panel=_WRITE)(validate.validate)

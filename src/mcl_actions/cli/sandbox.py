@@ -1,9 +1,8 @@
 """`sandbox`: stand-ins for Kafka, DataHub, Slack, Teams and a webhook receiver."""
 
 import json
-import signal
 import textwrap
-import threading
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,50 +13,79 @@ if TYPE_CHECKING:
 
 
 def sandbox(
+    workspace: Annotated[
+        Path | None,
+        typer.Option(
+            "--workspace", "-w", metavar="DIR", help="Run this folder's pipelines instead of the examples."
+        ),
+    ] = None,
     port: Annotated[
         int, typer.Option(min=0, max=65535, help="The stand-in DataHub's port. 0 takes a free one.")
     ] = 0,
+    console_port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The console's port. 0 takes a free one.")
+    ] = 0,
     empty: Annotated[bool, typer.Option("--empty", help="Start without the sample catalogue.")] = False,
+    worker: Annotated[
+        bool, typer.Option(help="Run a worker and its console. Turn it off to run your own.")
+    ] = True,
 ) -> None:
-    """Stay up with a Kafka broker, a stand-in DataHub and an inbox for messages. Never for production."""
-    from mcl_actions.sandbox.sandbox import Sandbox
+    """Stay up with a Kafka broker, a stand-in DataHub, an inbox for messages and a worker. Never for production."""
+    import asyncio
 
-    stopped = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stopped.set())
+    from mcl_actions.cli.trial import trial
+    from mcl_actions.pipelines.cookbook import cookbook_folder
+    from mcl_actions.runtime.logs import configure_logging
+    from mcl_actions.runtime.signals import run_stoppable
+    from mcl_actions.sandbox.sandbox import Sandbox
+    from mcl_actions.sandbox.story import SCENES
+
+    async def stay_up(stop: asyncio.Event) -> None:
+        if not worker:
+            print(_welcome(running, None), flush=True)
+            await stop.wait()
+            return
+        async with trial(running, workspace or cookbook_folder(), stop, port=console_port) as started:
+            print(_welcome(running, started.worker.url), flush=True)
+            for scene in () if empty else SCENES:
+                await asyncio.to_thread(scene.play, running.datahub)
+            await started.running
+
+    configure_logging()
     with Sandbox(port=port) as running:
         if not empty:
             running.seed()
-        running.inbox.on_delivery = show_delivery
-        print(_welcome(running), flush=True)
-        stopped.wait()
+        running.inbox.on_delivery = _show
+        run_stoppable(stay_up)
 
 
-def show_delivery(delivery: "Delivery") -> None:
+def _show(delivery: "Delivery") -> None:
     from mcl_actions.cli.terminal import plain
 
     lines = "".join(f"  {plain(line)}\n" for line in delivery.text.splitlines())
     print(f"{delivery.service} -> {plain(delivery.to)}\n{lines}", flush=True)
 
 
-def _welcome(running: "Sandbox") -> str:
+def _welcome(running: "Sandbox", console: str | None) -> str:
     import yaml
 
     from mcl_actions.sandbox import shop
 
     url = running.datahub.url
-    edit = json.dumps([{"urn": shop.CUSTOMERS, "ownership": {"value": shop.ownership("ana")}}])
+    edit = json.dumps([{"urn": shop.ORDERS, "ownership": {"value": shop.ownership("dana")}}])
     settings = textwrap.indent(yaml.safe_dump(running.settings, sort_keys=False), "  ")
+    worker = (
+        f"  Console  {console}\n"
+        if console
+        else f"\nTo point a worker at it, put this in mcl-actions.yaml:\n\n{settings}"
+    )
     return f"""\
 The sandbox is up. It is a stand-in, and forgets everything when it stops.
 
   DataHub  {url}
   Kafka    {running.broker.bootstrap}
   Inbox    {running.inbox.origin}
-
-To point a worker at it, put this in mcl-actions.yaml:
-
-{settings}
+{worker}
 To ingest into it, with a recipe that has no sink:
 
   DATAHUB_GMS_URL={url} datahub ingest -c recipe.yaml

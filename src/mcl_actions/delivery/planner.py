@@ -136,8 +136,9 @@ def _as_stored(head: Head, pipeline: Pipeline, planned: Sequence[Planned], narro
         holds_lane = not effect.foldable and not step.action.limits.exclusive
         effects.append(NewEffect(each.step, step.name, route, effect.foldable, holds_lane, summary, payload))
         if head.dry_run:
+            what = "" if head.secret else summary.decode()
             log.info(
-                "dry run: %s would %s %s", head.pipeline, step.name, "" if head.secret else summary.decode()
+                "dry run: %s would %s %s for %s", head.pipeline, step.name, what, head.entity or "a digest"
             )
         if effect.writes_to:
             writes_to.add(effect.writes_to)

@@ -10,7 +10,7 @@ from mcl_actions.events.registry import RegistrySettings
 Start = Literal["latest", "earliest"]
 
 
-def _variable(name: str, default: str) -> Any:
+def from_variable(name: str, default: str) -> Any:
     return Field(default_factory=lambda: os.environ.get(name) or default, validate_default=True)
 
 
@@ -19,20 +19,24 @@ class _Settings(BaseModel):
 
 
 class Topics(_Settings):
-    versioned: str = _variable("METADATA_CHANGE_LOG_VERSIONED_TOPIC_NAME", "MetadataChangeLog_Versioned_v1")
+    versioned: str = from_variable(
+        "METADATA_CHANGE_LOG_VERSIONED_TOPIC_NAME", "MetadataChangeLog_Versioned_v1"
+    )
     """The change log."""
-    timeseries: str = _variable(
+    timeseries: str = from_variable(
         "METADATA_CHANGE_LOG_TIMESERIES_TOPIC_NAME", "MetadataChangeLog_Timeseries_v1"
     )
     """Runs and assertion results. Read only if a pipeline needs it."""
-    failed: str = _variable("FAILED_METADATA_CHANGE_PROPOSAL_TOPIC_NAME", "FailedMetadataChangeProposal_v1")
+    failed: str = from_variable(
+        "FAILED_METADATA_CHANGE_PROPOSAL_TOPIC_NAME", "FailedMetadataChangeProposal_v1"
+    )
     """Proposals that DataHub refused. Read only if a pipeline needs it."""
 
 
 class KafkaSettings(_Settings):
-    bootstrap: str = _variable("KAFKA_BOOTSTRAP_SERVER", "localhost:9092")
+    bootstrap: str = from_variable("KAFKA_BOOTSTRAP_SERVER", "localhost:9092")
     """The brokers, separated by commas."""
-    schema_registry: RegistrySettings = _variable(
+    schema_registry: RegistrySettings = from_variable(
         "SCHEMA_REGISTRY_URL", "http://localhost:8080/schema-registry/api/"
     )
     """The registry's URL, or a map with its credentials too."""

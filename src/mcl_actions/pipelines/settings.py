@@ -10,7 +10,7 @@ from mcl_actions.actions.connection import DATAHUB, Connection
 from mcl_actions.actions.connection_kinds import ConnectionEntry
 from mcl_actions.datahub.settings import DataHubSettings
 from mcl_actions.durations import Duration
-from mcl_actions.events.source_settings import EventsApiSettings, KafkaSettings
+from mcl_actions.events.source_settings import EventsApiSettings, KafkaSettings, from_variable
 from mcl_actions.secrets import Secret, conceal_password
 
 
@@ -98,7 +98,9 @@ class Settings(_Settings):
         "sqlite:///.mcl-actions/state.db", repr=False
     )
     """The store: a SQLite file, relative to the workspace, or a PostgreSQL URL."""
-    listen: Annotated[str, AfterValidator(_checked_address)] = "127.0.0.1:8200"
+    listen: Annotated[str, AfterValidator(_checked_address)] = from_variable(
+        "MCL_ACTIONS_LISTEN", "127.0.0.1:8200"
+    )
     """The address of the console, health and metrics."""
     console: ConsoleSettings = Field(default_factory=ConsoleSettings)
     """Access to the console."""

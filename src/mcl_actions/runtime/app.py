@@ -94,6 +94,9 @@ class App(faust.App):
     async def on_start(self) -> None:
         self.finalize()
 
+    async def on_stop(self) -> None:
+        """Faust would flush a producer that was never started."""
+
     async def on_started(self) -> None:
         self.flow_control.resume()
         for service in (*self._deliveries, *self._feeds):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncGenerator, Callable, Collection
 
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.errors import Unavailable
@@ -23,7 +23,7 @@ async def read_log(
     since: float | None = None,
     follow: bool = False,
     on_progress: Callable[[int], object] = lambda events_read: None,
-) -> AsyncIterator[Event | Undecodable]:
+) -> AsyncGenerator[Event | Undecodable, None]:
     """The wanted events from `since`, or from now, up to the log's end or with `follow` for ever.
 
     `on_progress` is called with 0 once the starting point is fixed, and then with the size of each batch.

@@ -39,14 +39,26 @@ class _Json(_Text):
         return orjson.dumps({**line, "message": message, **context}).decode()
 
 
-def configure_logging(*, json: bool = False, debug: bool = False) -> None:
+def configure_logging(*, json: bool = False, debug: bool = False, quiet: bool = False) -> None:
     """Libraries stay at warnings even with `debug`: their debug lines hold URLs and headers."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Json() if json else _Text())
     logging.basicConfig(handlers=[handler], level=logging.INFO, force=True)
     logging.captureWarnings(True)
-    logging.getLogger("mcl_actions").setLevel(logging.DEBUG if debug else logging.INFO)
-    for chatty in ("faust", "mode", "httpx", "aiohttp", "alembic", "apprise", "slack_sdk", "botocore"):
+    logging.getLogger("mcl_actions").setLevel(
+        logging.DEBUG if debug else logging.WARNING if quiet else logging.INFO
+    )
+    for chatty in (
+        "mcl_actions.runtime.app",
+        "faust",
+        "mode",
+        "httpx",
+        "aiohttp",
+        "alembic",
+        "apprise",
+        "slack_sdk",
+        "botocore",
+    ):
         logging.getLogger(chatty).setLevel(logging.WARNING)
     # librdkafka repeats itself many times a second in an outage, which the source reports once.
     logging.getLogger("mcl_actions.kafka").setLevel(logging.DEBUG if debug else logging.CRITICAL)

@@ -1,0 +1,71 @@
+"""Plays the demo's scenes, and prints what DataHub logged and what the inbox got."""
+
+import asyncio
+import html
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rich.panel import Panel
+from rich.text import Text
+
+from mcl_actions.changes.diff import diff
+from mcl_actions.changes.wording import describe
+from mcl_actions.cli.terminal import console
+from mcl_actions.cli.trial import trial
+from mcl_actions.datahub.urn import Urn
+from mcl_actions.events.event import Event
+from mcl_actions.pipelines.cookbook import cookbook_folder
+from mcl_actions.sandbox import shop
+from mcl_actions.sandbox.inbox import Delivery
+from mcl_actions.sandbox.sandbox import Sandbox
+from mcl_actions.sandbox.story import SCENES
+
+_SLACK_LINK = re.compile(r"<https?://[^|>]+\|([^>]+)>")
+_WIDTH = 88
+
+
+async def tell(sandbox: Sandbox, stop: asyncio.Event) -> None:
+    out, datahub, inbox = console(), sandbox.datahub, sandbox.inbox
+    people = {inbox.add_member(shop.email_of(person)): f"@{name}" for person, name in shop.PEOPLE.items()}
+    out.print(
+        "Starting the worker on the example pipelines. Kafka is embedded; DataHub and Slack are stand-ins."
+    )
+    async with trial(sandbox, cookbook_folder(), stop) as running:
+        for number, scene in enumerate(SCENES, 1):
+            logged, delivered = len(datahub.records), len(inbox.deliveries)
+            out.print(f"\n{number}. {scene.title}", style="bold")
+            await asyncio.to_thread(scene.play, datahub)
+            await running.until_quiet()
+            cause, *written = datahub.records[logged:]
+            out.print(*_changes("change", "cyan", [cause]), sep="\n")
+            for delivery in inbox.deliveries[delivered:]:
+                out.print(_message(delivery, people))
+            for line in _changes("write-back", "green", written):
+                out.print(line)
+    out.print(
+        "\nNext: `mcl-actions sandbox` stays up with the console, and `mcl-actions init DIR` starts your own."
+    )
+
+
+def _changes(label: str, colour: str, records: Sequence[dict[str, Any]]) -> list[Text]:
+    return [
+        Text.assemble(
+            (f"   {label:<11}", colour),
+            f"{Urn.lenient(event.urn).name}: {describe(change)} ",
+            (change.kind, "dim"),
+        )
+        for event in map(Event, records)
+        for change in diff(event)
+    ]
+
+
+def _message(delivery: Delivery, people: dict[str, str]) -> Panel | Text:
+    if delivery.service == "webhook":
+        signature = delivery.request.headers["webhook-signature"]
+        return Text.assemble(
+            ("   webhook    ", "magenta"), f"{delivery.payload['type']}, signed {signature[:16]}…"
+        )
+    text = html.unescape(_SLACK_LINK.sub(r"\1", delivery.text))
+    title = f"Slack, to {people.get(delivery.to, delivery.to)}"
+    return Panel(Text(text), title=Text(title), title_align="left", border_style="magenta", width=_WIDTH)

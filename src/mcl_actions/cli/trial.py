@@ -1,0 +1,85 @@
+"""The real worker, in this process, on the sandbox: what `demo` and `sandbox` share."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+
+from mcl_actions.cli.launch import Launch, workspace_fleet
+from mcl_actions.delivery.ids import LIVE
+from mcl_actions.delivery.store import history
+from mcl_actions.delivery.store.database import Database
+from mcl_actions.errors import Unavailable
+from mcl_actions.runtime.worker import Worker
+from mcl_actions.sandbox.sandbox import Sandbox
+
+_GROUP = "sandbox-worker"
+_PATIENCE = 60.0
+
+
+class Trial:
+    def __init__(self, sandbox: Sandbox, worker: Worker, running: asyncio.Task[None]) -> None:
+        self.worker = worker
+        self.running = running
+        self._sandbox = sandbox
+        self._logged_before = len(sandbox.datahub.records)
+
+    async def until_ready(self) -> None:
+        async def ready() -> bool:
+            return bool(self.worker.url) and not await self.worker.health.problems()
+
+        await self._until(ready)
+
+    async def until_quiet(self) -> None:
+        """Until every event is read and nothing is due, write-backs and what they cause included."""
+
+        async def quiet() -> bool:
+            read = self.worker.metrics.registry.get_sample_value(
+                "mcl_actions_events_total", {"source": _GROUP}
+            )
+            due = any(row.oldest for row in await self.worker.database.read(history.backlog))
+            return not due and read == len(self._sandbox.datahub.records) - self._logged_before
+
+        await self._until(quiet)
+
+    async def _until(self, condition: Callable[[], Awaitable[bool]]) -> None:
+        deadline = asyncio.get_running_loop().time() + _PATIENCE
+        while not await condition():
+            if (await asyncio.wait([self.running], timeout=0.05))[0]:
+                self.running.result()
+                return
+            if asyncio.get_running_loop().time() > deadline:
+                raise Unavailable(f"the worker is stuck: {'; '.join(await self.worker.health.problems())}")
+
+
+@asynccontextmanager
+async def trial(
+    sandbox: Sandbox, pipelines: Path, stop: asyncio.Event, *, port: int = 0
+) -> AsyncIterator[Trial]:
+    """Runs the pipelines, filters and actions of a folder, but never with that folder's settings."""
+    os.environ["DATAHUB_ACTIONS_KAFKA_ENV_PROPERTIES_ENABLED"] = "false"
+    settings = sandbox.settings
+    settings["source"]["kafka"]["group"] = _GROUP
+    with tempfile.TemporaryDirectory(prefix="mcl-actions-") as folder:
+        root = Path(folder)
+        (root / "mcl-actions.yaml").write_text(yaml.safe_dump({**settings, "listen": f"127.0.0.1:{port}"}))
+        for part in ("pipelines", "filters", "actions"):
+            if (pipelines / part).is_dir():
+                (root / part).symlink_to((pipelines / part).resolve(), target_is_directory=True)
+        fleet = workspace_fleet(root)
+        # Files in the official framework's form bring addresses of their own, which are not the sandbox's.
+        fleet = replace(fleet, assignments=[each for each in fleet.assignments if each.scope == LIVE])
+        with closing(Database.open(fleet.settings.state, root)) as database:
+            worker = Launch().worker(fleet, database)
+            started = Trial(sandbox, worker, asyncio.create_task(worker.run(stop)))
+            try:
+                await started.until_ready()
+                yield started
+            finally:
+                stop.set()
+                await started.running
