@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from mcl_actions.compat.envelopes import read_envelopes
 from mcl_actions.delivery import ids
 from mcl_actions.delivery.metrics import Metrics
 from mcl_actions.delivery.store.database import Database
 from mcl_actions.errors import InputError
-from mcl_actions.events.files import read_events
 from mcl_actions.pipelines.settings import Settings
-from mcl_actions.pipelines.workspace import load_workspace
+from mcl_actions.pipelines.workspace import load_workspace, name_within
 from mcl_actions.runtime import finite_runs
 from mcl_actions.runtime.assignment import Assignment
 from mcl_actions.runtime.engine import Engine
@@ -51,7 +51,17 @@ def workspace_fleet(root: Path) -> Fleet:
         )
     reloader = Reloader(workspace, partial(load_workspace, root))
     native = Assignment(ids.LIVE, Program.of(workspace), open_source, reloader=reloader)
-    return Fleet(workspace.root, workspace.settings, [native])
+    if not workspace.foreign:
+        return Fleet(workspace.root, workspace.settings, [native])
+
+    from mcl_actions.compat.assignments import load_official
+
+    files = {path: name_within(workspace.root, path) for path in workspace.foreign}
+    official = load_official(files, workspace.settings, skip_unreadable=False)
+    if not (workspace.pipelines or official):
+        raise InputError("there is nothing to run: every file is disabled")
+    # With no pipeline of our own, the settings' source may be nowhere.
+    return Fleet(workspace.root, workspace.settings, [native, *official] if workspace.pipelines else official)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +106,9 @@ class Launch:
                 )
                 for each in self._scoped(fleet)
             ]
-            report = await finite_runs.run_file(engines, self.from_file, read_events(self.from_file), stop)
+            platform = any("platform" in each.program.router.topics for each in engines)
+            lines = read_envelopes(self.from_file, platform=platform)
+            report = await finite_runs.run_file(engines, self.from_file, lines, stop)
         counts = ", ".join(f"{count} {status}" for status, count in report.statuses.items())
         print(f"{report.events} events read; executions: {counts or 'none'}")
         if report.repeated:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from mcl_actions.cli import (
+    actions,
     backfill,
     backtest,
     demo,
@@ -13,6 +14,7 @@ from mcl_actions.cli import (
     executions,
     explain,
     init,
+    migrate,
     mute,
     run,
     sandbox,
@@ -48,6 +50,8 @@ app.add_typer(executions.app, name="executions", rich_help_panel=_OPERATE)
 app.command(rich_help_panel=_OPERATE)(mute.mute)
 app.command(rich_help_panel=_OPERATE)(backfill.backfill)
 app.command(rich_help_panel=_OPERATE)(undo.undo)
+app.command(rich_help_panel=_SWITCH)(actions.actions)
+app.command(rich_help_panel=_SWITCH)(migrate.migrate)
 
 
 def _print_version(wanted: bool) -> None:
@@ -60,11 +64,19 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
+    # The official command's own flags, which go before `actions`.
+    debug: Annotated[bool, typer.Option("--debug/--no-debug", hidden=True)] = False,
+    monitoring: Annotated[bool, typer.Option("--enable-monitoring", hidden=True)] = False,
+    monitoring_port: Annotated[int | None, typer.Option(min=0, max=65535, hidden=True)] = None,
+    _leaks: Annotated[bool, typer.Option("--detect-memory-leaks", "-dl", hidden=True)] = False,
 ) -> None:
-    pass
+    context.obj = actions.GlobalFlags(debug, monitoring, monitoring_port)
+    if context.obj != actions.GlobalFlags() and context.invoked_subcommand != "actions":
+        raise typer.BadParameter("only `actions` takes flags before its name; put them after the command")
 
 
 def main() -> None:

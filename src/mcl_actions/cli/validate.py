@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from mcl_actions.pipelines.problems import Problem
     from mcl_actions.pipelines.workspace import Workspace
 
-TargetArgument = Annotated[Path, typer.Argument(metavar="[DIR or FILE]", help="A workspace, or one of its files.")]
+TargetArgument = Annotated[
+    Path, typer.Argument(metavar="[DIR or FILE]", help="A workspace, or one of its files.")
+]
 
 
 def validate(
@@ -47,11 +49,14 @@ def validate(
 
 
 def check_official_files(workspace: "Workspace") -> list["Problem"]:
-    from mcl_actions.pipelines.problems import Problem
+    if not workspace.foreign:
+        return []
+
+    from mcl_actions.compat.assignments import inspect_official
     from mcl_actions.pipelines.workspace import name_within
 
-    message = "this file is in the official framework's form, and is not checked"
-    return [Problem(name_within(workspace.root, path), 0, 0, message, is_warning=True) for path in workspace.foreign]
+    files = {path: name_within(workspace.root, path) for path in workspace.foreign}
+    return inspect_official(files, workspace.settings, need_secrets=False)[1]
 
 
 def open_target(target: Path, *, need_secrets: bool) -> "Workspace":
@@ -66,13 +71,17 @@ def open_target(target: Path, *, need_secrets: bool) -> "Workspace":
     if root == path:
         workspace = inspect_workspace(target, need_secrets=need_secrets)
         if not workspace.files:
-            raise InputError(f"{path} holds no {SETTINGS_FILES[0]} and no pipelines/; `mcl-actions init` makes them")
+            raise InputError(
+                f"{path} holds no {SETTINGS_FILES[0]} and no pipelines/; `mcl-actions init` makes them"
+            )
         return workspace
     files = yaml_files(path) if path.is_dir() else [path]
     is_shared = path.name in SETTINGS_FILES or name_within(root, path).split("/")[0] in ("filters", "actions")
     workspace = inspect_workspace(root, need_secrets=need_secrets, only=[] if is_shared else files)
     asked_about = {name_within(root, file) for file in files}
-    workspace.problems[:] = [each for each in workspace.problems if each.file in asked_about or not each.is_warning]
+    workspace.problems[:] = [
+        each for each in workspace.problems if each.file in asked_about or not each.is_warning
+    ]
     return workspace
 
 
@@ -82,5 +91,7 @@ def _root_of(path: Path) -> Path:
     folder = path if path.is_dir() else path.parent
     if any((folder / name).exists() for name in (*SETTINGS_FILES, "pipelines")):
         return folder
-    parts = (each for each in (folder, *folder.parents[:3]) if each.name in ("pipelines", "filters", "actions"))
+    parts = (
+        each for each in (folder, *folder.parents[:3]) if each.name in ("pipelines", "filters", "actions")
+    )
     return next((each.parent for each in parts), folder)

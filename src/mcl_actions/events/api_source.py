@@ -114,10 +114,14 @@ class ApiSource:
             self._turn_checked = time.monotonic()
         return self._ours
 
+    async def resume_at(self, topic: str, positions: Positions) -> str | None:
+        """Asked whenever this worker becomes the one that reads."""
+        return (await asyncio.to_thread(positions.load)).get(topic)
+
     async def _advance(self, topic: str, offset: str | None) -> tuple[str, int]:
         positions = self._positions
         if offset is None and positions:
-            offset = (await asyncio.to_thread(positions.load)).get(topic)
+            offset = await self.resume_at(topic, positions)
         params: dict[str, str | int] = {"topic": topic, "limit": _PAGE, "pollTimeoutSeconds": _POLL_SECONDS}
         if offset:
             params["offsetId"] = offset

@@ -1,4 +1,4 @@
-"""librdkafka's properties, from the `KAFKA_PROPERTIES_*` variables that DataHub's Java services share and from ours."""
+"""librdkafka's properties, from our settings and the `KAFKA_PROPERTIES_*` that DataHub's services share."""
 
 import logging
 import os
@@ -35,8 +35,9 @@ _KEY_STORE_ADVICE = {
     ),
     "keystore": (
         "ssl.certificate.location",
-        "convert it with `keytool -importkeystore -srckeystore FILE -destkeystore client.p12 -deststoretype PKCS12` "
-        "and name that file, or set ssl.certificate.location and ssl.key.location to PEM files",
+        "convert it with `keytool -importkeystore -srckeystore FILE -destkeystore client.p12 "
+        "-deststoretype PKCS12` and name that file, "
+        "or set ssl.certificate.location and ssl.key.location to PEM files",
     ),
 }
 

@@ -14,6 +14,7 @@ from mcl_actions.changes.kinds import KINDS, Topic
 from mcl_actions.changes.subject import LATE_FIELDS, is_data_asset, subject_of
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.events.event import TIMESERIES_ASPECTS, Event
+from mcl_actions.events.platform_events import PLATFORM
 from mcl_actions.filters.conditions import Facts
 from mcl_actions.filters.entity import Entity
 from mcl_actions.pipelines.guards import FieldIndex, guards_of, index_by_field
@@ -71,7 +72,7 @@ class Router:
     def wants(self, entity_type: str, urn: str, change_type: str, aspect: str) -> bool:
         """From a message's first fields alone. False only if `route` would find nothing."""
         interest = self._interest(aspect)
-        if interest is None or change_type == "RESTATE":
+        if interest is None or change_type in ("RESTATE", PLATFORM):
             return False
         if interest.watched or entity_type in _ABOUT_ANOTHER:
             return True

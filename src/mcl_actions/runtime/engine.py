@@ -158,7 +158,7 @@ class Engine:
         changes, candidates = program.router.route(event)
         if candidates:
             fingerprint, _, place, _ = receipt()
-            key = ids.event_key(event.time_ms, fingerprint)
+            key = ids.event_key(event.time_ms, program.form_name + fingerprint)
             harvest.arrivals.append(
                 Arrival(key, program.stored_form(event, place), candidates, event.holds_secrets)
             )

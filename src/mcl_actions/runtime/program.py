@@ -43,6 +43,8 @@ class Program:
     """Entered, with whether this is a dry run, before any work, and left before the last outcomes are stored."""
     problems: Callable[[], Sequence[str]] = tuple
     """What `/readyz` should name, beyond what the engine sees."""
+    form_name: str = ""
+    """Goes into event keys: an event is stored once, so each `stored_form` needs keys of its own."""
 
     @classmethod
     def of(cls, workspace: Workspace, pipelines: Sequence[Pipeline] | None = None) -> "Program":

@@ -1,0 +1,1 @@
+"""Rewrites an official file as a pipeline and settings of our own."""
