@@ -2,20 +2,18 @@
 
 import base64
 import hmac
-import re
 import time
 from functools import lru_cache
-from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from mcl_actions.actions.connection import Connection
 from mcl_actions.actions.messages.addresses import SecretUrl
 from mcl_actions.errors import Misconfigured
 from mcl_actions.secrets import Secret
+from mcl_actions.setting_types import WorkspacePath, checked_header_name
 
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _OUR_HEADERS = ("webhook-id", "webhook-timestamp", "webhook-signature", "content-length")
 
 
@@ -48,7 +46,7 @@ class WebhookConnection(Connection):
     """Signing secrets (`whsec_...`). Each adds a signature, so list the old and the new while rotating."""
     headers: dict[str, Secret] = Field(default_factory=dict)
     """Further headers, such as `Authorization`. Their values are secrets."""
-    ca_file: Path | None = None
+    ca_file: WorkspacePath | None = None
     """A PEM file of the authorities to trust, for an endpoint with a private CA."""
 
     @field_validator("secrets", mode="before")
@@ -60,18 +58,12 @@ class WebhookConnection(Connection):
     @classmethod
     def _sendable(cls, headers: dict[str, Secret]) -> dict[str, Secret]:
         for name, value in headers.items():
-            if not _HEADER_NAME.fullmatch(name):
-                raise ValueError(f"{name!r} is not the name of a header")
+            checked_header_name(name)
             if name.lower() in _OUR_HEADERS:
                 raise ValueError(f"the header {name} is set for each request, and cannot be given")
             if not (value.literal or "").isprintable():
                 raise ValueError(f"the value of the header {name} must be one line")
         return {name.lower(): value for name, value in headers.items()}
-
-    @field_validator("ca_file")
-    @classmethod
-    def _from_the_workspace(cls, path: Path | None, info: ValidationInfo) -> Path | None:
-        return path and Path((info.context or {}).get("root", "")) / path
 
     def open(self, name: str) -> "WebhookClient":
         return WebhookClient(name, self)

@@ -55,7 +55,7 @@ _UPGRADE_STEPS = frozenset(
     }
 )
 _LATEST_MS = 253_402_214_400_000  # The last day that a datetime can hold.
-_NO_RUN_ID = "no-run-id-provided"
+NO_RUN_ID = "no-run-id-provided"
 SECRET_ASPECTS = frozenset(
     {
         "dataHubSecretValue",
@@ -194,7 +194,7 @@ class Event:
         if actor in (SYSTEM_ACTOR, None):
             actor = (system.get("aspectModified") or {}).get("actor") or actor
         run_id = system.get("runId") or None
-        if run_id == _NO_RUN_ID:
+        if run_id == NO_RUN_ID:
             run_id = None
         app_source = (system.get("properties") or {}).get("appSource")
         origin: Origin = "ingestion" if run_id else "api"

@@ -1,32 +1,24 @@
 """The schema registry's settings, and what the decoder asks of one."""
 
-from pathlib import Path
-from typing import Annotated, Any, Protocol
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 from uuid import UUID
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
     GetJsonSchemaHandler,
-    ValidationInfo,
     field_validator,
     model_validator,
 )
 from pydantic_core import CoreSchema
 
 from mcl_actions.secrets import Secret, conceal_password
+from mcl_actions.setting_types import WorkspacePath
 
 QUICKSTART_URL = "http://localhost:8080/schema-registry/api/"
 
-
-def _in_workspace(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("root", ""), path)
-
-
-_WorkspacePath = Annotated[Path, AfterValidator(_in_workspace)]
 _CONFIG = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True)
 
 
@@ -52,11 +44,11 @@ class RegistrySettings(BaseModel):
     """For basic authentication."""
     password: Secret | None = None
     """For basic authentication."""
-    ca_file: _WorkspacePath | None = None
+    ca_file: WorkspacePath | None = None
     """The authorities to trust, as PEM, in place of the system's."""
-    cert_file: _WorkspacePath | None = None
+    cert_file: WorkspacePath | None = None
     """Our certificate, as PEM, for mutual TLS."""
-    key_file: _WorkspacePath | None = None
+    key_file: WorkspacePath | None = None
     """Its private key, as PEM, if `cert_file` does not hold it."""
     key_password: Secret | None = None
     """The private key's password."""
