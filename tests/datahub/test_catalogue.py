@@ -11,19 +11,13 @@ from mcl_actions.datahub.names import display_name
 from mcl_actions.datahub.references import resolve
 from mcl_actions.datahub.settings import DataHubSettings
 from mcl_actions.errors import Refused, Unavailable
+from tests.rig.harness import Clock
 from tests.rig.mcl import dataset, schema, tags, upstreams
-
-
-class Clock:
-    now = 100.0
-
-    def __call__(self):
-        return self.now
 
 
 @pytest.fixture
 def clock():
-    return Clock()
+    return Clock(100)
 
 
 @pytest.fixture

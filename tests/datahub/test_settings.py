@@ -56,7 +56,7 @@ def test_links_go_to_the_frontend(given, ui_url):
         ({"url": "localhost:8080"}, "write a URL such as"),
         ({"url": "http://gms:port"}, "Port"),
         ({"url": "http://ann:password@gms"}, "put credentials in `token`"),
-        ({"headers": {"X User": "a"}}, "not the name of an HTTP header"),
+        ({"headers": {"X User": "a"}}, "not the name of a header"),
         ({"client_key": "key.pem"}, "needs `client_cert`"),
     ],
 )

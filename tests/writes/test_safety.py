@@ -208,6 +208,16 @@ async def test_what_ingestion_overwrote_is_put_back(tmp_path, datahub):
     assert tags_on(datahub) == ["ingested", "ours"]
 
 
+async def test_an_emitted_field_is_put_back_after_ingestion_but_not_after_a_person(tmp_path, datahub):
+    pipeline = on_demand("emit", "emit: {aspect: subTypes, path: /typeNames, value: [View]}")
+    async with running(tmp_path, pipeline, datahub=datahub) as rig:
+        for system, left in (({"runId": "hive-2026"}, {"typeNames": ["View"]}), ({}, {})):
+            await fire(rig, datahub, "emit")
+            datahub.put(TABLE, "subTypes", {}, **system)
+            await fire(rig, datahub, "emit")
+            assert datahub.get(TABLE, "subTypes") == left
+
+
 async def test_a_tag_that_a_person_removed_and_added_again_is_theirs(tmp_path, datahub):
     async with running(tmp_path, ADD, REMOVE, datahub=datahub) as rig:
         await fire(rig, datahub, "add")
@@ -316,7 +326,7 @@ async def test_a_manual_retry_skips_a_write_that_was_superseded(tmp_path, datahu
     assert tags_on(datahub) == []
 
 
-async def test_two_workers_on_postgresql_share_the_ledger(tmp_path, datahub, postgres):
+async def test_the_ledger_on_postgresql_passes_from_worker_to_worker(tmp_path, datahub, postgres):
     settings = {"state": postgres.new_database()}
     awkward = """
         name: awkward

@@ -16,10 +16,9 @@ _KEY_ASPECTS = {"corpuser": "corpUserKey"}
 
 @dataclass(frozen=True, slots=True)
 class Stored:
-    """An entity that exists. Servers before 0.14 keep no versions."""
-
     aspects: dict[str, dict[str, Any]]
-    versions: dict[str, str | None]
+    system: dict[str, dict[str, Any]]
+    """Each aspect's system metadata. Servers before 0.14 keep no `version` there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +26,7 @@ class _Read:
     urn: str
     entity_type: str
     names: frozenset[str] | None
+    assume_exists: bool
 
 
 class EntityReader:
@@ -34,10 +34,12 @@ class EntityReader:
         self._gms = gms
         self._batcher: Batcher[_Read, Stored | None] = Batcher(self._read_all, most=500)
 
-    async def read(self, urn: str, names: Collection[str] | None) -> Stored | None:
-        """The named aspects, or with None all of them."""
+    async def read(
+        self, urn: str, names: Collection[str] | None, *, assume_exists: bool = False
+    ) -> Stored | None:
+        """The named aspects, or with None all of them. Proving that an entity is missing takes a request."""
         wanted = None if names is None else frozenset(names)
-        return await self._batcher.submit(_Read(urn, Urn.lenient(urn).type, wanted))
+        return await self._batcher.submit(_Read(urn, Urn.lenient(urn).type, wanted, assume_exists))
 
     async def _read_all(self, reads: list[_Read]) -> list[Stored | Exception | None]:
         requests = list(_requests(reads))
@@ -58,17 +60,14 @@ class EntityReader:
         return await asyncio.gather(*(self._stored(read, envelopes.get(read.urn, {})) for read in reads))
 
     async def _stored(self, read: _Read, envelopes: dict[str, Any]) -> Stored | None:
-        if not await self._exists(read.urn, envelopes):
+        if not (read.assume_exists or await self._exists(read.urn, envelopes)):
             return None
         wanted = {
             name: envelope for name, envelope in envelopes.items() if read.names is None or name in read.names
         }
         return Stored(
             {name: envelope["value"] for name, envelope in wanted.items()},
-            {
-                name: (envelope.get("systemMetadata") or {}).get("version")
-                for name, envelope in wanted.items()
-            },
+            {name: envelope.get("systemMetadata") or {} for name, envelope in wanted.items()},
         )
 
     async def _exists(self, urn: str, envelopes: dict[str, Any]) -> bool:

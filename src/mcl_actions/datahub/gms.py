@@ -1,25 +1,19 @@
-"""HTTP to DataHub's metadata service: one attempt for each call, and typed failures."""
+"""DataHub's metadata service: one attempt for each call, and typed failures."""
 
 import asyncio
-import ssl
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
 
-import aiohttp
-import httpx
-import orjson
-from httpx_aiohttp import HttpxAiohttpClient
-
 from mcl_actions.datahub.settings import DataHubSettings
-from mcl_actions.errors import DeliveryError, Misconfigured, Refused, Unavailable, http_failure
-from mcl_actions.secrets import Secret, redact
+from mcl_actions.errors import DeliveryError, Refused
+
+if TYPE_CHECKING:
+    from mcl_actions.datahub.transport import Transport
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_HEADERS = {"X-RestLi-Protocol-Version": "2.0.0", "Accept": "application/json", "User-Agent": "mcl-actions"}
-_CHECK_THE_URL = "check that `datahub.url` names GMS, with /api/gms if it goes through the frontend"
 _ALWAYS_READABLE = "urn:li:corpuser:datahub"
 
 
@@ -35,7 +29,7 @@ def restli_list(items: Iterable[str]) -> str:
 class Gms:
     def __init__(self, settings: DataHubSettings) -> None:
         self.settings = settings
-        self._client: httpx.AsyncClient | None = None
+        self._transport: Transport | None = None
 
     async def request(
         self,
@@ -53,20 +47,12 @@ class Gms:
         `path` is already escaped. `expect` names a key that DataHub's answer always has. With `missing_ok`,
         a 404 gives None: use it only once another answer has shown that the URL is right.
         """
-        response = await self._send(method, path, params, json, timeout or self.settings.timeout)
-        if response.status_code == 404 and missing_ok and not _is_page(response):
-            return None
-        if not response.is_success:
-            raise self._failure(response)
-        try:
-            answer = orjson.loads(response.content) if response.content else None
-        except orjson.JSONDecodeError:
-            raise Misconfigured(
-                f"DataHub answered with something other than JSON; {_CHECK_THE_URL}"
-            ) from None
-        if expect and not (isinstance(answer, dict) and expect in answer):
-            raise Misconfigured(f"the answer from DataHub has no `{expect}`; {_CHECK_THE_URL}")
-        return answer
+        if self._transport is None:
+            from mcl_actions.datahub.transport import Transport  # Its libraries would slow `validate`.
+
+            self._transport = Transport(self.settings)
+        response = await self._transport.send(method, path, params, json, timeout or self.settings.timeout)
+        return self._transport.answer(response, expect, missing_ok)
 
     async def check(self) -> None:
         """Reads an entity, because `/config` answers whatever the token."""
@@ -74,73 +60,9 @@ class Gms:
         await self.request("GET", f"/entitiesV2?{query}", expect="results")
 
     async def close(self) -> None:
-        client, self._client = self._client, None
-        if client:
-            await client.aclose()
-
-    async def _send(
-        self, method: str, path: str, params: Mapping[str, str | int] | None, json: Any, timeout: float
-    ) -> httpx.Response:
-        headers = await self._headers()
-        if json is not None:
-            headers["Content-Type"] = "application/json"
-        if self._client is None:
-            self._client = HttpxAiohttpClient(verify=self._tls(), timeout=None)
-        try:
-            async with asyncio.timeout(timeout):
-                return await self._client.request(
-                    method,
-                    self.settings.url + path,
-                    params=params,
-                    headers=headers,
-                    content=None if json is None else orjson.dumps(json),
-                )
-        except TimeoutError as error:
-            raise Unavailable(f"DataHub did not answer within {timeout:g} s") from error
-        except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
-            reason = redact(str(error)) or type(error).__name__
-            if isinstance(error.__cause__, aiohttp.ClientSSLError):
-                raise Misconfigured(
-                    f"TLS with DataHub failed; check `datahub.ca_file` and `client_cert`: {reason}"
-                ) from error
-            raise Unavailable(f"cannot reach DataHub: {reason}") from error
-
-    async def _headers(self) -> httpx.Headers:
-        headers = httpx.Headers(_HEADERS)
-        for name, secret in self.settings.headers.items():
-            if secret:
-                headers[name] = await _header_value(name, secret)
-        if self.settings.token:
-            token = await _header_value("token", self.settings.token)
-            headers["Authorization"] = f"Bearer {token.removeprefix('Bearer ')}"
-        return headers
-
-    def _tls(self) -> ssl.SSLContext:
-        settings, key = self.settings, "ca_file"
-        try:
-            context = httpx.create_ssl_context()
-            if settings.ca_file:
-                context.load_verify_locations(settings.ca_file)
-            key = "client_cert"
-            if settings.client_cert:
-                # The empty password keeps OpenSSL from prompting for an encrypted key's.
-                context.load_cert_chain(settings.client_cert, settings.client_key, password="")
-        except OSError as error:
-            raise Misconfigured(
-                f"cannot use `datahub.{key}` ({getattr(settings, key)}): {error.strerror}"
-            ) from error
-        return context
-
-    def _failure(self, response: httpx.Response) -> DeliveryError:
-        status = response.status_code
-        if status in (401, 403, 407) or response.is_redirect:
-            for secret in (self.settings.token, *self.settings.headers.values()):
-                if secret:
-                    secret.expire()
-        reason = _reason(response)
-        if status in (404, 405) or response.is_redirect:
-            reason = f"{reason[:200]} ({_CHECK_THE_URL})"
-        return http_failure("DataHub", status, redact(reason), response.headers.get("Retry-After"))
+        transport, self._transport = self._transport, None
+        if transport:
+            await transport.close()
 
 
 async def each_on_its_own_merits(
@@ -157,24 +79,3 @@ async def each_on_its_own_merits(
         each_on_its_own_merits(send, items[:middle]), each_on_its_own_merits(send, items[middle:])
     )
     return first + second
-
-
-async def _header_value(name: str, secret: Secret) -> str:
-    value = await secret.reveal()
-    if not (value.isascii() and value.isprintable()):
-        raise Misconfigured(f"DataHub's `{name}` holds a character that an HTTP header cannot carry")
-    return value
-
-
-def _is_page(response: httpx.Response) -> bool:
-    return response.content.lstrip().startswith(b"<")
-
-
-def _reason(response: httpx.Response) -> str:
-    try:
-        body = orjson.loads(response.content)
-    except orjson.JSONDecodeError:
-        return response.reason_phrase if _is_page(response) else response.text
-    if not isinstance(body, dict):
-        return response.text
-    return ": ".join(str(body[key]) for key in ("error", "message") if body.get(key)) or response.text

@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
@@ -18,8 +17,8 @@ from pydantic import (
 
 from mcl_actions.durations import Duration, RateLimit
 from mcl_actions.secrets import Secret
+from mcl_actions.setting_types import WorkspacePath, checked_header_name
 
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _GMS_BEHIND_UI = re.compile(r"(/api)?/gms$")
 
 
@@ -30,16 +29,6 @@ def _checked_url(text: str) -> str:
     if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or url.query or url.fragment:
         raise ValueError("write a URL such as http://localhost:8080 or https://datahub.example.com/api/gms")
     return url.geturl().rstrip("/")
-
-
-def _checked_header_name(name: str) -> str:
-    if not _HEADER_NAME.fullmatch(name):
-        raise ValueError(f"'{name}' is not the name of an HTTP header")
-    return name
-
-
-def _in_workspace(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("root", "")) / path.expanduser()
 
 
 def _default_url() -> str:
@@ -65,7 +54,6 @@ def _default_headers() -> dict[str, Secret]:
 
 
 _Url = Annotated[str, AfterValidator(_checked_url)]
-_File = Annotated[Path, AfterValidator(_in_workspace)]
 
 
 class DataHubSettings(BaseModel):
@@ -77,15 +65,15 @@ class DataHubSettings(BaseModel):
     """The address that people open DataHub at, for links. By default, `url` without its `/api/gms`."""
     token: Secret | None = Field(default_factory=_default_token)
     """An access token. It wins over an `Authorization` entry in `headers`."""
-    headers: dict[Annotated[str, AfterValidator(_checked_header_name)], Secret] = Field(
+    headers: dict[Annotated[str, AfterValidator(checked_header_name)], Secret] = Field(
         default_factory=_default_headers
     )
     """Sent with every request, for a proxy in front of DataHub. The values are secrets."""
-    ca_file: _File | None = None
+    ca_file: WorkspacePath | None = None
     """A PEM file with the private certificate authority that signed DataHub's certificate."""
-    client_cert: _File | None = None
+    client_cert: WorkspacePath | None = None
     """A PEM file with our certificate, and its key unless `client_key` is given."""
-    client_key: _File | None = None
+    client_key: WorkspacePath | None = None
     """A PEM file with the key of `client_cert`, not encrypted."""
     write: Literal["restli", "openapi", "platform"] = "restli"
     """The API for write-backs. `platform` has no patches or conditions, so it can race a person's edit."""

@@ -30,6 +30,8 @@ def objection(wish: Entry, now: Snapshot, standing: Standing, *, force: bool) ->
         return f"it would hide the value that ingestion wrote; {_FORCE}"
     if wish.after is not None and standing.person_removed(wish.after):
         return f"a person removed it; {_FORCE}"
-    if now.value is None and standing.vanished(wish.after):
+    # Intake does not watch what `emit` writes, so there only the aspect itself can point to ingestion.
+    overwritten = wish.slot.facet == "aspect" and now.run_id
+    if now.value is None and not overwritten and standing.vanished(wish.after):
         return f"someone removed it after we wrote it; {_FORCE}"
     return None

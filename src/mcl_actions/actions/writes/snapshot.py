@@ -9,6 +9,7 @@ from mcl_actions.actions.writes.shapes import Json
 from mcl_actions.datahub.entity_reader import EntityReader, Stored
 from mcl_actions.datahub.ledger import Slot
 from mcl_actions.datahub.proposals import ABSENT, Proposal
+from mcl_actions.events.event import NO_RUN_ID
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +18,8 @@ class Snapshot:
     place: Place
     aspect: Json
     version: str | None
+    run_id: str | None
+    """The ingestion run that wrote the aspect last, if one did."""
     elsewhere: Any
     """The value in a place that we do not write, such as the ingested schema."""
 
@@ -48,7 +51,9 @@ async def take_snapshot(
     for place in places:
         if not (entity and place.urn == slot.entity):
             names.setdefault(place.urn, set()).add(place.aspect)
-    answers = await asyncio.gather(*(reader.read(urn, aspects) for urn, aspects in names.items()))
+    # A column's own entity comes to exist only when something is written to it.
+    reads = (reader.read(urn, aspects, assume_exists=urn != slot.entity) for urn, aspects in names.items())
+    answers = await asyncio.gather(*reads)
     read = {slot.entity: entity, **dict(zip(names, answers, strict=True))}
     if read[slot.entity] is None:
         return None
@@ -59,5 +64,7 @@ async def take_snapshot(
 
     written, holder = places[0], read[places[0].urn]
     others = (place.shape.get(aspect_at(place), slot) for place in places[1:])
-    version = holder.versions.get(written.aspect, ABSENT) if holder else ABSENT
-    return Snapshot(slot, written, aspect_at(written), version, next(filter(None, others), None))
+    system = (holder.system if holder else {}).get(written.aspect, {"version": ABSENT})
+    elsewhere = next(filter(None, others), None)
+    run_id = None if system.get("runId") == NO_RUN_ID else system.get("runId")
+    return Snapshot(slot, written, aspect_at(written), system.get("version"), run_id, elsewhere)
