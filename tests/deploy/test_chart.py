@@ -1,4 +1,4 @@
-"""The chart is rendered by Helm, and its workspace laid out as the kubelet would and given to our own commands."""
+"""Helm renders the chart; its workspace is laid out as the kubelet would, and given to our own commands."""
 
 from importlib.metadata import version
 from pathlib import Path

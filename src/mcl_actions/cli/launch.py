@@ -81,9 +81,13 @@ class Launch:
             return run_stoppable(partial(mode, fleet, database))
 
     def worker(self, fleet: Fleet, database: Database) -> "Worker":
+        from mcl_actions.console.site import add_console
         from mcl_actions.runtime.worker import Worker  # Only a worker needs Faust.
 
-        return Worker(fleet.settings, database, self._scoped(fleet))
+        worker = Worker(fleet.settings, database, self._scoped(fleet))
+        if not self.dry_run:
+            add_console(worker)
+        return worker
 
     def _scoped(self, fleet: Fleet) -> list[Assignment]:
         def scope(live: str) -> str:

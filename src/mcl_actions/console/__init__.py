@@ -1,0 +1,1 @@
+"""The web console: did it fire, and why?"""

@@ -1,0 +1,109 @@
+"""One execution: what changed, why it matched, what was sent or written, and what came back."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from mcl_actions.console.comparison import Comparison, compare
+from mcl_actions.console.conditions import conditions_of
+from mcl_actions.console.levers import levers_for, outcome_of
+from mcl_actions.console.pages import WORKER, render
+from mcl_actions.delivery import ids
+from mcl_actions.delivery.store import history
+from mcl_actions.delivery.store.history import Detail
+from mcl_actions.errors import InputError
+from mcl_actions.events.event import Event
+from mcl_actions.pipelines.definition import Definition, read_definition
+from mcl_actions.pipelines.findings import Finding
+from mcl_actions.pipelines.native import NativePipeline
+from mcl_actions.runtime.program import Program
+from mcl_actions.runtime.undecodable import UNDECODABLE
+
+_MEMBERS_SHOWN = 20
+_BYTES_SHOWN = 512
+
+
+@dataclass(slots=True)
+class Background:
+    """What can be worked out from the stored event and revision. Either may be in a form that is not ours."""
+
+    event: Event | None = None
+    comparison: Comparison | None = None
+    definition: Definition | None = None
+    conditions: list[Finding] = field(default_factory=list)
+
+
+async def find(request: web.Request, execution_id: str) -> Detail:
+    detail = await request.app[WORKER].database.read(lambda tx: history.detail(tx, execution_id))
+    if detail is None:
+        raise web.HTTPNotFound(text="there is no such execution; it may be older than `keep_history`")
+    return detail
+
+
+def event_of(detail: Detail) -> Event | None:
+    if detail.event and detail.entry.pipeline != UNDECODABLE:
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            return Event.load(detail.event)
+    return None
+
+
+async def show(request: web.Request) -> web.Response:
+    worker, detail = request.app[WORKER], await find(request, request.match_info["id"])
+    entry = detail.entry
+    programs = {engine.scope: engine.program for engine in worker.engines}
+    program = programs.get(entry.scope) or programs.get(ids.live_scope(entry.scope) or ids.LIVE)
+    members = []
+    if detail.members:
+        search = history.Search(digest=entry.seq)
+        members = await worker.database.read(lambda tx: history.page(tx, search, most=_MEMBERS_SHOWN))
+    is_over_for_good = ids.live_scope(entry.scope) is None
+    return await render(
+        request,
+        "execution.html",
+        detail=detail,
+        entry=entry,
+        background=await asyncio.to_thread(_background, detail, program),
+        members=members,
+        raw=_hex_dump(detail.event) if detail.event and entry.pipeline == UNDECODABLE else None,
+        levers=[name for name in levers_for(entry.status) if name == "discard" or not is_over_for_good],
+        needs_drain=entry.scope not in programs and not is_over_for_good,
+        outcome=outcome_of(request),
+    )
+
+
+async def download_event(request: web.Request) -> web.Response:
+    detail = await find(request, request.match_info["id"])
+    if not detail.event:
+        raise web.HTTPNotFound(text="this execution has no event that may be shown")
+    is_raw = detail.entry.pipeline == UNDECODABLE
+    name = f"{detail.entry.id}.{'bin' if is_raw else 'jsonl'}"
+    return web.Response(
+        body=detail.event if is_raw else detail.event + b"\n",
+        content_type="application/octet-stream",
+        headers={"Content-Disposition": f'attachment; filename="{name}"'},
+    )
+
+
+def _background(detail: Detail, program: Program | None) -> Background:
+    found = Background(event_of(detail))
+    if found.event:
+        with suppress(InputError):
+            found.comparison = compare(found.event.before, found.event.after)
+    with suppress(InputError):
+        found.definition = read_definition(detail.definition)
+        if found.event and program and detail.entry.changes:
+            pipeline = program.restore(detail.definition)
+            if isinstance(pipeline, NativePipeline):
+                found.conditions = list(conditions_of(pipeline, detail.entry, found.event))
+    return found
+
+
+def _hex_dump(raw: bytes) -> str:
+    def line(start: int) -> str:
+        chunk = raw[start : start + 16]
+        letters = "".join(chr(byte) if 32 <= byte < 127 else "." for byte in chunk)
+        return f"{start:04x}  {chunk.hex(' '):<47}  {letters}"
+
+    return "\n".join(map(line, range(0, min(len(raw), _BYTES_SHOWN), 16)))

@@ -1,0 +1,37 @@
+"""History, a page at a time."""
+
+import re
+
+from aiohttp import web
+
+from mcl_actions.console import forms
+from mcl_actions.console.levers import levers_for, outcome_of
+from mcl_actions.console.pages import WORKER, render
+from mcl_actions.delivery.statuses import Status
+from mcl_actions.delivery.store import history
+
+_PAGE = 50
+_ID = re.compile(r"[0-9a-f]{27}-[0-9a-f]{12}(-[0-9]+-[0-9]+)?")
+
+
+async def show(request: web.Request) -> web.Response:
+    worker = request.app[WORKER]
+    terms = forms.search_terms(request.query)
+    if _ID.fullmatch(terms.get("entity", "")):
+        raise web.HTTPSeeOther(f"/executions/{terms['entity']}")
+    search, before = forms.search_of(terms), forms.number(request.query, "before")
+    entries = await worker.database.read(lambda tx: history.page(tx, search, most=_PAGE + 1, before=before))
+    names = {pipeline.name for engine in worker.engines for pipeline in engine.program.pipelines}
+    is_first_page = before is None
+    return await render(
+        request,
+        "listing.html",
+        terms=terms,
+        entries=entries[:_PAGE],
+        older=entries[_PAGE - 1].seq if len(entries) > _PAGE else None,
+        is_first_page=is_first_page,
+        pipelines=sorted(names | {search.pipeline} if search.pipeline else names),
+        statuses=list(Status),
+        levers=[name for status in search.statuses for name in levers_for(status) if is_first_page],
+        outcome=outcome_of(request),
+    )

@@ -1,0 +1,71 @@
+"""The first page: is anything wrong, and what has each pipeline been doing?"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from mcl_actions.console.chart import Chart, chart_of, first_hour
+from mcl_actions.console.pages import WORKER, render
+from mcl_actions.delivery.statuses import Status
+from mcl_actions.delivery.store import history, mutes
+from mcl_actions.delivery.store.history import Backlog
+from mcl_actions.pipelines.pipeline import Pipeline
+
+_TROUBLE = (Status.FAILED, Status.HELD, Status.RETRYING)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    pipeline: Pipeline
+    chart: Chart
+    open_work: Counter[Status]
+
+
+async def show(request: web.Request) -> web.Response:
+    worker = request.app[WORKER]
+    now = worker.database.now()
+    problems, unfinished = await worker.health.problems(), await worker.health.backlog()
+    hourly, failed, active_mutes = await worker.database.read(
+        lambda tx: (
+            history.hourly_outcomes(tx, first_hour(now)),
+            history.backlog(tx, [Status.FAILED]),
+            mutes.active(tx),
+        )
+    )
+    served = {engine.scope for engine in worker.engines}
+    hourly = [count for count in hourly if count.scope in served]
+    open_work = [*failed, *unfinished]
+    trouble = [row for status in _TROUBLE for row in open_work if row.status is status]
+    # Held work has a row of its own, with a link, so health's sentence about it would say it twice.
+    held = tuple(f"{row.pipeline}: {row.executions} held" for row in trouble if row.status is Status.HELD)
+    rows = [
+        Row(
+            pipeline,
+            chart_of((count for count in hourly if count.pipeline == pipeline.name), now),
+            _by_status(row for row in open_work if row.pipeline == pipeline.name),
+        )
+        for engine in worker.engines
+        for pipeline in engine.program.pipelines
+    ]
+    return await render(
+        request,
+        "overview.html",
+        problems=[problem for problem in problems if not problem.startswith(held)],
+        trouble=trouble,
+        served=served,
+        stranded=sum(row.executions for row in unfinished if row.scope not in served),
+        open_work=_by_status(open_work),
+        lag=worker.health.lag(),
+        chart=chart_of(hourly, now),
+        rows=rows,
+        mutes=active_mutes,
+    )
+
+
+def _by_status(rows: Iterable[Backlog]) -> Counter[Status]:
+    counts: Counter[Status] = Counter()
+    for row in rows:
+        counts[row.status] += row.executions
+    return counts

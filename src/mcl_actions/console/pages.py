@@ -1,0 +1,106 @@
+"""Renders templates, off the worker's loop."""
+
+import asyncio
+from datetime import UTC, datetime
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+import orjson
+from aiohttp import web
+
+from mcl_actions.changes.change import Change
+from mcl_actions.changes.kinds import KINDS
+from mcl_actions.changes.wording import describe, short_name
+from mcl_actions.datahub.urn import Urn, ui_url
+from mcl_actions.delivery.store.history import Entry
+from mcl_actions.durations import format_duration
+from mcl_actions.pipelines.problems import counted
+from mcl_actions.runtime.undecodable import UNDECODABLE
+from mcl_actions.runtime.worker import Worker
+
+WORKER = web.AppKey("worker", Worker)
+
+_LONGEST_SHOWN = 20_000
+
+
+def link(path: str, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given, errors='replace')}" if given else path
+
+
+def iso(seconds: float | None) -> str:
+    return "" if seconds is None else f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def in_words(change: Change) -> str:
+    if change.kind == UNDECODABLE:
+        return "Read at " + ", ".join(f"{name} {value}" for name, value in change.place.items())
+    return describe(change) if change.kind in KINDS else change.kind
+
+
+def subject_of(entry: Entry) -> str:
+    if entry.digest is not None:
+        return f"Digest for {short_name(entry.digest['value'])}" if entry.digest["value"] else "Digest"
+    if entry.pipeline == UNDECODABLE:
+        return "A message that could not be decoded"
+    return short_name(entry.entity) or "An event"
+
+
+def as_text(value: object) -> str:
+    """Text as it is, and anything else as JSON, cut to what a page can carry."""
+    text = value if isinstance(value, str) else orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
+    cut = len(text) - _LONGEST_SHOWN
+    return f"{text[:_LONGEST_SHOWN]}\n… and {counted(cut, 'more character')}" if cut > 0 else text
+
+
+def _relative(seconds: float, now: float) -> str:
+    if abs(now - seconds) < 60:
+        return "just now" if seconds <= now else f"in {seconds - now:.0f}s"
+    span = format_duration(abs(now - seconds))
+    rounded = f"{float(span[:-1]):.0f}{span[-1]}"
+    return f"{rounded} ago" if seconds < now else f"in {rounded}"
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("mcl_actions.console"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals.update(link=link)
+_TEMPLATES.filters.update(
+    as_text=as_text,
+    counted=counted,
+    duration=format_duration,
+    in_words=in_words,
+    iso=iso,
+    name=short_name,
+    number="{:,}".format,
+    relative=_relative,
+    subject=subject_of,
+    urn=Urn.lenient,
+    utc=lambda seconds: iso(seconds).replace("T", " ").removesuffix("Z"),
+)
+
+
+async def render(request: web.Request, template: str, *, status: int = 200, **values: Any) -> web.Response:
+    worker = request.app[WORKER]
+    values |= {
+        "now": worker.database.now(),
+        "path": request.path,
+        "signed_in": bool(worker.settings.console.token) and status != HTTPStatus.UNAUTHORIZED,
+        "datahub_page": partial(ui_url, worker.settings.datahub.ui_url),
+    }
+    page = await asyncio.to_thread(lambda: _TEMPLATES.get_template(template).render(values))
+    return web.Response(
+        body=page.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8"
+    )
+
+
+async def error_page(request: web.Request, status: int, cause: str) -> web.Response:
+    return await render(request, "error.html", status=status, phrase=HTTPStatus(status).phrase, cause=cause)

@@ -1,0 +1,81 @@
+"""Adds the console to a worker's HTTP server."""
+
+from importlib.resources import files
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from mcl_actions.console import execution, export, levers, listing, overview, playground
+from mcl_actions.console.access import Access
+from mcl_actions.console.pages import WORKER, error_page
+from mcl_actions.delivery.store.database import StoreUnavailable
+from mcl_actions.errors import DeliveryError, InputError
+from mcl_actions.runtime.worker import Worker
+
+_ASSETS = {"console.css": "text/css", "icon.svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; "
+    "form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def add_console(worker: Worker) -> None:
+    """Call before `worker.run`. The routes that the worker already has stay open to all."""
+    access = Access(worker.settings)
+    site = worker.site
+    site[WORKER] = worker
+    site.add_routes([_asset(name, kind) for name, kind in _ASSETS.items()])
+    guard = access.guard(open_to_all=set(site.router.routes()))
+    site.middlewares.extend([_explain_errors, guard])
+    site.on_response_prepare.append(_add_headers)
+    site.add_routes(
+        [
+            web.get("/", overview.show),
+            web.get("/executions", listing.show),
+            web.get("/executions.csv", export.download, allow_head=False),
+            web.get("/executions/{id}", execution.show),
+            web.get("/executions/{id}/event", execution.download_event),
+            web.post("/executions", levers.pull_on_search),
+            web.post("/executions/{id}", levers.pull_on_one),
+            web.post("/mutes", levers.mute),
+            web.post("/mutes/lift", levers.lift),
+            *playground.Playground().routes(),
+            *access.routes(),
+        ]
+    )
+
+
+def _asset(name: str, content_type: str) -> web.RouteDef:
+    body = files("mcl_actions.console").joinpath("static", name).read_bytes()
+
+    async def serve(request: web.Request) -> web.Response:
+        return web.Response(body=body, content_type=content_type, charset="utf-8")
+
+    return web.get(f"/static/{name}", serve)
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+@web.middleware
+async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except InputError as error:
+        return await error_page(request, 400, str(error))
+    except StoreUnavailable as error:
+        return await error_page(request, 503, str(error))
+    except DeliveryError:
+        # The cause names where the token is kept, and the visitor has not signed in.
+        return await error_page(request, 503, "the console's token cannot be read; see `console.token`")
+    except web.HTTPClientError as error:
+        text = error.text or ""
+        page = await error_page(request, error.status, "" if text.startswith(str(error.status)) else text)
+        if "Allow" in error.headers:
+            page.headers["Allow"] = error.headers["Allow"]
+        return page

@@ -1,0 +1,112 @@
+"""The process that compiles and explains a pasted pipeline. `trial.py` starts it and answers its look-ups."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import orjson
+
+from mcl_actions.actions.registry import built_in
+from mcl_actions.changes.wording import describe
+from mcl_actions.datahub.catalogue import Aspects, Direction
+from mcl_actions.datahub.settings import DataHubSettings
+from mcl_actions.errors import InputError, Unavailable
+from mcl_actions.events.event import Event
+from mcl_actions.pipelines.document import Document, Source
+from mcl_actions.pipelines.explain import explain
+from mcl_actions.pipelines.problems import Problem, WorkspaceError
+from mcl_actions.pipelines.settings import Settings
+from mcl_actions.pipelines.settings_file import Declared, SettingsFile
+from mcl_actions.pipelines.workspace import Workspace
+
+_MOST_MEMORY = 512 << 20
+_MOST_PROBLEMS = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Brief:
+    text: str
+    event: bytes | None
+    filters: list[Document]
+    connections: Declared
+    ui_url: str
+
+
+def _say(line: dict[str, Any]) -> None:
+    sys.stdout.buffer.write(orjson.dumps(line, default=str) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+class _WorkersCatalogue:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._ids = itertools.count()
+        self._waiting: dict[int, asyncio.Future[dict[str, Any]]] = {}
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    async def aspects(self, urn: str, names: Collection[str]) -> Aspects | None:
+        return cast(Aspects | None, await self._ask("aspects", urn, list(names)))
+
+    async def related(self, urn: str, direction: Direction, types: Collection[str]) -> Sequence[str]:
+        return list(await self._ask("related", urn, direction, list(types)))
+
+    async def named(self, entity_type: str, name: str) -> Sequence[str]:
+        return list(await self._ask("named", entity_type, name))
+
+    async def _ask(self, *question: object) -> Any:
+        number = next(self._ids)
+        self._waiting[number] = self._loop.create_future()
+        _say({"id": number, "question": question})
+        reply = await asyncio.shield(self._waiting[number])
+        if "error" in reply:
+            raise Unavailable(reply["error"])
+        return reply["answer"]
+
+    def _listen(self) -> None:
+        for reply in map(orjson.loads, sys.stdin.buffer):
+            self._loop.call_soon_threadsafe(self._waiting[reply["id"]].set_result, reply)
+        os._exit(1)  # The worker is gone, so nobody else would stop this.
+
+
+async def _answer(brief: Brief) -> None:
+    catalogue = _WorkersCatalogue()
+    settings = Settings(datahub=DataHubSettings(ui_url=brief.ui_url))
+    settings_file = SettingsFile(settings, brief.connections, Document(Source("", "")))
+    workspace = Workspace(Path(), settings_file, built_in(), filters=brief.filters)
+    pipeline, told = None, None
+    problems: Sequence[Problem]
+    try:
+        pipeline, problems = workspace.draft(brief.text)
+    except WorkspaceError as error:
+        problems = error.problems
+    except InputError as error:
+        problems = [Problem("draft.yaml", 0, 0, str(error))]
+    if pipeline and brief.event:
+        explanation = await explain(pipeline, Event.load(brief.event), catalogue)
+        told = explanation.to_json()
+        for shown, explained in zip(told["changes"], explanation.changes, strict=True):
+            shown["words"] = describe(explained.change)
+    listed = [
+        {**each.to_json(), "position": each.position, "excerpt": "\n".join(each.excerpt())}
+        for each in problems[:_MOST_PROBLEMS]
+    ]
+    _say({"is_valid": pipeline is not None, "problems": listed, "explanation": told})
+
+
+def main() -> None:
+    brief = pickle.load(sys.stdin.buffer)
+    # Windows has no such limits, and macOS refuses this one. The time limit holds everywhere.
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource
+
+        os.nice(19)
+        resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
+    asyncio.run(_answer(brief))
