@@ -53,7 +53,9 @@ async def run_backtest(
         disable=not sys.stderr.isatty(),
     )
     task, router = progress.add_task("", total=None), backtest.router
-    log = read_log(settings, router.topics, router.wants, since=since, on_progress=lambda n: progress.advance(task, n))
+    log = read_log(
+        settings, router.topics, router.wants, since=since, on_progress=lambda n: progress.advance(task, n)
+    )
     try:
         with progress:
             async with aclosing(log) as events:

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 
 def explain(
-    source: Annotated[str, typer.Argument(metavar="FILE or ID", help="A file of events, or an execution's id.")],
+    source: Annotated[
+        str, typer.Argument(metavar="FILE or ID", help="A file of events, or an execution's id.")
+    ],
     workspace: WorkspaceOption = Path(),
     pipeline: PipelineOption = None,
     as_json: JsonOption = False,
@@ -46,8 +48,8 @@ def _stored(execution_id: str, workspace: "Workspace", other: str | None) -> Ite
     """Under the revision that matched it, or with `other` under that pipeline as it is now."""
     from contextlib import closing
 
-    from mcl_actions.delivery.store.database import Database
     from mcl_actions.delivery.store import history
+    from mcl_actions.delivery.store.database import Database
     from mcl_actions.events.event import Event
     from mcl_actions.runtime.undecodable import UNDECODABLE
 
@@ -61,7 +63,9 @@ def _stored(execution_id: str, workspace: "Workspace", other: str | None) -> Ite
         raise InputError(f"{neither}; `executions list` shows their ids")
     entry = detail.entry
     if entry.digest is not None:
-        raise InputError(f"{entry.id} is a digest, which has no conditions; explain one of its events' executions")
+        raise InputError(
+            f"{entry.id} is a digest, which has no conditions; explain one of its events' executions"
+        )
     if detail.event is None or entry.pipeline == UNDECODABLE:
         raise InputError(f"the event of {entry.id} holds secrets or was not decoded; see `executions show`")
     pipelines = workspace.chosen(other) if other else [workspace.restore(detail.definition)]

@@ -67,5 +67,7 @@ def _print_finding(finding: Finding) -> None:
 
 
 def in_words(intent: Intent) -> str:
-    summary = {key: " ".join(it.split()) if isinstance(it, str) else it for key, it in intent.effect.summary.items()}
+    summary = {
+        key: " ".join(it.split()) if isinstance(it, str) else it for key, it in intent.effect.summary.items()
+    }
     return f"{intent.action} {shown(summary)}" if summary else intent.action

@@ -11,7 +11,9 @@ from mcl_actions.cli.options import WorkspaceOption
 def schema(
     kind: Annotated[
         Literal["pipeline", "filter", "settings"],
-        typer.Argument(metavar="[pipeline|filter|settings]", help="Which kind of file.", case_sensitive=False),
+        typer.Argument(
+            metavar="[pipeline|filter|settings]", help="Which kind of file.", case_sensitive=False
+        ),
     ] = "pipeline",
     workspace: WorkspaceOption = Path(),
 ) -> None:

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 def tail(
     workspace: WorkspaceOption = Path(),
     record: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Add the events to this file, for `explain` and tests.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Add the events to this file, for `explain` and tests."),
     ] = None,
     since: SinceOption = None,
     every_kind: Annotated[

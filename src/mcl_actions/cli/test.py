@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 _COLOURS = {"-": "red", "+": "green", " ": "dim"}
 
 
-def test(target: TargetArgument = Path(), pipeline: PipelineOption = None, as_json: JsonOption = False) -> None:
+def test(
+    target: TargetArgument = Path(), pipeline: PipelineOption = None, as_json: JsonOption = False
+) -> None:
     """Run the tests in each pipeline's file. It needs no DataHub and no secrets, and sends nothing."""
     import asyncio
     from dataclasses import asdict
@@ -55,7 +57,10 @@ def _print(result: "Result") -> None:
         return
     say(("  FAIL  ", "bold red"), result.name, (f"  {result.file}:{result.line}", "dim"))
     if result.difference:
-        say(("        - expected, but did not happen", "red"), ("   + happened, but was not expected", "green"))
+        say(
+            ("        - expected, but did not happen", "red"),
+            ("   + happened, but was not expected", "green"),
+        )
     for line in result.difference:
         say((f"        {line}", _COLOURS[line[0]]))
     for reason in result.reasons:

@@ -148,5 +148,9 @@ class AnyOf(Condition):
         return (leaf for each in self.maps for leaf in each.parts)
 
     @property
+    def kinds(self) -> frozenset[str]:
+        return frozenset(kind for each in self.maps for kind in each.kinds or ())
+
+    @property
     def look_ups(self) -> frozenset[str]:
         return frozenset(name for leaf in self.leaves() for name in leaf.look_ups)

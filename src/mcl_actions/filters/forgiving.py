@@ -87,13 +87,15 @@ def _mend(data: Any, error: ErrorDetails) -> bool:
 
 def _reworded(error: ErrorDetails, model: type[BaseModel], data: Any) -> Iterator[Mistake]:
     kind, key = error["type"], error["loc"][-1] if error["loc"] else ""
-    place, _ = _find(data, error["loc"])
+    place, found = _find(data, error["loc"])
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, Mistakes):
         yield from (mistake.moved(place + mistake.place) for mistake in cause.mistakes)
     elif kind == "extra_forbidden":
         keys = [name for each in models_at(model, place[:-1]) for name in _keys(each)]
         yield Mistake(place, unknown(key, "a key here", dict.fromkeys(keys)), on_key=True)
+    elif kind == "default_factory_not_called":
+        return
     elif kind == "missing":
         yield Mistake(place, f"the key '{key}' is missing", word=str(key), on_key=True)
     elif kind in ("literal_error", "enum") and isinstance(error["input"], str):
@@ -102,6 +104,8 @@ def _reworded(error: ErrorDetails, model: type[BaseModel], data: Any) -> Iterato
         yield Mistake(place, f"{quoted(place[-1])} has no value")
     else:
         message = _WORDING.get(kind) or error["msg"].removeprefix("Value error, ")
+        if isinstance(found, dict) and error["loc"] != place and isinstance(error["input"], str):
+            message = f"the default of `{key}`, which the environment gives, is wrong: {message}"
         yield Mistake(place, message.replace("Input should", "this should"))
 
 

@@ -1,13 +1,16 @@
 """Jinja with no way out to Python, and with bounds on what one rendering may spend."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property, wraps
 from typing import Any
 
 import jinja2
 import orjson
 from jinja2 import nodes, pass_context
+from jinja2.filters import FILTERS
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
@@ -23,7 +26,10 @@ RENDERING = "<rendering>"
 """The variable that holds the `Rendering`. No template can spell it."""
 
 _WIDEST_NUMBER = 1024
-_PADDING_METHODS = frozenset({"center", "ljust", "rjust", "zfill", "expandtabs", "to_bytes"})
+_WIDTH = re.compile(r"(?<!\d)\d{4,}(?=[a-zA-Z}.,_%])")
+_GIVEN_WIDTH = re.compile(r"%[-+ #0.]*\*|\{[^{}]*\{[^{}]*\}")
+_GROWING_FILTERS = ("replace", "join", "format", "indent", "batch", "wordwrap")
+_PADDING_METHODS = frozenset({"center", "ljust", "rjust", "zfill", "expandtabs", "to_bytes", "translate"})
 _PADDING_FILTERS = ("center", "slice", "random", "pprint")
 _ENTITY_ATTRIBUTES = frozenset({*ENTITY_FIELDS, "gone", "owner_types"})
 
@@ -32,11 +38,15 @@ class TooMuch(jinja2.TemplateRuntimeError):
     """A rendering went past one of its bounds."""
 
 
-@dataclass(slots=True)
+@dataclass
 class Rendering:
     escape: Callable[[str], str] | None
-    names: Mapping[str, str]
+    entities: Iterable[Entity]
     turns_left: int = MOST_LOOP_TURNS
+
+    @cached_property
+    def names(self) -> Mapping[str, str]:
+        return {urn: name for entity in self.entities for urn, name in entity.names.items()}
 
     def name(self, urn: str) -> str:
         return self.names.get(urn) or (short_name(urn) if urn.startswith("urn:li:") else urn)
@@ -59,15 +69,57 @@ def _bounded(value: Any) -> Any:
     return value
 
 
+def _foresee(operation: str, *arguments: Any) -> None:
+    """Refuse, before it is made, a text that one call would blow up."""
+    texts = [each for each in arguments if isinstance(each, str)]
+    size = 0
+    if operation == "replace" and len(texts) > 2:
+        size = texts[0].count(texts[1]) * len(texts[2])
+    elif (
+        operation in ("join", "wordwrap")
+        and len(sized := [each for each in arguments if isinstance(each, Sized)]) > 1
+    ):
+        size = len(sized[0]) * len(sized[1])
+    elif operation == "format" and texts:
+        widths = [int(width[:12]) for width in _WIDTH.findall(texts[0])]
+        size = LONGEST_OUTPUT + 1 if _GIVEN_WIDTH.search(texts[0]) else sum(widths)
+    elif operation in ("indent", "batch") and len(arguments) > 1:
+        width = arguments[1] if isinstance(arguments[1], int) else len(str(arguments[1]))
+        size = width * (1 + str(arguments[0]).count("\n"))
+    _bounded(range(min(size, LONGEST_OUTPUT + 1)))
+
+
+def _foreseeing(name: str) -> Callable[..., Any]:
+    original: Callable[..., Any] = FILTERS[name]
+    passed = int(hasattr(original, "jinja_pass_arg"))
+
+    @wraps(original)
+    def guarded(*arguments: Any, **keywords: Any) -> Any:
+        given = [list(each) if isinstance(each, Iterator) else each for each in arguments]
+        _foresee(name, *given[passed:], *(value for key, value in keywords.items() if key != "attribute"))
+        return original(*given, **keywords)
+
+    return guarded
+
+
 class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**", "+"})
+    intercepted_binops = frozenset({"*", "**", "+", "%"})
+
+    def call(self, context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        method = getattr(function, "__wrapped__", function)
+        if isinstance(text := getattr(method, "__self__", None), str):
+            arguments = tuple(list(each) if isinstance(each, Iterator) else each for each in arguments)
+            _foresee(method.__name__.removesuffix("_map"), text, *arguments)
+        return super().call(context, function, *arguments, **keywords)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if operator == "%":
+            _foresee("format", left)
         if operator == "*":
             for items, times in ((left, right), (right, left)):
                 if isinstance(items, Sized) and isinstance(times, int):
                     _bounded(range(min(len(items) * times, LONGEST_OUTPUT + 1)))
-        if operator != "+" and isinstance(left, int) and isinstance(right, int):
+        if operator in ("*", "**") and isinstance(left, int) and isinstance(right, int):
             bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
             if bits > _WIDEST_NUMBER:
                 raise TooMuch("it makes a number that is too large")
@@ -168,6 +220,7 @@ def _name(context: Context, value: Any) -> Any:
 ENVIRONMENT = _Sandbox(undefined=_Absent, finalize=_finalize, optimized=False, trim_blocks=True)
 for _filter in _PADDING_FILTERS:
     del ENVIRONMENT.filters[_filter]
+ENVIRONMENT.filters.update({name: _foreseeing(name) for name in _GROWING_FILTERS})
 del ENVIRONMENT.globals["lipsum"]
 ENVIRONMENT.filters.update({"tojson": _to_json, "name": _name, "<counted>": _counted, "<bounded>": _bounded})
 

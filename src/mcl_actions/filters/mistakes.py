@@ -37,9 +37,9 @@ def quoted(value: object) -> str:
     return f"'{text[:_LONGEST_QUOTED]}…'" if len(text) > _LONGEST_QUOTED else f"'{text}'"
 
 
-def nearest(word: str, choices: Iterable[str]) -> str | None:
+def nearest(word: str, choices: Iterable[str], likeness: float = 0.65) -> str | None:
     by_lower_case = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word[:_LONGEST_QUOTED].lower(), by_lower_case, n=1, cutoff=0.65)
+    close = difflib.get_close_matches(word[:_LONGEST_QUOTED].lower(), by_lower_case, n=1, cutoff=likeness)
     return by_lower_case[close[0]] if close else None
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from mcl_actions.changes.kinds import KINDS, expand
 from mcl_actions.filters.conditions import AllOf, AnyOf, Leaf, OfKind, OnChange, OnField
-from mcl_actions.filters.known_values import CHOICES
+from mcl_actions.filters.known_values import CHOICES, near_miss
 from mcl_actions.filters.lookups import PROPERTY_PREFIX
 from mcl_actions.filters.matcher import Matcher
 from mcl_actions.filters.mistakes import Mistake, Place, nearest, unknown
@@ -99,6 +99,9 @@ class ConditionReader:
             else self._tests.read(written, target, place)
         )
         look_ups = look_up_for(name).union(*(look_up_for(name, each.partition(".")[0]) for each in keys))
+        for each in keys if name == "aspects" else ():
+            if doubt := near_miss(each.partition(".")[0], "aspect"):
+                self._mistakes.append(Mistake(place, doubt, on_key=True, is_warning=True))
         shown = {inner: written} if dot else written
         return OnField(name=name, written=shown, place=place, test=test, look_ups=frozenset(look_ups))
 

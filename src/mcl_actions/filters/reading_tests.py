@@ -8,8 +8,9 @@ from typing import Any
 import regex
 
 from mcl_actions.filters.forgiving import validated
+from mcl_actions.filters.known_values import near_miss
 from mcl_actions.filters.matcher import Matcher
-from mcl_actions.filters.mistakes import Mistake, Mistakes, Place, nearest, quoted, unknown
+from mcl_actions.filters.mistakes import Mistake, Mistakes, Place, quoted, unknown
 from mcl_actions.filters.text import MOST_WORDS_IN_A_PHRASE, as_text, words
 from mcl_actions.filters.value_tests import (
     AllTests,
@@ -176,14 +177,9 @@ def _doubt(glob: Glob, target: Target) -> str | None:
     """Why a glob is unlikely ever to match."""
     text = glob.written
     if target.choices and not any(glob.accepts(choice) for choice in target.choices):
-        if target.name not in ("env", "aspect"):
-            return f"this can never match: {unknown(text, f'a known {target.name}', target.choices)}"
-        # A flow's cluster and a custom aspect can have any name, so only a near miss is worth a warning.
-        meant = nearest(text, target.choices) or next(
-            (choice for choice in target.choices if text.lower().startswith(choice.lower())), None
-        )
-        if meant:
-            return f"{quoted(text)} is not a usual {target.name}; did you mean '{meant}'?"
+        if target.name in ("env", "aspect"):
+            return near_miss(text, target.name)
+        return f"this can never match: {unknown(text, f'a known {target.name}', target.choices)}"
     if regex.search(r"^\^|\$$|\\[dwsb.]|\.\*\)|\(.+\|.+\)", text):
         return f"{quoted(text)} is a glob, in which only * and ? are special; did you mean {{regex: ...}}?"
     if target.name == "urn" and not text.lower().startswith(("urn:", "*", "?")):

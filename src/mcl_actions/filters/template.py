@@ -96,10 +96,8 @@ class _Jinja:
     def _run(self, values: Mapping[str, Any], escape: Callable[[str], str] | None = None) -> str:
         if self._compiled is None:
             return self.source
-        entities = [event["entity"] for event in values.get("events", ())] or [values.get("entity")]
-        names = [entity.names for entity in entities if getattr(entity, "names", None)]
-        known = {urn: name for each in names for urn, name in each.items()}
-        scope = {**ENVIRONMENT.globals, **values, RENDERING: Rendering(escape, known)}
+        entities = (each["entity"] for each in values.get("events") or [values] if "entity" in each)
+        scope = {**ENVIRONMENT.globals, **values, RENDERING: Rendering(escape, entities)}
         parts, length = [], 0
         try:
             for part in self._compiled.root_render_func(self._compiled.new_context(scope, shared=True)):

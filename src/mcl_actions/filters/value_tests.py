@@ -19,6 +19,7 @@ from mcl_actions.filters.text import as_text, folded, phrases, words
 from mcl_actions.filters.verdicts import Verdict, all_of, any_of, negated
 
 REGEX_SECONDS = 0.25
+_LITERAL_START = re.compile(r"\^?((?:[\w -]|\\[._-])+)(?![*?{])", re.ASCII)
 
 Spelling = Literal["plain", "column", "reference"]
 """Which other texts stand for a value: a column's last part, a reference's id and display name."""
@@ -132,6 +133,13 @@ class Regex(_TextTest):
             raise Refused(
                 f"the regex {quoted(self.written)} took more than {REGEX_SECONDS} s on {quoted(text)}"
             ) from None
+
+    def anchors(self) -> list[Anchor] | None:
+        """The literal text that it starts with, unless an alternative or a flag could get around that."""
+        start = _LITERAL_START.match(self.written)
+        if self.spelling == "reference" or not start or "|" in self.written or "(?" in self.written:
+            return None
+        return [("inside", start[1].replace("\\", "").lower())]
 
 
 @dataclass(frozen=True, slots=True)

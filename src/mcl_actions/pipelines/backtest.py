@@ -1,4 +1,4 @@
-"""What pipelines would have done about past events, with `once_per` and digests going by the events' times."""
+"""What pipelines would have done about past events, with `once_per` and digests on the events' times."""
 
 import asyncio
 from collections import Counter
@@ -74,7 +74,9 @@ class Backtest:
 
     async def _flush(self) -> AsyncIterator[Firing]:
         waiting, self._waiting = self._waiting, []
-        confirming = (each.pipeline.confirm(event.dump(), each.changes, self.catalogue) for event, each in waiting)
+        confirming = (
+            each.pipeline.confirm(event.dump(), each.changes, self.catalogue) for event, each in waiting
+        )
         verdicts = await asyncio.gather(*confirming, return_exceptions=True)
         for (event, candidate), verdict in zip(waiting, verdicts, strict=True):
             pipeline, time = candidate.pipeline, event.provenance.time
@@ -108,7 +110,10 @@ class Backtest:
 
     async def _close(self, gathering: Gathering) -> list[Firing]:
         time = datetime.fromtimestamp(gathering.closes_at, UTC)
-        return [await self._plan(gathering.pipeline, time, members, group) for group, members in gathering.digests()]
+        return [
+            await self._plan(gathering.pipeline, time, members, group)
+            for group, members in gathering.digests()
+        ]
 
     async def _plan(
         self, pipeline: Pipeline, time: datetime, matches: Sequence[Match], group: Group | None = None

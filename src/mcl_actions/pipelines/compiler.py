@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from mcl_actions.actions.registry import Registry
+from mcl_actions.changes.kinds import KINDS
 from mcl_actions.filters.forgiving import validated
 from mcl_actions.filters.mistakes import Mistake, Mistakes, Place, unknown
 from mcl_actions.filters.reading import ConditionReader
 from mcl_actions.pipelines.definition import write_definition
 from mcl_actions.pipelines.document import Document
-from mcl_actions.pipelines.doubts import doubts_about
+from mcl_actions.pipelines.doubts import doubts_about, misnamed_fields
 from mcl_actions.pipelines.examples.form import read_examples
 from mcl_actions.pipelines.forms import FilterForm, PipelineForm
 from mcl_actions.pipelines.native import NativePipeline
@@ -82,6 +83,11 @@ class Compiler:
         when = reader.read("when", written["when"], ("when",)) if "when" in written else None
         steps = list(self._steps(document, stored, mistakes))
         tests = [] if stored else read_examples(_items(written, "tests"), self.registry, mistakes)
+        is_when_sound = when and not any(
+            each.place[:1] == ("when",) and not each.is_warning for each in mistakes
+        )
+        kinds = when.kinds if when and is_when_sound else KINDS
+        mistakes += misnamed_fields(document, kinds, own.ifs, steps)
         pipeline = None
         if form and when and all(mistake.is_warning for mistake in mistakes):
             pipeline = NativePipeline(

@@ -76,7 +76,7 @@ class Document:
         """Every text at or under a place."""
         value = self.data
         for key in within:
-            value = value[key] if isinstance(value, dict | list) else None
+            value = value[key] if value and not isinstance(value, str) else None
         if isinstance(value, str):
             yield within, value
         for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():

@@ -1,20 +1,20 @@
 """What is well formed in a pipeline, yet cannot be what its author meant."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from mcl_actions.changes.kinds import KINDS
 from mcl_actions.filters.conditions import AllOf, OnChange, OnField
 from mcl_actions.filters.mistakes import Mistake, Place, unknown
 from mcl_actions.filters.reading import fields_of
-from mcl_actions.filters.template import Expression, Template
-from mcl_actions.filters.template_fields import DIGEST_VARIABLES
+from mcl_actions.filters.template_fields import DIGEST_VARIABLES, Usage
 from mcl_actions.filters.value_tests import AllTests, Compare, Exists, Glob, Names, Not, ValueTest
 from mcl_actions.filters.vocabulary import FIELDS
 from mcl_actions.pipelines.document import Document
 from mcl_actions.pipelines.native import NativePipeline
-from mcl_actions.pipelines.steps import templates_in
+from mcl_actions.pipelines.rules import If
+from mcl_actions.pipelines.steps import NativeStep, templates_in
 
 _NEVER = "this can never hold"
 _WITHOUT_ENV = (
@@ -31,16 +31,17 @@ _SEEN_IN_THE_EVENT = {"owners": "owner", "domain": "domain"}
 
 
 def doubts_about(pipeline: NativePipeline) -> Iterator[Mistake]:
-    """Warnings, and the errors that show only once the whole pipeline is known."""
-    yield from _digest_field(pipeline)
-    yield from _template_fields(pipeline)
     for place, message in (*_conditions(pipeline), *_variables(pipeline.document)):
         yield Mistake(place, message, is_warning=True)
 
 
-def _digest_field(pipeline: NativePipeline) -> Iterator[Mistake]:
-    if pipeline.digest and pipeline.digest.by is not None:
-        name, _, key = pipeline.digest.by.partition(".")
+def misnamed_fields(
+    document: Document, kinds: Collection[str], ifs: Iterable[If], steps: Sequence[NativeStep]
+) -> Iterator[Mistake]:
+    """Fields that are wrong for this pipeline. It needs only as much of the pipeline as could be compiled."""
+    digest = document.data.get("digest")
+    if isinstance(digest, dict) and isinstance(digest.get("by"), str):
+        name, _, key = digest["by"].partition(".")
         if name not in FIELDS:
             yield Mistake(
                 ("digest", "by"), unknown(key or name, "a field of the entity or the event", FIELDS)
@@ -48,24 +49,18 @@ def _digest_field(pipeline: NativePipeline) -> Iterator[Mistake]:
         elif bool(key) != (FIELDS[name].shape == "map"):
             yield Mistake(("digest", "by"), f"write {name}" if key else f"say which one, as in {name}.NAME")
 
-
-def _template_fields(pipeline: NativePipeline) -> Iterator[Mistake]:
-    kinds = pipeline.rules.kinds
-    fields = ["kind", *fields_of(kinds)]
-    used: list[tuple[Place, Template | Expression]] = [
-        (each.place, each.expression)
-        for each in (*pipeline.rules.ifs, *(step.only_if for step in pipeline.steps))
-        if each and each.document is pipeline.document
-    ]
-    for step in pipeline.steps:
+    conditions = filter(None, (*ifs, *(step.only_if for step in steps)))
+    used: list[tuple[Place, Usage]] = [(each.place, each.expression.usage) for each in conditions]
+    for step in steps:
         for template in templates_in(step.action):
-            places = (place for place, text in pipeline.document.texts(step.place) if text == template.source)
-            used.append((next(places, step.place), template))
-    for place, jinja in used:
-        for name in sorted(jinja.usage.change_fields - set(fields)):
-            whose = " or ".join(sorted(kinds)) if len(kinds) <= 3 else "the changes in `when`"
+            places = (place for place, text in document.texts(step.place) if text == template.source)
+            used.append((next(places, step.place), template.usage))
+    fields = ["kind", *fields_of(kinds)]
+    whose = " or ".join(sorted(kinds)) if len(kinds) <= 3 else "the changes in `when`"
+    for place, usage in used:
+        for name in sorted(usage.change_fields.difference(fields)):
             yield Mistake(place, unknown(name, f"a field of {whose}", fields), name)
-        for name in jinja.usage.variables.intersection(DIGEST_VARIABLES) if not pipeline.digest else ():
+        for name in () if digest else usage.variables.intersection(DIGEST_VARIABLES):
             meaning = "for the number of changes, write `changes | length`" if name == "count" else "add one"
             yield Mistake(place, f"`{name}` is meant for a digest; {meaning}", name, is_warning=True)
 

@@ -56,6 +56,6 @@ class PipelineForm(FilterForm):
     limit: Limit = Field(default_factory=Limit)
     """The most entities written to in a period; 1,000 an hour by default."""
     mode: Mode = "live"
-    """`dry_run` records what would be done and does nothing; `disabled` matches nothing."""
+    """`live`; `dry_run`, which only records what it would do; or `disabled`."""
     tests: Any = None
     """Examples that `mcl-actions test` runs."""

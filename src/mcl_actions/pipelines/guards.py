@@ -48,7 +48,7 @@ def _shared(maps: list[AllOf], wanted: type[OnField]) -> Iterator[Guard]:
     for name in tested[0] if tested else ():
         leaves = [leaf for each in tested if isinstance(leaf := each.get(name), OnField)]
         if len(leaves) == len(maps):
-            key = repr([(leaf.written, getattr(leaf.test, "spelling", None)) for leaf in leaves])
+            key = repr([leaf.written for leaf in leaves])
             yield Guard(name, AnyTest([leaf.test for leaf in leaves]), key)
 
 
@@ -98,7 +98,8 @@ class FieldIndex:
         values = as_values(value)
         allowed = ~self._anchored
         for text in map(as_text, values) if self._shapes else ():
-            for anchor in self._anchors_in(text):
+            # Beyond ASCII, a regex and a glob disagree on which letters are the same.
+            for anchor in self._anchors_in(text) if text.isascii() else self._by_anchor:
                 for entry in self._by_anchor.get(anchor, ()):
                     if entry.may_pass(values):
                         allowed |= entry.pipelines

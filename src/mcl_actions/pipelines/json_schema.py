@@ -49,25 +49,33 @@ def json_schema(kind: FileKind, registry: Registry) -> Schema:
     form = PipelineForm if kind == "pipeline" else FilterForm
     models: list[type[BaseModel]] = [form]
     models += [ExampleForm, *registry.actions.values()] if kind == "pipeline" else []
-    references, top = models_json_schema([(each, "validation") for each in models], schema_generator=_AsPeopleWrite)
+    references, top = models_json_schema(
+        [(each, "validation") for each in models], schema_generator=_AsPeopleWrite
+    )
     definitions = top["$defs"]
 
     def take(model: type[BaseModel]) -> Schema:
         return dict(definitions[references[model, "validation"]["$ref"].rpartition("/")[2]])
 
     schema = take(form)
-    shapes = _conditions()
+    shapes = _conditions(definitions)
     if kind == "pipeline":
         actions = {name: _action(model, take(model)) for name, model in registry.actions.items()}
         step = _map({**actions, "if": _IF}) | {"minProperties": 1, "maxProperties": 2}
-        shapes["do"] = _one_or_more({"enum": list(actions)}, step)
+        definitions["step"] = {"anyOf": [{"enum": list(actions)}, step]}
+        shapes["do"] = _one_or_more({"$ref": "#/$defs/step"})
         shapes["tests"] = _one_or_more(references[ExampleForm, "validation"])
     schema["properties"] = {
         key: {"description": value["description"], **shapes[key]} if key in shapes else value
         for key, value in schema["properties"].items()
     }
     del definitions[form.__name__]
-    return {"$schema": _DIALECT, **schema, "title": f"mcl-actions {kind}", "$defs": definitions | _tests(registry)}
+    return {
+        "$schema": _DIALECT,
+        **schema,
+        "title": f"mcl-actions {kind}",
+        "$defs": definitions | _tests(registry),
+    }
 
 
 def _map(properties: Mapping[str, Schema]) -> Schema:
@@ -90,11 +98,17 @@ def _tested(fields: Iterable[tuple[str, str]]) -> dict[str, Schema]:
     return {name: {"$ref": "#/$defs/test", "description": summary} for name, summary in fields}
 
 
-def _conditions() -> dict[str, Schema]:
+def _conditions(definitions: dict[str, Schema]) -> dict[str, Schema]:
     named = [{"const": name, "description": kind.summary} for name, kind in KINDS.items()]
-    kind = {"anyOf": [*named, {"type": "string", "pattern": "[*?]"}]}
-    of_changes = _tested((name, field.summary) for each in KINDS.values() for name, field in each.fields.items())
-    of_changes |= {"change": _one_or_more(kind), **_tested([("initial", "Whether it is the aspect's first write.")])}
+    definitions["kind"] = {"anyOf": [*named, {"type": "string", "pattern": "[*?]"}]}
+    kind = {"$ref": "#/$defs/kind"}
+    of_changes = _tested(
+        (name, field.summary) for each in KINDS.values() for name, field in each.fields.items()
+    )
+    of_changes |= {
+        "change": _one_or_more(kind),
+        **_tested([("initial", "Whether it is the aspect's first write.")]),
+    }
     shared = _tested((name, term.summary) for name, term in FIELDS.items())
     maps = [name for name, term in FIELDS.items() if term.shape == "map"]
     shared |= {name: {"type": "object", "description": FIELDS[name].summary} for name in maps}

@@ -34,7 +34,9 @@ async def check_online(workspace: Workspace) -> list[Problem]:
     clients: dict[str, Client] = {}
     try:
         clients.update((name, each.open(name)) for name, each in workspace.settings.connection.items())
-        services: dict[str | None, _Check] = {None: (settings, Mistake(("datahub",), "", on_key=True), gms.check)}
+        services: dict[str | None, _Check] = {
+            None: (settings, Mistake(("datahub",), "", on_key=True), gms.check)
+        }
         for name, client in clients.items():
             services[name] = (settings, Mistake(("connections", name), "", on_key=True), client.check)
         failures = dict(zip(services, await asyncio.gather(*map(_run, services.values())), strict=True))
@@ -96,4 +98,6 @@ async def _require(catalogue: Catalogue, types: list[str], name: str) -> None:
 
 
 def _place_of(text: str, document: Document, within: Place) -> Place:
-    return next((place for place, value in document.texts(within) if value.lstrip("#") == text.lstrip("#")), within)
+    return next(
+        (place for place, value in document.texts(within) if value.lstrip("#") == text.lstrip("#")), within
+    )

@@ -67,7 +67,7 @@ class Rules:
     kinds: frozenset[str] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.kinds = frozenset(kind for each in self.when.condition.maps for kind in each.kinds or ())
+        self.kinds = self.when.condition.kinds
         self._wheres = [clause for clause in self.clauses if clause.key == "where"]
         self._per_change = [self.when, *(clause for clause in self.clauses if clause.key == "unless")]
         leaves = [leaf for clause in self._wheres for leaf in clause.condition.leaves()]

@@ -12,7 +12,7 @@ from mcl_actions.actions.connection import Connection
 from mcl_actions.filters.forgiving import validated
 from mcl_actions.filters.mistakes import Mistake, Mistakes, Place
 from mcl_actions.pipelines.document import Document, Source
-from mcl_actions.pipelines.problems import Problem
+from mcl_actions.pipelines.problems import Problem, WorkspaceError
 from mcl_actions.pipelines.settings import Settings
 from mcl_actions.pipelines.yaml_reader import read_file
 from mcl_actions.secrets import MASK, redact
@@ -34,7 +34,7 @@ class Declared:
 @dataclass(frozen=True, slots=True)
 class SettingsFile:
     settings: Settings
-    """The defaults, if the file has mistakes."""
+    """With defaults in place of what is wrong."""
     connections: Declared
     document: Document
 
@@ -51,20 +51,25 @@ def read_settings(root: Path, problems: list[Problem], *, need_secrets: bool) ->
 
     variables = _Variables(need_secrets)
     data = variables.expand(document.data, ())
-    mistakes = variables.mistakes
-    settings = None
-    while settings is None:
-        try:
-            settings = validated(Settings, data, {"root": root})
-        except Mistakes as error:
-            # What is wrong is left out and the rest read again, so that pipelines can still be checked.
-            mistakes += [each for each in error.mistakes if not variables.excuse(each)]
-            if not any([_leave_out(data, each.place, variables.unset) for each in error.mistakes]):  # noqa: C419
-                settings = Settings.model_construct()
-    shown = [replace(each, message=variables.hide(each.message)) for each in mistakes]
-    problems += document.locate(shown)
+    settings = _usable_part(data, root, variables)
+    problems += document.locate(
+        replace(each, message=variables.hide(each.message)) for each in variables.mistakes
+    )
+    if settings is None:
+        raise WorkspaceError(sorted(problems))
     kinds = _connection_kinds(document.data) if is_known else None
     return SettingsFile(settings, Declared(kinds, settings.connection), document)
+
+
+def _usable_part(data: Any, root: Path, variables: "_Variables") -> Settings | None:
+    """What is wrong is left out and the rest read again, so that pipelines can still be checked."""
+    while True:
+        try:
+            return validated(Settings, data, {"root": root})
+        except Mistakes as error:
+            variables.mistakes += [each for each in error.mistakes if not variables.excuse(each)]
+            if not any([_leave_out(data, each.place, variables.unset) for each in error.mistakes]):  # noqa: C419
+                return None
 
 
 def _connection_kinds(data: Any) -> dict[str, str] | None:
@@ -95,6 +100,8 @@ class _Variables:
 
     def expand(self, value: Any, place: Place) -> Any:
         if isinstance(value, dict):
+            # A slip of punctuation, as in {token:abc}, turns a secret into a key without a value.
+            self._hidden.update((key, MASK) for key, item in value.items() if item is None)
             return {key: self.expand(item, (*place, key)) for key, item in value.items()}
         if isinstance(value, list):
             return [self.expand(item, (*place, number)) for number, item in enumerate(value)]

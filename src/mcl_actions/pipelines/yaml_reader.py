@@ -16,7 +16,6 @@ from mcl_actions.pipelines.yaml_traps import Trap
 from mcl_actions.text_files import read_text
 
 LONGEST_FILE = 1_000_000
-DEEPEST = 40
 MOST_VALUES = 100_000
 
 _MOST_MENDED = 25
@@ -123,8 +122,8 @@ class _Builder:
 
     def _grow(self, values: int, depth: int, spot: Spot) -> None:
         self._count += values
-        if depth > DEEPEST:
-            raise Trap(spot, f"this is nested more than {DEEPEST} levels deep")
+        if depth > yaml_traps.DEEPEST:
+            raise Trap(spot, yaml_traps.TOO_DEEP)
         if self._count > MOST_VALUES:
             raise Trap(spot, f"the file holds more than {MOST_VALUES:,} values, with its aliases expanded")
 

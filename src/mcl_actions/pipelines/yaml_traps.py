@@ -8,11 +8,14 @@ import yaml
 
 from mcl_actions.pipelines.document import Spot
 
+DEEPEST = 40
+TOO_DEEP = f"this is nested more than {DEEPEST} levels deep"
 COMMENT = 'YAML reads # as the start of a comment; put the channel in quotes, as in "#general"'
 SPLIT_URN = "inside [...] or {...}, a URN splits at its commas; put it in quotes"
 TEMPLATE = 'a value that starts with {{ or {% must be in quotes, as in "{{ entity.name }}"'
 STAR = 'YAML reads * as the start of an alias; put the pattern in quotes, as in "*_pii"'
 
+_LOOK_BACK = 50
 _QUOTED = re.compile(r"""(?<![\w"'])("(?:[^"\\]|\\.)*"|'(?:[^']|'')*')""")
 _STARTS_A_VALUE = r"(?:^\s*- +|: +|[\[,{] *|^\s*)"
 _JINJA = r"\{\{.*?\}\}|\{%.*?%\}|\$\{.*?\}"
@@ -64,8 +67,15 @@ def diagnose(error: yaml.MarkedYAMLError, lines: list[str]) -> Trap:
     spot = Spot(last, min(mark.column if mark else 0, len(lines[last])))
     opened = error.context_mark
     context, problem = error.context or "", error.problem or ""
+    if "depth" in problem:
+        return Trap(spot, TOO_DEEP)
     first = opened.line if opened and "block" not in context else last
-    for number in dict.fromkeys((*range(first, min(last, first + 50) + 1), last)):
+    for number in range(max(0, last - _LOOK_BACK), last):
+        # A comment that swallowed a closing bracket upsets the parser only some lines later.
+        for earlier in _traps_on(lines, number, within_flow=False):
+            if earlier.message is COMMENT:
+                return earlier
+    for number in dict.fromkeys((*range(first, min(last, first + _LOOK_BACK) + 1), last)):
         if trap := next(_traps_on(lines, number, within_flow="flow" in context and number > first), None):
             return trap
     if "escape" in problem or "hexdecimal" in problem:

@@ -45,6 +45,9 @@ def _entity_urn(written: Any) -> Any:
     return urn_of("dataset", written) if isinstance(written, str) else written
 
 
+_Entity = Annotated[Reference, BeforeValidator(_entity_urn, json_schema_input_type=str | EntityParts)]
+
+
 class Lookups(Other):
     """What DataHub holds about the entity beside `after`. A key that is a URN describes another entity."""
 
@@ -53,20 +56,18 @@ class Lookups(Other):
 
 
 class Given(Keys):
-    entity: Annotated[Reference, BeforeValidator(_entity_urn, json_schema_input_type=str | EntityParts)] = (
-        EntityParts().urn
-    )
+    entity: _Entity = EntityParts().urn
     """A URN, a dataset's name, or a map of `type`, `name`, `platform` and `env`."""
     actor: Reference = "datahub"
     """Who made the change."""
     origin: Origin = "ui"
-    """How it was made."""
+    """How it was made: `ui`, `ingestion`, `api` or `self`."""
     before: State = Field(default_factory=State)
     """The entity before. What only `after` has is written for the first time."""
     after: Outcome = Field(default_factory=Outcome)
     """The entity after. What it leaves out stays as it was before."""
     event: str | dict[str, Any] | None = None
-    """In place of `before` and `after`: a file of recorded events, relative to the workspace, or one event."""
+    """In place of `before` and `after`: a file of events, relative to the workspace, or one event."""
     lookups: dict[str, Any] = Field(default_factory=dict)
     """What else DataHub holds."""
 
@@ -148,7 +149,7 @@ def _expected(written: Any, place: Place, registry: Registry, mistakes: list[Mis
         action = registry.actions.get(name)
         if action is None:
             message = unknown(name, "an action", [*registry.actions, "nothing"])
-            mistakes.append(Mistake((*at, name), message, on_key=True))
+            mistakes.append(Mistake((*at, name), message, on_key=isinstance(item, dict)))
         elif keys is None or isinstance(keys, dict):
             expected.append(Expected(name, keys or {}))
         elif action.shorthand:

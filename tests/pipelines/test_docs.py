@@ -1,0 +1,57 @@
+import re
+import shutil
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from mcl_actions.pipelines.examples.running import run_example
+from mcl_actions.pipelines.workspace import inspect_workspace
+from tests.rig import reference
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^( *)```(ya?ml|python)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
+FILE_NAME = re.compile(r"# (mcl-actions\.yaml|(?:pipelines|filters)/[\w./-]+\.yaml|actions/\w+\.py)\b")
+
+
+def blocks_of(page):
+    """Each block's line, language, file name and text."""
+    text = page.read_text(encoding="utf-8")
+    for found in BLOCK.finditer(text):
+        body = textwrap.dedent(found[3])
+        name = FILE_NAME.match(body)
+        yield text.count("\n", 0, found.start()) + 1, found[2], name and name[1], body
+
+
+EXAMPLES = [
+    pytest.param(page, name, body, id=f"{page.name}:{line}")
+    for page in PAGES
+    for line, language, name, body in blocks_of(page)
+    if language != "python"
+]
+
+
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text(encoding="utf-8") == reference.page(), "run python -m tests.rig.reference"
+
+
+@pytest.mark.parametrize(("page", "name", "body"), EXAMPLES)
+async def test_every_yaml_example_is_valid_and_passes_its_tests(tmp_path, page, name, body):
+    assert name, "the block's first line must name its file, as in `# pipelines/x.yaml`"
+    shutil.copytree(ROOT / "filters", tmp_path / "filters")
+    shared = {
+        other: text
+        for _, _, other, text in blocks_of(page)
+        if other and other.startswith(("filters", "actions"))
+    }
+    for file, text in (shared | {name: body}).items():
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).write_text(text, encoding="utf-8")
+    workspace = inspect_workspace(tmp_path, need_secrets=False)
+    is_settings = name == "mcl-actions.yaml"
+    assert [str(each) for each in workspace.problems if not (each.is_warning and is_settings)] == []
+    for pipeline in workspace.pipelines:
+        for example in pipeline.tests:
+            result = await run_example(pipeline, example, tmp_path)
+            assert result.passed, result

@@ -1,0 +1,152 @@
+"""From an event to effects, with look-ups in the stand-in DataHub."""
+
+import pytest
+
+from mcl_actions.datahub.gms import Gms
+from mcl_actions.datahub.live_catalogue import LiveCatalogue
+from mcl_actions.errors import Refused, Unavailable
+from mcl_actions.filters.match import Match
+from mcl_actions.pipelines.pipeline import Mismatch
+from mcl_actions.pipelines.rehearsal import rehearse
+from mcl_actions.pipelines.router import Router
+from tests.rig import mcl
+from tests.rig.harness import settings_for
+
+TABLE = mcl.dataset()
+ANN_LEFT = mcl.event("ownership", mcl.ownership("ann", "bo"), mcl.ownership("bo"))
+TAGGED = mcl.event("globalTags", mcl.tags(), mcl.tags("a", "b"))
+DELETED = mcl.event("datasetKey", {"name": "db.orders"}, None)
+
+
+@pytest.fixture
+def outcome(load, datahub):
+    """The lines that the pipeline would log, a Mismatch, or None if intake drops the event."""
+
+    async def outcome(text, event):
+        steps = "" if "do:" in text else "\ndo: {log: fired}"
+        workspace = load(f"name: p\n{text}{steps}", settings=settings_for(datahub=datahub))
+        gms = Gms(workspace.settings.datahub)
+        catalogue = LiveCatalogue(gms).since(0)
+        try:
+            for candidate in Router(workspace.pipelines).route(event)[1]:
+                match = await candidate.pipeline.confirm(event.dump(), candidate.changes, catalogue)
+                if not isinstance(match, Match):
+                    return match
+                effects = await rehearse(candidate.pipeline, [match], catalogue)
+                return [each.effect.summary["text"] for each in effects]
+        finally:
+            await gms.close()
+
+    return outcome
+
+
+async def test_a_pipeline_that_needs_no_look_up_makes_no_request(outcome, datahub):
+    text = "when: {change: owner.removed, owner: ann}\nwhere: {env: PROD}\nif: change.owners_left == 1"
+    assert await outcome(text, ANN_LEFT) == ["fired"]
+    assert await outcome(text.replace("== 1", "== 0"), ANN_LEFT) is None
+    assert datahub.requests == []
+
+
+async def test_references_match_by_display_name(outcome, datahub):
+    datahub.put("urn:li:domain:7c1f", "domainProperties", {"name": "Finance"})
+    datahub.put(TABLE, "domains", {"domains": ["urn:li:domain:7c1f"]})
+    assert await outcome("when: owner.*\nwhere: {domain: finance}", ANN_LEFT) == ["fired"]
+    assert await outcome("when: owner.*\nwhere: {domain: HR}", ANN_LEFT) == Mismatch(
+        "where: domain is urn:li:domain:7c1f (Finance), which does not match HR (pipelines/pipeline-0.yaml:3)"
+    )
+
+
+async def test_the_changed_aspect_is_seen_before_and_after_unless_the_pipeline_waits(outcome, datahub):
+    model = mcl.dataset(platform="dbt")
+    datahub.put(TABLE, "ownership", mcl.ownership("bo"))
+    datahub.put(TABLE, "siblings", {"siblings": [model], "primary": False})
+    datahub.put(model, "ownership", mcl.ownership("cy"))
+    text = "when: owner.removed\ndo: {log: '{{ entity.owners | name }}'}"
+    assert await outcome(text, ANN_LEFT) == ["bo, ann, cy"]
+    assert await outcome(f"wait: 1h\n{text}", ANN_LEFT) == ["bo, cy"]
+
+
+async def test_the_edited_description_wins(outcome, datahub):
+    text = "when: owner.removed\ndo: {log: '{{ entity.description }}'}"
+    datahub.put(TABLE, "datasetProperties", {"description": "ingested"})
+    assert await outcome(text, ANN_LEFT) == ["ingested"]
+    datahub.put(TABLE, "editableDatasetProperties", {"description": "edited"})
+    assert await outcome(text, ANN_LEFT) == ["edited"]
+
+
+async def test_after_a_hard_delete_conditions_on_look_ups_pass(outcome):
+    text = (
+        "when: entity.deleted\nwhere: {tags: pii}\nunless: {owners: {exists: false}}\nif: entity.deprecated"
+    )
+    assert await outcome(text, DELETED) == ["fired"]
+    assert await outcome(f"wait: 1h\n{text}", DELETED) == ["fired"]
+
+
+async def test_an_entity_that_is_gone_after_the_wait_is_skipped(outcome, datahub):
+    skipped = Mismatch("the entity was deleted during the wait")
+    assert await outcome("when: owner.removed\nwait: 1h", ANN_LEFT) == skipped
+    datahub.put(TABLE, "status", {"removed": True})
+    assert await outcome("when: owner.removed\nwait: 1h", ANN_LEFT) == skipped
+    assert await outcome("when: entity.removed\nwait: 1h", mcl.event("status", None, {"removed": True})) == [
+        "fired"
+    ]
+
+
+async def test_an_outage_is_never_a_non_match(outcome, datahub):
+    datahub.fail(503)
+    with pytest.raises(Unavailable):
+        await outcome("when: owner.removed\nwhere: {tags: pii}", ANN_LEFT)
+
+
+async def test_an_if_that_raises_gets_through_intake_and_fails_visibly(outcome):
+    with pytest.raises(Refused, match="division by zero"):
+        await outcome("when: owner.removed\nif: 1 / (change.owners_left - 1)", ANN_LEFT)
+
+
+async def test_conditions_and_a_steps_if_are_judged_change_by_change(outcome):
+    text = """\
+when: tag.added
+unless: {tag: "urn:li:tag:c"}
+if: changes | length == 2
+do:
+  - log: "{{ changes | map(attribute='tag') | name }}"
+  - {log: "only {{ change.tag | name }}", if: change.tag.endswith('b')}
+  - log: {text: never, if: false}"""
+    assert await outcome(text, mcl.event("globalTags", None, mcl.tags("a", "b", "c"))) == ["a, b", "only b"]
+
+
+async def test_datahubs_own_records_count_only_where_type_names_them(outcome):
+    event = mcl.event("status", None, {"removed": True}, urn="urn:li:corpuser:ann")
+    assert await outcome("when: entity.removed", event) is None
+    assert await outcome("when: entity.removed\nwhere: [{env: {exists: false}}, {type: tag}]", event) is None
+    assert await outcome("when: entity.removed\nwhere: {type: corpuser}", event) == ["fired"]
+
+
+async def test_a_run_is_judged_as_its_job(outcome, datahub):
+    run, job = "urn:li:dataProcessInstance:1", "urn:li:dataJob:(urn:li:dataFlow:(airflow,nightly,prod),load)"
+    datahub.put(run, "dataProcessInstanceRelationships", {"parentTemplate": job, "upstreamInstances": []})
+    event = mcl.event("dataProcessInstanceRunEvent", None, {"result": {"type": "FAILURE"}}, urn=run)
+    text = (
+        "when: {change: run.failed, level: task}\nwhere: {platform: airflow}\ndo: {log: '{{ entity.name }}'}"
+    )
+    assert await outcome(text, event) == ["load"]
+    assert isinstance(await outcome(text.replace("task", "flow"), event), Mismatch)
+
+
+@pytest.mark.parametrize(
+    ("by", "groups"),
+    [
+        ("owners", ["urn:li:corpuser:ann", "urn:li:corpuser:bo"]),
+        ("custom_properties.team", ["payments"]),
+        ("aspects.datasetProperties.customProperties.team", ["payments"]),
+        ("origin", ["api"]),
+        ("domain", [""]),
+    ],
+)
+async def test_a_digest_has_a_group_for_each_value(outcome, datahub, by, groups):
+    datahub.put(TABLE, "ownership", mcl.ownership("ann", "bo"))
+    datahub.put(TABLE, "datasetProperties", {"customProperties": {"team": "payments"}})
+    assert (
+        await outcome(f"when: tag.*\ndigest: {{every: 1d, by: {by}}}\ndo: {{log: '{{{{ group }}}}'}}", TAGGED)
+        == groups
+    )

@@ -1,0 +1,182 @@
+"""In each case, ‸ marks where the problem must point."""
+
+import pytest
+
+from mcl_actions.errors import InputError
+from mcl_actions.pipelines.workspace import inspect_workspace, load_settings, load_workspace
+
+USUAL = {"name": "name: p", "when": "when: owner.removed", "do": "do: [log]"}
+
+ERRORS = [
+    ("do:\n  - slack:\n      to: ‸#gov", "start of a comment"),
+    ("do:\n  - slack: {to: [owners, ‸#gov]}\n  - log", "start of a comment"),
+    ("do:\n  - slack:\n      to:\n        - ‸#gov", "start of a comment"),
+    ("where: {urn: [‸urn:li:dataset:(urn:li:dataPlatform:hive,db.t,PROD)]}", "splits at its commas"),
+    ("where:\n  name: ‸*_pii", "start of an alias"),
+    ("where:\n  name: [a, ‸*.tmp]", "start of an alias"),
+    ("do:\n  - log: ‸{{ entity.name }}", "must be in quotes"),
+    ("do:\n  - log: ‸{{ entity.name }} changed", "must be in quotes"),
+    ("do:\n  - log: {text: ‸see {{ entity.name }}}", "must be in quotes"),
+    ("do:\n  - log: ‸Warning: gone", "must be in quotes"),
+    ("do:\n  - slack: {to: ‸@ann}", "must be in quotes"),
+    ("do:\n  - slack: ‸\u201cowners\u201d", "curly quotes"),
+    ("where:\n  env: PROD\n  ‸env: DEV", "twice, first on line 2"),
+    ("where:\n‸\tenv: PROD", "tabs"),
+    ("where:\n‸\xa0\xa0env: PROD", "no-break space"),
+    ("where:\n  name: ‸!tmp", "{not: ...}"),
+    ('where: {name: {regex: "a‸\\d"}}', "single quotes"),
+    ("where: ‸{env: PROD", "not closed"),
+    ("‸wehre: {env: PROD}", "did you mean 'where'"),
+    ("when: ‸owner.remove", "did you mean 'owner.removed'"),
+    ("when: ‸column", "did you mean 'column.*'"),
+    ("when: {‸column.added: {column: x}}", "write `change: column.added`"),
+    ("when: {change: tag.added, ‸owner: x}", "not a field of tag.added"),
+    ("when: {change: tag.added, ‸env: PROD}", "belongs under `where`"),
+    ("where: {‸tag: pii}", "the entity's field is 'tags'"),
+    ("where: {name: {‸rejex: x}}", "did you mean 'regex'"),
+    ("where: {name: {regex: ‸'('}}", "not a regular expression"),
+    ("where: {name: {regex: ‸'((a{999}){999}){999}'}}", "too large"),
+    ("where: {deprecated: ‸maybe}", "true or false"),
+    ("where:\n  ‸domain:", "{exists: false}"),
+    ("use: ‸nope", "not the name of a filter"),
+    ("if: entity.‸ownrs", "did you mean 'owners'"),
+    ("if: ‸entity.env = 'PROD'", "Jinja cannot read"),
+    ("wait: ‸5", "not a length of time"),
+    ("digest: {every: 1d, by: ‸domian}", "did you mean 'domain'"),
+    ("digest: {‸evry: 1d}", "did you mean 'every'"),
+    ("mode: ‸dryrun", "did you mean 'dry_run'"),
+    ("name: ‸undecodable", "choose another"),
+    ("do: [‸slak]", "did you mean 'slack'"),
+    ("do:\n  - add_tag:\n    ‸tag: pii", "indent it under `add_tag`"),
+    ("do:\n  - ‸add_tag: {target: column}", "'tag' is missing"),
+    ("do:\n  - webhook: {via: ‸slack}", "is a slack connection"),
+    ("do:\n  - ‸teams: {}", "has none"),
+    ("do:\n  - log: |\n      a column\n      {{ change.‸column }}", "not a field of owner.removed"),
+    ("do:\n  - propagate: {where: {‸typ: dataset}}", "did you mean 'type'"),
+    ("tests:\n  - {given: {after: {‸tag: [x]}}, expect: nothing}", "did you mean 'tags'"),
+    ("tests:\n  - {given: {after: {tags: [x]}}, expect: ‸nothin}", "did you mean 'nothing'"),
+]
+
+WARNINGS = [
+    ("where: {env: ‸NO}", "true or false"),
+    ("digest: {every: 1d, at: ‸9:00}", "number of seconds"),
+    ("where: {name: ‸1.10}", "lose a zero"),
+    ("do:\n  - log: see ‸#gov", "as a comment"),
+    ("do:\n  - log: ‸${HOME}", "only in mcl-actions.yaml"),
+    ("where: {type: ‸table}", "can never match"),
+    ("where: {env: ‸production}", "did you mean 'PROD'"),
+    ("where: {‸aspects.staus.removed: true}", "did you mean 'status'"),
+    ("where: {name: ‸^db}", "is a glob"),
+    ("where: {type: dashboard, env: ‸PROD}", "has no env"),
+    ("where: {owners: ‸{exists: false}}", "owners_left: 0"),
+    ("where: {env: ‸PROD}\nunless: {env: [DEV, P*]}", "`unless` takes out all"),
+    ("unless: {column: ‸id}", "none of the changes"),
+    ("when: {change: owner.removed, owners_left: ‸{gt: 5, lt: 2}}", "nothing lies between"),
+    ("where: {aspect: ‸status}", "come from ownership"),
+]
+
+
+def pipeline_with(part):
+    """The text, and the line and column of its mark."""
+    key = part.replace("‸", "").partition(":")[0]
+    text = "\n".join([part, *(line for name, line in USUAL.items() if name != key)]) + "\n"
+    before = text[: text.index("‸")].split("\n")
+    return text.replace("‸", ""), (len(before), len(before[-1]) + 1)
+
+
+@pytest.mark.parametrize(("part", "message"), ERRORS + WARNINGS)
+def test_one_mistake_gives_one_message_at_its_place(problems, part, message):
+    text, place = pipeline_with(part)
+    (problem,) = problems(text)
+    assert message in problem.message
+    assert (problem.file, problem.line, problem.column) == ("pipelines/pipeline-0.yaml", *place)
+    assert problem.text == text.split("\n")[problem.line - 1]
+    assert problem.is_warning is ((part, message) in WARNINGS)
+
+
+def test_every_mistake_shows_in_one_pass(write):
+    text = """\
+        name: p
+        when: owner.remove
+        where: {name: *_pii, tpye: dataset}
+        digest: {every: 1d, by: ownrs}
+        do:
+          - slack: {to: #gov, txt: hi}
+          - log: {{ entity.nme }}
+        """
+    root = write(text, "name: P\nwhen: tag.added\ndo: log", files={"filters/f.yaml": "name: f\nuse: f"})
+    with pytest.raises(InputError) as raised:
+        load_workspace(root)
+    lines = [(problem.file[-6:], problem.line) for problem in raised.value.problems]
+    assert lines == [("f.yaml", 2), *[("0.yaml", line) for line in (2, 3, 3, 4, 6, 6, 7, 7)], ("1.yaml", 1)]
+    assert "pipelines/pipeline-0.yaml:2:7: error: 'owner.remove'" in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "connection",
+    [
+        "slack: {token: hunter2-hunter2, tokn: hunter2}",
+        "slack: {token: hunter2",
+        "slack: {token: *hunter2}",
+        "slack:\n      token:hunter2",
+        "slack: {token: x, timeout: '${PASSWORD}'}",
+        "slack: {token: x, timeout: hunter2-hunter2}",
+        "slack: {token: '${hunter2'}",
+        "webhook:\n      url: ftp://user:hunter2@example.com",
+        "webhook: hunter2",
+        "slack: {token:hunter2}",
+        "slack: {token: abc,hunter2}",
+    ],
+)
+def test_no_value_of_the_settings_is_repeated(tmp_path, monkeypatch, connection):
+    monkeypatch.setenv("PASSWORD", "hunter2")
+    (tmp_path / "mcl-actions.yaml").write_text(f"connections:\n  mine:\n    {connection}\n")
+    with pytest.raises(InputError, match=r"mcl-actions.yaml:\d+:\d+") as raised:
+        load_settings(tmp_path)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_an_unset_variable_stops_a_worker_but_not_a_check(write, monkeypatch):
+    monkeypatch.delenv("NOT_SET", raising=False)
+    unset = "${NOT_SET}"
+    settings = {"listen": unset, "connections": {"s": {"slack": {"token": unset, "api_url": unset}}}}
+    root = write("name: p\nwhen: tag.added\ndo: {slack: {to: owners, via: s}}", settings=settings)
+    with pytest.raises(InputError, match="the variable NOT_SET is not set"):
+        load_workspace(root)
+    workspace = load_workspace(root, need_secrets=False)
+    assert len(workspace.warnings) == 3
+    assert workspace.pipelines[0].steps[0].connection == "s"
+
+
+async def test_variables_are_filled_in_and_other_dollars_stay(write, monkeypatch):
+    monkeypatch.setenv("PORT", "9999")
+    settings = {"listen": "${NO_HOST:-127.0.0.1}:${PORT}", "datahub": {"token": "pa$$word$PORT\\x"}}
+    loaded = load_settings(write(settings=settings))
+    assert (loaded.listen, await loaded.datahub.token.reveal()) == ("127.0.0.1:9999", "pa$$word$PORT\\x")
+
+
+def test_a_wrong_default_from_the_environment_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("DATAHUB_GMS_URL", "gms:8080")
+    with pytest.raises(InputError, match="url.* environment.*write a URL"):
+        load_settings(tmp_path)
+
+
+def test_pipelines_can_be_checked_without_the_operators_file(write):
+    root = write("name: p\nwhen: tag.added\ndo: [{webhook: {via: audit}}, {slack: owners}]")
+    (root / "mcl-actions.yaml").unlink()
+    assert inspect_workspace(root, need_secrets=False).problems == []
+    assert len(inspect_workspace(root, need_secrets=True).problems) == 2
+
+
+def test_via_is_needed_only_among_several(problems):
+    hook = {"webhook": {"url": "http://127.0.0.1:1/"}}
+    text = "name: p\nwhen: tag.added\ndo: webhook"
+    assert problems(text, settings={"connections": {"a": hook}}) == []
+    (problem,) = problems(text, settings={"connections": {"a": hook, "b": hook}})
+    assert "choose with `via`: a, b" in problem.message
+
+
+def test_the_platform_api_is_warned_of(problems):
+    (problem,) = problems(settings={"datahub": {"write": "Platform"}})
+    assert problem.is_warning
+    assert "race a person's edit" in problem.message

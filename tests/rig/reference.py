@@ -1,0 +1,172 @@
+"""Writes docs/reference.md from the code: `python -m tests.rig.reference`."""
+
+import inspect
+import json
+import typing
+from pathlib import Path
+
+from mcl_actions.actions.connection import Connection
+from mcl_actions.actions.connection_kinds import ConnectionEntry
+from mcl_actions.actions.messages import targets
+from mcl_actions.actions.registry import built_in
+from mcl_actions.actions.writes.targets import Downstream
+from mcl_actions.changes.kinds import KINDS
+from mcl_actions.durations import Rate, format_duration, parse_duration
+from mcl_actions.filters.forgiving import models_in
+from mcl_actions.filters.reading_tests import TESTS
+from mcl_actions.filters.vocabulary import ENTITY_FIELDS, EVENT_FIELDS
+from mcl_actions.pipelines.examples import form, state
+from mcl_actions.pipelines.forms import PipelineForm
+from mcl_actions.pipelines.settings import Settings
+from mcl_actions.secrets import SecretSource
+
+PAGE = Path(__file__).parents[2] / "docs/reference.md"
+KEY_COLUMNS = ("Key", "Default", "Meaning")
+
+
+def table(columns, rows):
+    def line(cells):
+        return "| " + " | ".join(" ".join(str(cell).split()).replace("|", "\\|") for cell in cells) + " |"
+
+    return "\n".join([line(columns), "|---" * len(columns) + "|", *map(line, rows)])
+
+
+def default_of(field):
+    """Defaults that come from a function may depend on the environment, so they are left to the meaning."""
+    value = field.default
+    if field.is_required():
+        return "required"
+    if field.default_factory or value is None or value == "":
+        return ""
+    if isinstance(value, Rate):
+        return f"`{value.count}/{format_duration(value.period)}`"
+    if any(getattr(each, "func", None) is parse_duration for each in field.metadata):
+        return f"`{format_duration(value)}`"
+    return f"`{value if isinstance(value, str) else json.dumps(value)}`"
+
+
+def choices_of(annotation):
+    if typing.get_origin(annotation) is typing.Literal:
+        return list(typing.get_args(annotation))
+    return [choice for each in typing.get_args(annotation) for choice in choices_of(each)]
+
+
+def key_rows(model, prefix="", *, beyond=None, nested=True):
+    """`beyond` is a base class whose keys are listed elsewhere."""
+    for name, field in model.model_fields.items():
+        inherited = beyond.model_fields.get(name) if beyond else None
+        if inherited and inherited.description == field.description:
+            continue
+        key, meaning = prefix + (field.alias or name), field.description
+        assert meaning, f"{model.__name__}.{name} needs a docstring"
+        choices = choices_of(field.annotation)
+        if choices and not any(f"`{choice}`" in meaning for choice in choices):
+            meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
+        yield f"`{key}`", default_of(field), meaning
+        for inner in models_in(field.annotation) if nested and name not in ("connections", "target") else ():
+            yield from key_rows(inner, f"{key}.")
+
+
+def keys(model, **options):
+    rows = list(key_rows(model, **options))
+    return table(KEY_COLUMNS, rows) if rows else "It has no keys of its own."
+
+
+def kinds():
+    yield "## Kinds of change"
+    yield (
+        "Every change has `kind`, and `initial`, which is true on an aspect's first write. "
+        "A kind marked † is computed only where `when` names it in full."
+    )
+    groups = {}
+    for kind in KINDS.values():
+        groups.setdefault(repr(kind.fields), []).append(kind)
+    for group in groups.values():
+        yield "### " + ", ".join(f"`{kind.name}`{' †' * kind.explicit}" for kind in group)
+        yield (
+            "\n".join(f"- `{kind.name}`: {kind.summary}" for kind in group) if group[1:] else group[0].summary
+        )
+        rows = [(f"`{name}`", field.type, field.summary) for name, field in group[0].fields.items()]
+        if rows:
+            yield table(("Field", "Type", "Meaning"), rows)
+
+
+def vocabulary():
+    yield "## Fields"
+    yield "`where`, `unless` and `digest.by` take these bare; `if` and templates as `entity.name`, `event.actor`."
+    rows = [
+        (f"`{owner}.{name}`", term.shape, "yes" * term.looked_up, term.summary)
+        for owner, fields in (("entity", ENTITY_FIELDS), ("event", EVENT_FIELDS))
+        for name, term in fields.items()
+    ]
+    yield table(("Field", "Type", "Looked up", "Meaning"), rows)
+    yield "## Matchers"
+    rows = [("text", "A glob over the whole text, in any letter case. Only `*` and `?` are special.")]
+    rows += [("a list", "Any of its items."), ("a map", "All of its keys.")]
+    yield table(("Matcher", "Matches"), rows + [(f"`{name}`", summary) for name, summary in TESTS.items()])
+
+
+def actions():
+    yield "## Actions"
+    yield "Every step may have an `if`. One with a connection takes `via`, needed where there are several of the kind."
+    for name, action in built_in().actions.items():
+        yield f"### `{name}`"
+        bare = f" A bare value is its `{action.shorthand}`." if action.shorthand else ""
+        yield inspect.getdoc(action).replace("\n\n", " ").replace("\n", " ") + bare
+        yield keys(action)
+    yield "### A write's `target: {downstream: ...}`"
+    yield keys(Downstream)
+    yield "### Items of `to`, `fallback` and `mention`"
+    yield "Beside channels, people and templates:"
+    rows = [
+        *key_rows(targets.Owners),
+        *key_rows(targets.DownstreamOwners),
+        *key_rows(targets.Table, nested=False),
+    ]
+    yield table(("Key", "Meaning"), [(key, meaning) for key, _, meaning in rows])
+
+
+def tests():
+    yield "## Tests"
+    yield keys(form.ExampleForm, nested=False)
+    for title, model, beyond in (
+        ("`given`", form.Given, None),
+        ("`before`, `after` and `lookups`", state.State, None),
+        ("Only in `after`", state.Outcome, state.State),
+        ("Only in `lookups`", form.Lookups, state.State),
+    ):
+        yield f"### {title}"
+        yield keys(model, beyond=beyond, nested=model is state.State)
+
+
+def settings():
+    yield "## Settings"
+    yield "The keys of `mcl-actions.yaml`. [Connecting](connecting.md) has the variables that set their defaults."
+    yield keys(Settings)
+    yield "### A secret"
+    yield "Text, usually `${VARIABLE}`, or a map:"
+    yield keys(SecretSource)
+    yield "## Connections"
+    yield "Each is `connections.<name>.<kind>`, and takes these keys beside its kind's own:"
+    yield keys(Connection)
+    for kind, field in ConnectionEntry.model_fields.items():
+        yield f"### `{kind}` connection"
+        yield field.description
+        yield keys(models_in(field.annotation)[0], beyond=Connection)
+
+
+def page():
+    parts = [
+        "# Reference",
+        "Every key, kind and field. [Writing pipelines](pipelines.md) is the guide. "
+        "This page is generated from the code by `python -m tests.rig.reference`.",
+        "## Pipeline keys",
+        "A named filter has `name`, `description`, `where`, `unless`, `if` and `use`.",
+        keys(PipelineForm),
+        *(part for section in (kinds, vocabulary, actions, tests, settings) for part in section()),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
