@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping
-from contextlib import AsyncExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -102,17 +102,14 @@ class Launch:
 
     async def _read_file(self, fleet: Fleet, database: Database, stop: asyncio.Event) -> int:
         assert self.from_file is not None
-        async with AsyncExitStack() as stack:
-            metrics = Metrics()
-            engines = [
-                await stack.enter_async_context(
-                    Engine(database, each.program, each.scope, metrics, dry_run=each.dry_run).running()
-                )
-                for each in self._scoped(fleet)
-            ]
-            platform = any("platform" in each.program.router.topics for each in engines)
-            lines = read_envelopes(self.from_file, platform=platform)
-            report = await finite_runs.run_file(engines, self.from_file, lines, stop)
+        metrics = Metrics()
+        engines = [
+            Engine(database, each.program, each.scope, metrics, dry_run=each.dry_run)
+            for each in self._scoped(fleet)
+        ]
+        platform = any("platform" in each.program.router.topics for each in engines)
+        lines = read_envelopes(self.from_file, platform=platform)
+        report = await finite_runs.run_file(engines, self.from_file, lines, stop)
         counts = ", ".join(f"{count} {status}" for status, count in report.statuses.items())
         print(f"{report.events} events read; executions: {counts or 'none'}")
         if report.repeated:

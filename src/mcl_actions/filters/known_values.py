@@ -22,6 +22,7 @@ CHOICES = {
         *sorted({aspect for kind in KINDS.values() for aspect in kind.aspects or ()} | TIMESERIES_ASPECTS),
         *_split("browsePaths browsePathsV2 container dataPlatformInstance forms institutionalMemory"),
         *_split("corpUserEditableInfo groupMembership siblings subTypes viewProperties"),
+        *_split("dataHubExecutionRequestInput dataHubExecutionRequestResult dataHubExecutionRequestSignal"),
     ),
 }
 

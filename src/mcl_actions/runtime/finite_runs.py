@@ -43,13 +43,17 @@ async def run_file(engines: Sequence[Engine], path: Path, lines: Lines, stop: as
     report, execution_ids = FileReport(), []
     database = engines[0].database
     began = database.now()
-    for batch in _batches(path, lines, report):
+    # Counted only once the engines have stopped: a batching plugin acknowledges its last events as it closes.
+    async with AsyncExitStack() as stack:
         for engine in engines:
-            execution_ids += await engine.take(batch)
-        await asyncio.sleep(0)
-        if stop.is_set():
-            break
-    await asyncio.gather(*(engine.settle(stop=stop) for engine in engines))
+            await stack.enter_async_context(engine.running())
+        for batch in _batches(path, lines, report):
+            for engine in engines:
+                execution_ids += await engine.take(batch)
+            await asyncio.sleep(0)
+            if stop.is_set():
+                break
+        await asyncio.gather(*(engine.settle(stop=stop) for engine in engines))
     execution_ids += await database.read(
         lambda tx: history.digests_since(tx, [engine.scope for engine in engines], began)
     )

@@ -71,6 +71,7 @@ _PACKAGES = {
     "incident": ("incidentInfo",),
     "ml.metadata": ("ml", "intendedUse"),
     "ownership": ("ownershipTypeInfo",),
+    "platformresource": ("platformResourceInfo",),
     "query": ("query",),
     "schema": ("schemaMetadata", "editableSchemaMetadata"),
     "structured": ("structuredPropert", "propertyDefinition"),
