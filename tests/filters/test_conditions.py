@@ -46,6 +46,7 @@ def judge(clause, text, change=None, *, entity=None, names=NAMES):
     [
         ("platform: HIVE", True),
         ("platform: urn:li:dataPlatform:hive", True),
+        ("platform: \uff48\uff49\uff56\uff45", True),
         ("platform: hiv", False),
         ("name: 'DB.*'", True),
         ("name: 'db.caf?[1]'", True),

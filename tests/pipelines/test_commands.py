@@ -179,18 +179,17 @@ def on_kafka(write, datahub_on_kafka):
     return lambda *pipelines: write(*pipelines, settings=settings_for(datahub=datahub_on_kafka))
 
 
-def test_backtest_applies_once_per_and_digests_and_writes_nothing(command, on_kafka, datahub_on_kafka, kafka):
-    since = "1h" if kafka.is_real else "1970-01-01"  # The embedded broker cannot seek by time.
+def test_backtest_applies_once_per_and_digests_and_writes_nothing(command, on_kafka, datahub_on_kafka):
     root = on_kafka(
         TAGS + "once_per: 1h", "name: daily\nwhen: tag.*\ndigest: {every: 1d}\ndo: {log: '{{ count }}'}"
     )
     for tags in (["a"], [], ["a"], ["a", "b"]):
         datahub_on_kafka.put(mcl.dataset(), "globalTags", mcl.tags(*tags))
     datahub_on_kafka.log.flush()
-    firings = lines_of(command("backtest", "--since", since, "-w", root, "--json"))
+    firings = lines_of(command("backtest", "--since", "1h", "-w", root, "--json"))
     assert [each["changes"][0]["tag"][-1] for each in firings if each["pipeline"] == "tags"] == ["a", "b"]
     assert [each["effects"][0]["summary"]["text"] for each in firings if each["pipeline"] == "daily"] == ["4"]
-    table = command("backtest", "--since", since, "-w", root, "--pipeline", "tags").out
+    table = command("backtest", "--since", "1h", "-w", root, "--pipeline", "tags").out
     assert ["tags", "2", "0", "1", "1", "2", "add_tag"] in [line.split() for line in table.splitlines()]
     assert datahub_on_kafka.proposals == []
     assert not (root / ".mcl-actions").exists()

@@ -23,6 +23,7 @@ ERRORS = [
     ("where:\n  env: PROD\n  ‸env: DEV", "twice, first on line 2"),
     ("where:\n‸\tenv: PROD", "tabs"),
     ("where:\n‸\xa0\xa0env: PROD", "no-break space"),
+    ("‸```yaml", "code fence"),
     ("where:\n  name: ‸!tmp", "{not: ...}"),
     ('where: {name: {regex: "a‸\\d"}}', "single quotes"),
     ("where: ‸{env: PROD", "not closed"),
@@ -157,8 +158,14 @@ async def test_variables_are_filled_in_and_other_dollars_stay(write, monkeypatch
 
 def test_a_wrong_default_from_the_environment_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("DATAHUB_GMS_URL", "gms:8080")
-    with pytest.raises(InputError, match="url.* environment.*write a URL"):
+    with pytest.raises(InputError, match=r"url.* environment.*write a URL"):
         load_settings(tmp_path)
+
+
+def test_an_unset_variable_does_not_excuse_the_whole_file(tmp_path):
+    (tmp_path / "mcl-actions.yaml").write_text("${NOT_SET_ANYWHERE}")
+    with pytest.raises(InputError, match="write a map"):
+        load_settings(tmp_path, need_secrets=False)
 
 
 def test_pipelines_can_be_checked_without_the_operators_file(write):
@@ -174,6 +181,12 @@ def test_via_is_needed_only_among_several(problems):
     assert problems(text, settings={"connections": {"a": hook}}) == []
     (problem,) = problems(text, settings={"connections": {"a": hook, "b": hook}})
     assert "choose with `via`: a, b" in problem.message
+
+
+def test_an_empty_file_is_warned_of(problems):
+    assert [(each.message, each.is_warning) for each in problems("")] == [
+        ("this file holds no pipeline", True)
+    ]
 
 
 def test_the_platform_api_is_warned_of(problems):

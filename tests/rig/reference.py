@@ -93,7 +93,7 @@ def kinds():
 
 def vocabulary():
     yield "## Fields"
-    yield "`where`, `unless` and `digest.by` take these bare; `if` and templates as `entity.name`, `event.actor`."
+    yield "`where`, `unless` and `digest.by` take these without `entity.` or `event.` in front."
     rows = [
         (f"`{owner}.{name}`", term.shape, "yes" * term.looked_up, term.summary)
         for owner, fields in (("entity", ENTITY_FIELDS), ("event", EVENT_FIELDS))
@@ -108,7 +108,7 @@ def vocabulary():
 
 def actions():
     yield "## Actions"
-    yield "Every step may have an `if`. One with a connection takes `via`, needed where there are several of the kind."
+    yield "Every step may have an `if`. It needs `via` where there are several connections of its kind."
     for name, action in built_in().actions.items():
         yield f"### `{name}`"
         bare = f" A bare value is its `{action.shorthand}`." if action.shorthand else ""
@@ -141,7 +141,7 @@ def tests():
 
 def settings():
     yield "## Settings"
-    yield "The keys of `mcl-actions.yaml`. [Connecting](connecting.md) has the variables that set their defaults."
+    yield "The keys of `mcl-actions.yaml`. For their defaults, see [connecting](connecting.md)."
     yield keys(Settings)
     yield "### A secret"
     yield "Text, usually `${VARIABLE}`, or a map:"

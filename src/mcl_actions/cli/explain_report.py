@@ -38,11 +38,12 @@ def print_event(place: str, event: Event, explanations: Sequence[Explanation]) -
 
 def _print_explanation(explanation: Explanation) -> None:
     say(f"  {explanation.pipeline} ", _OUTCOMES[explanation.outcome], f": {explanation.reason}")
-    for each in explanation.changes[:_MOST_CHANGES]:
+    changes = [each for each in explanation.changes if each.is_watched or not explanation.is_watched]
+    for each in changes[:_MOST_CHANGES]:
         say((f"    {each.change.kind}", "cyan" if each.matched else "dim"), f"  {describe(each.change)}")
         for finding in each.findings:
             _print_finding(finding)
-    if more := explanation.more_changes + len(explanation.changes[_MOST_CHANGES:]):
+    if more := explanation.more_changes + len(changes[_MOST_CHANGES:]):
         say((f"    and {more:,} more", "dim"))
     for intent in explanation.effects[:_MOST_EFFECTS]:
         say(("    would  ", "green"), in_words(intent))

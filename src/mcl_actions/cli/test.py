@@ -44,7 +44,8 @@ def test(
         if untested := [each.name for each in pipelines if not each.tests]:
             say(("Without tests: ", "yellow"), ", ".join(untested))
         verdict = f"{failed} of {counted(len(results), 'test')} failed." if failed else None
-        say((verdict or f"{counted(len(results), 'test')} passed.", "bold red" if failed else "bold green"))
+        passed = f"{counted(len(results), 'test')} passed." if results else "There are no tests to run."
+        say((verdict or passed, "bold red" if failed else "bold green"))
     if failed:
         raise typer.Exit(1)
 

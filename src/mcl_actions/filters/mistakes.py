@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from mcl_actions.filters.text import folded
+
 Place = tuple[str | int, ...]
 """The keys and list indexes that lead to a value."""
 
@@ -39,7 +41,7 @@ def quoted(value: object) -> str:
 
 def nearest(word: str, choices: Iterable[str], likeness: float = 0.65) -> str | None:
     by_lower_case = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word[:_LONGEST_QUOTED].lower(), by_lower_case, n=1, cutoff=likeness)
+    close = difflib.get_close_matches(folded(word[:_LONGEST_QUOTED]), by_lower_case, n=1, cutoff=likeness)
     return by_lower_case[close[0]] if close else None
 
 

@@ -1,4 +1,4 @@
-"""How text is compared: without regard to case or to how its accents are encoded, and word by word."""
+"""How text is compared: without regard to case or to how its letters are encoded, and word by word."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -20,12 +20,12 @@ def as_text(value: object) -> str:
 
 
 def folded(text: str) -> str:
-    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text.casefold())
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
 
 
 def words(text: str) -> list[str]:
     """`workEmail2`, `work_email_2` and `WORK-EMAIL 2` are each work, email and 2."""
-    return [folded(word) for word in _WORD.findall(unicodedata.normalize("NFC", text))]
+    return [folded(word) for word in _WORD.findall(unicodedata.normalize("NFKC", text))]
 
 
 def phrases(text: str) -> frozenset[str]:

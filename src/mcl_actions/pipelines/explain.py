@@ -34,6 +34,13 @@ class ExplainedChange:
     matched: bool
     findings: Sequence[Finding]
 
+    @property
+    def is_watched(self) -> bool:
+        """Whether `when` names its kind."""
+        return not any(
+            each.clause == "when" and each.field == "change" and each.decisive for each in self.findings
+        )
+
     def to_json(self) -> dict[str, Any]:
         conditions = [asdict(finding) for finding in self.findings]
         return {"change": self.change.to_json(), "matched": self.matched, "conditions": conditions}
@@ -77,9 +84,7 @@ async def explain(pipeline: NativePipeline, event: Event, catalogue: Catalogue) 
         return replace(told, outcome="fails", reason=str(error))
     if not changes:
         replay = "the event replays what DataHub already held, as a re-index or an upgrade does"
-        return replace(
-            told, reason=replay if event.is_replay else f"{event.aspect} has no change that has a kind"
-        )
+        return replace(told, reason=replay if event.is_replay else f"no change was found in {event.aspect}")
 
     entity = None if subject is None else Entity(subject, pipeline.ui_url)
     matched: Sequence[Change] = ()

@@ -134,7 +134,7 @@ class _Variables:
 
     def excuse(self, mistake: Mistake) -> bool:
         """Whether it only follows from a value that is missing for a reason already given."""
-        if mistake.on_key and mistake.word is None:
+        if not mistake.place or (mistake.on_key and mistake.word is None):
             return False
         return any(place[: len(mistake.place)] == mistake.place for place in self.unset)
 

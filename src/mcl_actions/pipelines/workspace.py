@@ -139,6 +139,10 @@ def inspect_workspace(root: Path, *, need_secrets: bool, only: Sequence[Path] | 
         ):
             workspace.foreign.append(path)
             continue
+        if not documents and not found:
+            found.append(
+                Problem(name_within(root, path), 0, 0, "this file holds no pipeline", is_warning=True)
+            )
         problems += found
         workspace.pipelines += filter(None, map(compiler.pipeline, documents))
     problems += _stray_files(root) + settings_file.document.locate(_settings_warnings(workspace))

@@ -39,7 +39,7 @@ def read_file(
 def read_documents(source: Source, problems: list[Problem]) -> list[Document]:
     """The documents that hold anything. A value that lacks quotes is reported, and read as if it had them."""
     lines = list(source.lines)
-    unreadable = list(yaml_traps.invisible(lines))[:_MOST_MENDED]
+    unreadable = list(yaml_traps.pasted(lines))[:_MOST_MENDED]
     for number, line in enumerate(lines):
         if len(unreadable) < _MOST_MENDED and (found := _NOT_PRINTABLE.search(line)):
             unreadable.append(Trap(Spot(number, found.start()), "YAML cannot hold this control character"))

@@ -110,8 +110,10 @@ def _traps_on(lines: list[str], number: int, *, within_flow: bool) -> Iterator[T
         yield quoting(lines, Spot(number, colon.end()), message, in_flow=False)
 
 
-def invisible(lines: list[str]) -> Iterator[Trap]:
-    """No-break spaces, which come with text copied from a web page, and which YAML takes for letters."""
+def pasted(lines: list[str]) -> Iterator[Trap]:
+    """What comes along with text that is copied from a web page or a chat."""
     for number, line in enumerate(lines):
+        if line.startswith("```"):
+            yield Trap(Spot(number, 0), "this is a Markdown code fence, not YAML; delete the line")
         if "\xa0" in line and (found := re.match(r"[ -]*(?:[\w.-]+:)?\xa0", line)):
             yield Trap(Spot(number, found.end() - 1), "this is a no-break space; type an ordinary one")
