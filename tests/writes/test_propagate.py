@@ -1,5 +1,7 @@
 """`propagate`."""
 
+import random
+
 import pytest
 
 from tests.rig.harness import running
@@ -195,3 +197,21 @@ async def test_the_description_that_is_copied_is_the_one_that_people_see(tmp_pat
             datahub.put(A, aspect, value)
             await rig.follow()
             assert datahub.get(B, "editableDatasetProperties") == {"description": seen}
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_copies_match_their_sources_however_late_the_log_is_read(tmp_path, datahub, seed):
+    """Sources gain and lose the tag at random, and intake catches up only now and then."""
+    chance = random.Random(seed)
+    link(datahub, c="ab", d="cf", e="bd", f="e", g="a")
+    below = {"a": "cdefg", "b": "cdef"}
+    settings = {"datahub": {"write": WAYS[seed % 3], "loop_cap": 20}}
+    holders = set()
+    async with running(tmp_path, PROPAGATE, datahub=datahub, settings=settings) as rig:
+        for _ in range(4):
+            for source in chance.choices("ab", k=chance.randint(1, 4)):
+                holders ^= {source}
+                datahub.put(dataset(source), "globalTags", tags(*["pii"] * (source in holders)))
+            await rig.follow()
+            await rig.advance(1)
+            assert tagged(datahub) == {dataset(name) for each in holders for name in each + below[each]}

@@ -15,7 +15,7 @@ from mcl_actions.changes.change import Change
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.columns import find_column
 from mcl_actions.datahub.field_path import column_name
-from mcl_actions.datahub.ledger import Deed, Entry, Facet, Slot
+from mcl_actions.datahub.ledger import Deed, Entry, Facet, Ledger, Slot
 from mcl_actions.datahub.lineage import siblings
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.filters.match import Match
@@ -49,18 +49,23 @@ class Propagate(WritesToDataHub, Downstream):
         effects: list[Effect] = []
         for match in execution.matches:
             for change in match.changes:
-                original = _original(match.entity.urn, change)
-                if original and (held := await _still_held(execution.catalogue, original)):
-                    original = held
-                if original and original.value is not None:
-                    effects += await self._copy(execution, match, original)
-                elif original or change.kind in _SOURCE_GONE:
-                    effects += await _take_back(execution, match.entity.urn, change, original)
+                effects += await self._for_change(execution, match, change)
         return effects
 
-    async def _copy(self, execution: Execution, match: Match, original: _Original) -> list[Effect]:
-        if await _is_our_copy(execution, match, original):
+    async def _for_change(self, execution: Execution, match: Match, change: Change) -> list[Effect]:
+        changed = _original(match.entity.urn, change)
+        if changed is None and change.kind not in _SOURCE_GONE:
             return []
+        if changed:
+            held = await _still_held(execution.catalogue, changed)
+            shown, may_be_echo = held or changed, held is None or match.event.origin == "self"
+            if shown.value is not None and not await _is_our_copy(execution.ledger, shown, may_be_echo):
+                return await self._copy(execution, shown)
+            if changed.value is not None:
+                return []
+        return await _take_back(execution, match.entity.urn, change, changed)
+
+    async def _copy(self, execution: Execution, original: _Original) -> list[Effect]:
         slot, found = original.slot, await self._reach_of(execution.catalogue, original)
         copy_of = {"source": slot.entity, "source_column": original.column}
         writes = [
@@ -101,7 +106,7 @@ async def _still_held(catalogue: Catalogue, original: _Original) -> _Original | 
     ingested one.
     """
     slot = original.slot
-    if original.value is True or (slot.facet == "description" and not is_describable(slot)):
+    if slot.facet == "description" and not is_describable(slot):
         return None
     if slot.field_path:
         schema = await catalogue.aspects(slot.entity, ["schemaMetadata"]) or {}
@@ -121,11 +126,11 @@ async def _or_namesake(catalogue: Catalogue, spot: Spot, column: str) -> Spot:
     return urn, find_column(await catalogue.aspects(urn, ["schemaMetadata"]) or {}, column) or ""
 
 
-async def _is_our_copy(execution: Execution, match: Match, original: _Original) -> bool:
+async def _is_our_copy(ledger: Ledger, original: _Original, may_be_echo: bool) -> bool:
     """A copy is no source: its original has reached everything, and two copies would back each other."""
-    standing = Standing(original.slot, await execution.ledger.history(original.slot))
+    standing = Standing(original.slot, await ledger.history(original.slot))
     write = standing.write_of(original.value)
-    if write is None and match.event.origin == "self":
+    if write is None and may_be_echo:  # Of a copy that has been taken back since.
         ours = [e for e in standing.history if e.deed in OUR_WRITES and e.after == original.value]
         write = ours[-1] if ours else None
     return bool(write and write.source)
