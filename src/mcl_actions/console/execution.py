@@ -4,17 +4,19 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import orjson
 from aiohttp import web
 
 from mcl_actions.console.comparison import Comparison, compare
 from mcl_actions.console.conditions import conditions_of
 from mcl_actions.console.levers import levers_for, outcome_of
-from mcl_actions.console.pages import WORKER, render
+from mcl_actions.console.pages import WORKER, read, render
 from mcl_actions.delivery import ids
 from mcl_actions.delivery.store import history
 from mcl_actions.delivery.store.history import Detail
 from mcl_actions.errors import InputError
 from mcl_actions.events.event import Event
+from mcl_actions.events.json_events import event_from_json
 from mcl_actions.pipelines.definition import Definition, read_definition
 from mcl_actions.pipelines.findings import Finding
 from mcl_actions.pipelines.native import NativePipeline
@@ -36,16 +38,18 @@ class Background:
 
 
 async def find(request: web.Request, execution_id: str) -> Detail:
-    detail = await request.app[WORKER].database.read(lambda tx: history.detail(tx, execution_id))
+    detail = await read(request, lambda tx: history.detail(tx, execution_id))
     if detail is None:
         raise web.HTTPNotFound(text="there is no such execution; it may be older than `keep_history`")
     return detail
 
 
 def event_of(detail: Detail) -> Event | None:
+    """A pipeline in the official framework's form stores its envelope, which may hold no change-log event."""
     if detail.event and detail.entry.pipeline != UNDECODABLE:
-        with suppress(ValueError, LookupError, TypeError, AttributeError):
-            return Event.load(detail.event)
+        stored = orjson.loads(detail.event)
+        with suppress(InputError):
+            return Event.load(detail.event) if "entityUrn" in stored else event_from_json(stored)
     return None
 
 
@@ -57,7 +61,7 @@ async def show(request: web.Request) -> web.Response:
     members = []
     if detail.members:
         search = history.Search(digest=entry.seq)
-        members = await worker.database.read(lambda tx: history.page(tx, search, most=_MEMBERS_SHOWN))
+        members = await read(request, lambda tx: history.page(tx, search, most=_MEMBERS_SHOWN))
     is_over_for_good = ids.live_scope(entry.scope) is None
     return await render(
         request,
@@ -89,7 +93,7 @@ async def download_event(request: web.Request) -> web.Response:
 def _background(detail: Detail, program: Program | None) -> Background:
     found = Background(event_of(detail))
     if found.event:
-        with suppress(InputError):
+        with suppress(InputError, RecursionError, TypeError):  # Not JSON, or nested past all reason.
             found.comparison = compare(found.event.before, found.event.after)
     with suppress(InputError):
         found.definition = read_definition(detail.definition)

@@ -10,7 +10,7 @@ import orjson
 from aiohttp import web
 
 from mcl_actions.console import forms
-from mcl_actions.console.pages import WORKER, in_words, iso
+from mcl_actions.console.pages import in_words, iso, read
 from mcl_actions.delivery.store import history
 from mcl_actions.delivery.store.database import StoreUnavailable, Transaction
 from mcl_actions.delivery.store.history import EffectEntry, Entry, Search
@@ -40,9 +40,8 @@ _NOT_READ_AS_TEXT = re.compile(
 
 
 async def download(request: web.Request) -> web.StreamResponse:
-    database = request.app[WORKER].database
     next_page = partial(_page, search=forms.search_of(forms.search_terms(request.query)))
-    lines, before = await database.read(partial(next_page, before=None))
+    lines, before = await read(request, partial(next_page, before=None))
     response = web.StreamResponse(
         headers={
             "Content-Type": "text/csv; charset=utf-8",
@@ -54,7 +53,7 @@ async def download(request: web.Request) -> web.StreamResponse:
         # Excel reads UTF-8 only after a byte-order mark.
         await response.write("\ufeff".encode() + _lines([_COLUMNS]) + lines)
         while before is not None:
-            lines, before = await database.read(partial(next_page, before=before))
+            lines, before = await read(request, partial(next_page, before=before))
             await response.write(lines)
     except (StoreUnavailable, ConnectionError):
         # Broken off rather than ended, so that nobody takes a part for the whole.

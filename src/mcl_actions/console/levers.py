@@ -8,7 +8,7 @@ from functools import partial
 from aiohttp import web
 
 from mcl_actions.console import forms
-from mcl_actions.console.pages import WORKER, link
+from mcl_actions.console.pages import WORKER, link, read
 from mcl_actions.delivery.statuses import Status
 from mcl_actions.delivery.store import history, mutes
 from mcl_actions.delivery.store.database import Transaction, chunks
@@ -40,7 +40,7 @@ def outcome_of(request: web.Request) -> str | None:
 async def pull_on_one(request: web.Request) -> web.Response:
     worker, name = request.app[WORKER], _lever(await forms.posted(request))
     execution_id = request.match_info["id"]
-    seqs = await worker.database.read(partial(history.sequences, search=history.Search(ids=[execution_id])))
+    seqs = await read(request, partial(history.sequences, search=history.Search(ids=[execution_id])))
     if not seqs:
         raise web.HTTPNotFound(text="there is no such execution")
     raise web.HTTPSeeOther(link(f"/executions/{execution_id}", **{name: await _pull(worker, name, seqs)}))
@@ -52,7 +52,7 @@ async def pull_on_search(request: web.Request) -> web.Response:
     name, terms, newest = _lever(form), forms.search_terms(form), forms.number(form, "newest")
     if "status" not in terms or newest is None:
         raise InputError("search for one status first")
-    found = await worker.database.read(partial(history.sequences, search=forms.search_of(terms)))
+    found = await read(request, partial(history.sequences, search=forms.search_of(terms)))
     count = await _pull(worker, name, [seq for seq in found if seq <= newest])
     raise web.HTTPSeeOther(link("/executions", **terms, **{name: count}))
 

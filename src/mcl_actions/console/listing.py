@@ -6,7 +6,7 @@ from aiohttp import web
 
 from mcl_actions.console import forms
 from mcl_actions.console.levers import levers_for, outcome_of
-from mcl_actions.console.pages import WORKER, render
+from mcl_actions.console.pages import WORKER, read, render
 from mcl_actions.delivery.statuses import Status
 from mcl_actions.delivery.store import history
 
@@ -20,7 +20,7 @@ async def show(request: web.Request) -> web.Response:
     if _ID.fullmatch(terms.get("entity", "")):
         raise web.HTTPSeeOther(f"/executions/{terms['entity']}")
     search, before = forms.search_of(terms), forms.number(request.query, "before")
-    entries = await worker.database.read(lambda tx: history.page(tx, search, most=_PAGE + 1, before=before))
+    entries = await read(request, lambda tx: history.page(tx, search, most=_PAGE + 1, before=before))
     names = {pipeline.name for engine in worker.engines for pipeline in engine.program.pipelines}
     is_first_page = before is None
     return await render(

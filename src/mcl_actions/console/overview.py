@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from mcl_actions.console.chart import Chart, chart_of, first_hour
-from mcl_actions.console.pages import WORKER, render
+from mcl_actions.console.pages import WORKER, read, render
 from mcl_actions.delivery.statuses import Status
 from mcl_actions.delivery.store import history, mutes
 from mcl_actions.delivery.store.history import Backlog
@@ -27,12 +27,13 @@ async def show(request: web.Request) -> web.Response:
     worker = request.app[WORKER]
     now = worker.database.now()
     problems, unfinished = await worker.health.problems(), await worker.health.backlog()
-    hourly, failed, active_mutes = await worker.database.read(
+    hourly, failed, active_mutes = await read(
+        request,
         lambda tx: (
             history.hourly_outcomes(tx, first_hour(now)),
             history.backlog(tx, [Status.FAILED]),
             mutes.active(tx),
-        )
+        ),
     )
     served = {engine.scope for engine in worker.engines}
     hourly = [count for count in hourly if count.scope in served]
@@ -57,7 +58,9 @@ async def show(request: web.Request) -> web.Response:
         served=served,
         stranded=sum(row.executions for row in unfinished if row.scope not in served),
         open_work=_by_status(open_work),
-        lag=worker.health.lag(),
+        lag=worker.health.lag()
+        if any(each.source and each.source.state.lag for each in worker.engines)
+        else None,
         chart=chart_of(hourly, now),
         rows=rows,
         mutes=active_mutes,

@@ -1,10 +1,11 @@
-"""Renders templates, off the worker's loop."""
+"""What all pages share: reading the store and rendering a template, both off the worker's loop."""
 
 import asyncio
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import jinja2
@@ -15,6 +16,7 @@ from mcl_actions.changes.change import Change
 from mcl_actions.changes.kinds import KINDS
 from mcl_actions.changes.wording import describe, short_name
 from mcl_actions.datahub.urn import Urn, ui_url
+from mcl_actions.delivery.store.database import Transaction
 from mcl_actions.delivery.store.history import Entry
 from mcl_actions.durations import format_duration
 from mcl_actions.pipelines.problems import counted
@@ -22,6 +24,10 @@ from mcl_actions.runtime.undecodable import UNDECODABLE
 from mcl_actions.runtime.worker import Worker
 
 WORKER = web.AppKey("worker", Worker)
+READERS = web.AppKey("readers", asyncio.Semaphore)
+"""The worker shares the threads and connections that read, so slow searches must never take them all."""
+
+Result = TypeVar("Result")
 
 _LONGEST_SHOWN = 20_000
 
@@ -86,6 +92,11 @@ _TEMPLATES.filters.update(
     urn=Urn.lenient,
     utc=lambda seconds: iso(seconds).replace("T", " ").removesuffix("Z"),
 )
+
+
+async def read(request: web.Request, work: Callable[[Transaction], Result]) -> Result:
+    async with request.app[READERS]:
+        return await request.app[WORKER].database.read(work)
 
 
 async def render(request: web.Request, template: str, *, status: int = 200, **values: Any) -> web.Response:

@@ -10,13 +10,14 @@ from aiohttp import web
 
 from mcl_actions.console import forms
 from mcl_actions.console.execution import event_of, find
-from mcl_actions.console.pages import WORKER, render
+from mcl_actions.console.pages import WORKER, read, render
 from mcl_actions.console.trial import run_trial
 from mcl_actions.console.trial_process import Brief
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
 from mcl_actions.delivery.store import history
 from mcl_actions.delivery.store.history import Detail, Entry
 from mcl_actions.errors import InputError
+from mcl_actions.events.event import Event
 from mcl_actions.pipelines.definition import read_definition
 from mcl_actions.pipelines.settings_file import Declared
 from mcl_actions.runtime.undecodable import UNDECODABLE
@@ -52,25 +53,26 @@ class Playground:
         worker, form = request.app[WORKER], await forms.posted(request)
         text, execution_id = form.get("pipeline", ""), forms.text(form, "execution")
         chosen = await find(request, execution_id) if execution_id else None
-        if chosen and not await asyncio.to_thread(event_of, chosen):
+        event = await asyncio.to_thread(event_of, chosen) if chosen else None
+        if chosen and not event:
             return await _page(request, text, None, 400, "That execution has no event that may be shown.")
         if self._turn.locked():
             return await _page(request, text, chosen, 429, "Another pipeline is being tried. Try again.")
         catalogue = LiveCatalogue(worker.engines[0].gms, time.monotonic).since(float("-inf"))
         try:
             async with self._turn:
-                answer = await run_trial(_brief(worker, text, chosen), catalogue)
+                answer = await run_trial(_brief(worker, text, event), catalogue)
         except InputError as error:
             return await _page(request, text, chosen, 422, str(error))
         return await _page(request, text, chosen, answer=answer)
 
 
-def _brief(worker: Worker, text: str, chosen: Detail | None) -> Brief:
+def _brief(worker: Worker, text: str, event: Event | None) -> Brief:
     settings = worker.engines[0].program.settings
     workspaces = [each.reloader.workspace for each in worker.assignments if each.reloader]
     return Brief(
         text=text,
-        event=chosen.event if chosen else None,
+        event=event.dump() if event else None,
         filters=[document for workspace in workspaces for document in workspace.filters],
         connections=Declared(
             {name: each.kind for name, each in settings.connections.items()}, settings.connection
@@ -87,9 +89,7 @@ async def _page(
     refusal: str = "",
     answer: dict[str, Any] | None = None,
 ) -> web.Response:
-    recent = await request.app[WORKER].database.read(
-        lambda tx: history.page(tx, history.Search(), most=_LOOKED_AT)
-    )
+    recent = await read(request, lambda tx: history.page(tx, history.Search(), most=_LOOKED_AT))
     offered = _one_for_each_event([chosen.entry, *recent] if chosen else recent)
     return await render(
         request, "playground.html", status=status, text=text, events=offered, refusal=refusal, answer=answer

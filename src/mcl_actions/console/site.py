@@ -1,5 +1,7 @@
 """Adds the console to a worker's HTTP server."""
 
+import asyncio
+import logging
 from importlib.resources import files
 
 from aiohttp import web
@@ -7,11 +9,13 @@ from aiohttp.typedefs import Handler
 
 from mcl_actions.console import execution, export, levers, listing, overview, playground
 from mcl_actions.console.access import Access
-from mcl_actions.console.pages import WORKER, error_page
+from mcl_actions.console.pages import READERS, WORKER, error_page
+from mcl_actions.delivery import ids
 from mcl_actions.delivery.store.database import StoreUnavailable
 from mcl_actions.errors import DeliveryError, InputError
 from mcl_actions.runtime.worker import Worker
 
+_MOST_READERS = 2
 _ASSETS = {"console.css": "text/css", "icon.svg": "image/svg+xml"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; "
@@ -22,12 +26,21 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 
+log = logging.getLogger(__name__)
+
 
 def add_console(worker: Worker) -> None:
     """Call before `worker.run`. The routes that the worker already has stay open to all."""
-    access = Access(worker.settings)
+    try:
+        access = Access(worker.settings)
+    except InputError as error:
+        if any(engine.scope == ids.LIVE for engine in worker.engines):
+            raise
+        # The official framework's deployments open this port for their metrics, and know of no token.
+        log.warning("only health and metrics are served: %s", error)
+        return
     site = worker.site
-    site[WORKER] = worker
+    site[WORKER], site[READERS] = worker, asyncio.Semaphore(_MOST_READERS)
     site.add_routes([_asset(name, kind) for name, kind in _ASSETS.items()])
     guard = access.guard(open_to_all=set(site.router.routes()))
     site.middlewares.extend([_explain_errors, guard])
@@ -70,9 +83,10 @@ async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamR
         return await error_page(request, 400, str(error))
     except StoreUnavailable as error:
         return await error_page(request, 503, str(error))
-    except DeliveryError:
+    except DeliveryError as error:
+        log.error("the console's token cannot be read: %s", error)
         # The cause names where the token is kept, and the visitor has not signed in.
-        return await error_page(request, 503, "the console's token cannot be read; see `console.token`")
+        return await error_page(request, 503, "the console's token cannot be read; the worker's log says why")
     except web.HTTPClientError as error:
         text = error.text or ""
         page = await error_page(request, error.status, "" if text.startswith(str(error.status)) else text)

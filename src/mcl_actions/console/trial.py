@@ -24,7 +24,7 @@ SECONDS = 20.0
 _MOST_LOOK_UPS = 2000
 _LONGEST_LINE = 8 << 20
 _VARIABLES_KEPT = ("PYTHONPATH", "LD_LIBRARY_PATH", "SYSTEMROOT")
-_TOO_MUCH = "The pipeline was stopped: it needs more memory, or makes more text, than the playground allows."
+_TOO_MUCH = "The trial ended with no answer. It may need more memory, or make more text, than is allowed."
 
 
 class _WithoutSecrets(pickle.Pickler):

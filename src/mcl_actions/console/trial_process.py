@@ -107,6 +107,7 @@ def main() -> None:
     with contextlib.suppress(ImportError, ValueError, OSError):
         import resource
 
-        os.nice(19)
+        os.nice(10)
         resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
     asyncio.run(_answer(brief))
+    os._exit(0)  # An orderly exit would abort, since the listener still has standard input locked.

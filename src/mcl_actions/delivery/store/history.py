@@ -17,6 +17,7 @@ from mcl_actions.delivery.store.database import Transaction, chunks
 from mcl_actions.delivery.store.tables import digest_members, effects, events, executions, outcomes, storable
 
 _e, _x = effects.c, executions.c
+_COMMON = frozenset({Status.DONE, Status.SKIPPED})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,12 +34,14 @@ class Search:
 
     def conditions(self) -> list[Any]:
         conditions: list[Any] = []
+        is_exact = bool(self.ids) or _is_whole_urn(self.entity or "")
         if self.ids:
             conditions.append(_x.id.in_([storable(each) for each in self.ids]))
         if self.statuses:
-            conditions.append(_x.status.in_(self.statuses))
+            is_broad = not _COMMON.isdisjoint(self.statuses) and (self.pipeline or self.digest)
+            conditions.append(_column(_x.status, indexed=not (is_broad or is_exact)).in_(self.statuses))
         if self.pipeline:
-            conditions.append(_x.pipeline == self.pipeline)
+            conditions.append(_column(_x.pipeline, indexed=not is_exact) == self.pipeline)
         if self.entity:
             conditions.append(_entity_is(self.entity))
         if self.since is not None:
@@ -52,10 +55,17 @@ class Search:
         return conditions
 
 
+def _column(column: Any, *, indexed: bool) -> Any:
+    """SQLite keeps no statistics here, and would walk a million `done` rows to find one entity's."""
+    return column if indexed else column.concat("")
+
+
+def _is_whole_urn(text: str) -> bool:
+    return text.startswith("urn:li:") and text.endswith(")")
+
+
 def _entity_is(text: str) -> Any:
-    if text.startswith("urn:li:") and text.endswith(")"):
-        return _x.entity == text
-    return _x.entity.icontains(text, autoescape=True)
+    return _x.entity == text if _is_whole_urn(text) else _x.entity.icontains(text, autoescape=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,116 @@
+import asyncio
+import sys
+
+import pytest
+
+from mcl_actions.console import trial
+from tests.rig import mcl, stories
+from tests.rig.console import serving
+
+QUIET = "{name: quiet, when: tag.added, do: [log]}"
+PLUGINS = """
+    from pathlib import Path
+    from mcl_actions import Action, Matcher
+
+    def trace(text):
+        with Path(__file__).with_name("trace").open("a") as file:
+            file.write(text)
+
+    trace("imported ")
+
+    class Page(Action):
+        def plan(self, execution):
+            trace("planned ")
+        def perform(self, attempt):
+            trace("performed ")
+
+    class IsOdd(Matcher):
+        def matches(self, value):
+            trace("matched ")
+            return True
+"""
+
+
+@pytest.fixture
+async def playground(tmp_path, datahub, inbox):
+    files = {
+        "filters/production.yaml": "{name: production, where: {env: PROD}}",
+        "filters/odd.yaml": "{name: odd, where: {name: {is_odd: {}}}}",
+        "actions/plugins.py": PLUGINS,
+    }
+    datahub.put(mcl.dataset(), "ownership", mcl.ownership("ann"))
+    async with serving(tmp_path, QUIET, datahub=datahub, inbox=inbox, files=files) as console:
+        (execution,) = await console.rig.feed(stories.tagged(1))
+
+        async def explain(text):
+            return await console.post("/playground", {"pipeline": text, "execution": execution})
+
+        yield explain
+
+
+async def test_it_explains_with_filters_and_look_ups_and_sends_nothing(playground, datahub, inbox):
+    page = await playground(
+        "\ufeffname: draft\r\nwhen: tag.added\r\nuse: production\r\nwhere: {owners: ann}\r\ndo:\r\n"
+        "  - slack: {to: '#data', text: 'ask {{ entity.owners | name }}'}\r\n"
+        "  - add_tag: seen\r\n  - webhook\r\n"
+    )
+    assert (
+        "It fires" in page.text
+        and "slack to #data ask ann" in page.text
+        and "add_tag via datahub tag seen" in page.text
+    )
+    assert "filters/production.yaml:1 env is PROD" in page.text
+    assert (inbox.requests, list(datahub.proposals)) == ([], [])
+
+
+async def test_it_names_the_condition_that_rules_an_event_out(playground):
+    page = await playground("name: draft\nwhen: tag.added\nwhere:\n  owners: bo\ndo: [log]")
+    assert "It does not fire" in page.text
+    assert "draft.yaml:4 owners is urn:li:corpuser:ann , so this rules it out" in page.text
+
+
+async def test_an_outage_is_not_a_verdict(playground, datahub):
+    datahub.fail(503)
+    assert (
+        "It cannot be told"
+        in (await playground("{name: a, when: tag.added, where: {owners: bo}, do: [log]}")).text
+    )
+
+
+async def test_plugins_are_mistakes_and_none_of_their_code_runs(playground, tmp_path):
+    page = await playground("name: draft\nwhen: tag.added\nwhere: {name: {is_odd: {}}}\ndo: [page]")
+    assert "draft.yaml:3:16 'is_odd'" in page.text and "draft.yaml:4:6 'page' is not an action" in page.text
+    page = await playground("{name: draft, when: tag.added, use: odd, do: [log]}")
+    assert "filters/odd.yaml:1" in page.text and "It fires" not in page.text
+    assert (tmp_path / "actions/trace").read_text() == "imported "
+
+
+async def test_it_reads_no_variable_file_or_secret_aspect(playground, datahub, monkeypatch, tmp_path):
+    monkeypatch.setenv("HIDDEN", "hidden-value")
+    (tmp_path / "private").write_text("hidden-value")
+    datahub.put(mcl.dataset(), "dataHubSecretValue", {"name": "db", "value": "hidden-value"})
+    page = await playground(
+        "name: draft\nwhen: tag.added\ndo:\n  - log: '[${HIDDEN}][{{ entity.aspects.dataHubSecretValue }}]'\n"
+        f"tests: [{{name: t, given: {{event: '{tmp_path / 'private'}'}}, expect: nothing}}]"
+    )
+    assert "[${HIDDEN}][]" in page.text and "hidden-value" not in page.html
+
+
+async def test_an_endless_pipeline_is_stopped_and_the_next_is_served(playground, monkeypatch):
+    # Each turn is within the bounds of a template, and together they take minutes.
+    endless = "{% for n in range(99999) %}{% set _ = ('ab' * 999999) | list | sort %}{% endfor %}"
+    with monkeypatch.context() as patch:
+        patch.setattr(trial, "SECONDS", 2.0)
+        text = f'{{name: draft, when: tag.added, do: [log: "{endless}"]}}'
+        pages = await asyncio.gather(playground(text), playground(text))
+    stopped, turned_away = sorted(pages, key=lambda page: page.status)
+    assert "stopped after 2 seconds" in stopped.text and endless in stopped.text
+    assert turned_away.status == 429
+    assert "It fires" in (await playground(QUIET)).text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit on memory")
+async def test_a_pipeline_that_hoards_memory_fails_alone(playground):
+    hoard = "{{ [" + "'a' * 3000000, " * 300 + "] | length }}"
+    page = await playground(f'{{name: draft, when: tag.added, do: [log: "{hoard}"]}}')
+    assert "It fails" in page.text and "MemoryError" in page.text
