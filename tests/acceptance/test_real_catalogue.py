@@ -67,7 +67,7 @@ def fields_in(*folders):
 def owners_in(*folders):
     found = set()
     for urn, name, value in aspects_in(*folders):
-        if name == "ownership":
+        if name == "ownership" and not urn.startswith("urn:li:tag:"):  # A tag is no data asset.
             is_patch = isinstance(value, list)
             owners = [op["value"] for op in value if op["op"] == "add"] if is_patch else value["owners"]
             found |= {(urn, owner["owner"]) for owner in owners}

@@ -188,3 +188,30 @@ async def test_a_bug_in_a_plugin_fails_its_execution_and_nothing_else(start, inb
         await rig.advance(30)
         assert rig.statuses(pipeline="mine") == ["failed"]
     assert numbers(inbox) == [1]
+
+
+@pytest.mark.parametrize(("status", "outcome"), [(503, "retrying"), (401, "retrying"), (422, "failed")])
+@pytest.mark.parametrize("library", ["httpx", "requests"])
+@pytest.mark.parametrize("state", ["sqlite"], indirect=True)
+async def test_a_plugins_http_error_is_judged_by_its_status(start, inbox, library, status, outcome):
+    inbox.fail(status)
+    perform = (
+        f"def perform(self, attempt): __import__({library!r}).post({inbox.webhook_url!r}).raise_for_status()"
+    )
+    async with start(MINE, files=plugin(perform)) as rig:
+        await rig.feed(tagged(1))
+        await rig.advance(30)
+        (entry,) = rig.entries()
+    assert (entry.status, entry.reason) == (outcome, f"the service answered {status}")
+
+
+async def test_what_cannot_be_stored_stops_nothing(start, inbox):
+    deep = "leaf"
+    for _ in range(400):
+        deep = [deep]
+    anything = "{name: any, when: {change: aspect.changed, aspect: custom}, do: [log]}"
+    async with start(
+        MINE, anything, files=plugin(r"def perform(self, attempt): return 'half \ud83d'")
+    ) as rig:
+        await rig.feed(mcl.event("custom", {}, {"deep": deep}), tagged(1))
+        assert (rig.statuses(pipeline="mine"), rig.statuses(pipeline="undecodable")) == (["done"], ["failed"])

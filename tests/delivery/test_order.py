@@ -124,3 +124,10 @@ async def test_text_that_postgresql_refuses_is_delivered_whole(start, inbox):
         await rig.feed(tagged(1, name), tagged(2, name))
         assert rig.statuses() == ["failed", "done"]
     assert inbox.webhooks[0].payload["data"]["entity"]["urn"] == mcl.dataset(f"db.{name}")
+
+
+async def test_a_dry_run_leaves_nothing_unfinished(start):
+    async with start(TO_WEBHOOK + "wait: 1d", scope=ids.new_dry_run(), dry_run=True) as rig:
+        await rig.feed(tagged(1))
+    async with start(TO_WEBHOOK) as rig:
+        assert rig.statuses() == ["discarded"]

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import random
 import resource
 
 import pytest
@@ -47,7 +48,7 @@ def test_kill_in_mid_stream_loses_nothing_and_sigterm_repeats_nothing(site, inbo
         Webhook(WEBHOOK_SECRET).verify(request.body, dict(request.headers))
 
 
-def test_latest_skips_the_past_once_and_a_lost_offset_resumes_at_the_earliest(site, inbox):
+def test_latest_skips_the_past_once_and_a_lost_offset_resumes_at_the_earliest(site, inbox, real_kafka):
     site.produce([0])
     with site.worker(TO_WEBHOOK) as worker:
         worker.wait_until_ready().kill()
@@ -229,3 +230,16 @@ def test_a_part_that_dies_takes_the_process_with_it(site, inbox):
         assert worker.process.wait(60) == 1
     assert "in intake" in worker.log
     assert site.committed() <= 0
+
+
+def test_events_that_retention_takes_during_a_pause_are_reported(site, inbox, real_kafka):
+    filler = mcl.framed(mcl.record("status", None, {"padding": random.Random(1).randbytes(250_000).hex()}))
+    site.datahub.fail_registry(503)
+    with site.worker(TO_WEBHOOK, source={"kafka": {"start": "earliest"}}) as worker:
+        site.kafka.produce(site.topic, [filler] * 100)
+        site.produce([1])
+        worker.wait_for_problem("intake is paused")
+        deletions = site.kafka.admin.delete_records([TopicPartition(site.topic, 0, 100)])
+        assert [deletion.result(30).low_watermark for deletion in deletions.values()] == [100]
+        site.datahub.recover()
+        eventually(lambda: numbers(inbox) == [1] and worker.metric("position_resets_total") == 1)

@@ -1,6 +1,7 @@
 """The command's entry point. Each subcommand imports what it needs when it runs, to keep `--help` quick."""
 
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -82,8 +83,10 @@ def _options(
 def main() -> None:
     try:
         app()
-    except Error as error:
+    except Exception as error:
         from mcl_actions.secrets import redact
 
-        print(f"error: {redact(str(error))}", file=sys.stderr)
+        print(
+            redact(f"error: {error}" if isinstance(error, Error) else traceback.format_exc()), file=sys.stderr
+        )
         sys.exit(1)

@@ -1,5 +1,6 @@
 """The destinations of effects, by name: their clients, limits and gates."""
 
+import asyncio
 from collections.abc import Mapping
 
 from mcl_actions.actions.connection import DATAHUB, Client, Connection, Limits
@@ -22,7 +23,7 @@ class Destinations:
         self._connections: Mapping[str, Connection] = {}
         self._kinds: dict[str, str] = {}
         self._clients: dict[str, Client] = {}
-        self._replaced: list[Client] = []
+        self._replaced: dict[Client, asyncio.Task[None]] = {}
         self.gates: dict[str, Gate] = {}
 
     def connect(self, settings: Settings) -> None:
@@ -32,8 +33,15 @@ class Destinations:
         self._connections = settings.connection
         self._kinds = {name: entry.kind for name, entry in settings.connections.items()}
         self._limits.update((name, connection.limits) for name, connection in self._connections.items())
-        self._replaced += self._clients.values()  # Attempts in flight still use them.
+        for name, client in self._clients.items():
+            self._replaced[client] = asyncio.create_task(self._close_later(client, self.timeout(name)))
         self._clients = {}
+
+    async def _close_later(self, client: Client, seconds: float) -> None:
+        """Attempts in flight still use it."""
+        await asyncio.sleep(seconds)
+        del self._replaced[client]
+        await client.close()
 
     def learn(self, pipeline: Pipeline) -> None:
         for step in pipeline.steps:
@@ -64,5 +72,7 @@ class Destinations:
         return self._clients[name]
 
     async def close(self) -> None:
+        for closing in self._replaced.values():
+            closing.cancel()
         for client in (*self._replaced, *self._clients.values()):
             await client.close()

@@ -1,10 +1,13 @@
 """The catalogue as one execution sees it: behind a gate, so that an outage is probed rather than hammered."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import TypeVar
 
 from mcl_actions.datahub.catalogue import Aspects, Catalogue, Direction
 from mcl_actions.delivery.retrying import Gate
 from mcl_actions.errors import Unavailable
+
+Answer = TypeVar("Answer")
 
 
 class NotAsked(Unavailable):
@@ -19,19 +22,17 @@ class GatedCatalogue:
         self._started_at = started_at
 
     async def aspects(self, urn: str, names: Collection[str]) -> Aspects | None:
-        self._check()
-        found = await self._catalogue.aspects(urn, names)
-        self._gate.succeeded(self._started_at)
-        return found
+        return await self._ask(lambda: self._catalogue.aspects(urn, names))
 
     async def related(self, urn: str, direction: Direction, types: Collection[str]) -> Sequence[str]:
-        self._check()
-        return await self._catalogue.related(urn, direction, types)
+        return await self._ask(lambda: self._catalogue.related(urn, direction, types))
 
     async def named(self, entity_type: str, name: str) -> Sequence[str]:
-        self._check()
-        return await self._catalogue.named(entity_type, name)
+        return await self._ask(lambda: self._catalogue.named(entity_type, name))
 
-    def _check(self) -> None:
+    async def _ask(self, question: Callable[[], Awaitable[Answer]]) -> Answer:
         if self._gate.is_down and not self._is_probe:
             raise NotAsked(str(self._gate.error))
+        answer = await question()
+        self._gate.succeeded(self._started_at)
+        return answer

@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 import orjson
 
 from mcl_actions.actions.execution import Execution, Group
-from mcl_actions.changes.change import Change
-from mcl_actions.changes.kinds import KINDS
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.ledger import Ledger
 from mcl_actions.delivery import ids
@@ -91,7 +89,7 @@ class Planner:
         return _as_stored(head, pipeline, await pipeline.plan(execution), narrowed)
 
     async def _without_repeats(self, head: Head, match: Match, period: float) -> Match:
-        keys = [_identity(match.entity.urn, change) for change in match.changes]
+        keys = [ids.digest_of(match.identity_of(change), size=16).hex() for change in match.changes]
         book = f"once {head.stream}"
         first = await self._database.write(lambda tx: marks.reserve(tx, book, set(keys), head.id, period))
         fresh = tuple(change for change, key in zip(match.changes, keys, strict=True) if key in first)
@@ -118,11 +116,6 @@ class Planner:
         )
 
 
-def _identity(urn: str, change: Change) -> str:
-    fields = [change.fields.get(name) for name in KINDS[change.kind].identity]
-    return ids.digest_of(urn, change.kind, repr(fields), size=16).hex()
-
-
 def _as_stored(head: Head, pipeline: Pipeline, planned: Sequence[Planned], narrowed: Match | None) -> Plan:
     effects, writes_to = [], set()
     for each in planned:
@@ -141,5 +134,5 @@ def _as_stored(head: Head, pipeline: Pipeline, planned: Sequence[Planned], narro
                 "dry run: %s would %s %s for %s", head.pipeline, step.name, what, head.entity or "a digest"
             )
         if effect.writes_to:
-            writes_to.add(effect.writes_to)
+            writes_to.add(str(effect.writes_to))
     return Plan(pipeline, effects, writes_to, narrowed)

@@ -2,11 +2,11 @@
 
 import logging
 import random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mcl_actions.delivery.statuses import Status
 from mcl_actions.delivery.store.claiming import Streak
-from mcl_actions.errors import DeliveryError, Error, Misconfigured, Refused, Unavailable
+from mcl_actions.errors import DeliveryError, Error, Misconfigured, Refused, Unavailable, http_failure
 from mcl_actions.secrets import redact
 
 FIRST_DELAY = 1.0
@@ -72,6 +72,7 @@ class Gate:
         self, request: str, raised: BaseException, streak: Streak, started_at: float, now: float
     ) -> Sentence:
         """Decide between trying `request` again and failing it."""
+        raised = _by_status(raised)
         error, reason = _classified(raised), reason_of(raised)
         since = started_at if streak.failing_since is None else streak.failing_since
         streak = Streak(streak.attempts + 1, streak.strikes, since)
@@ -109,6 +110,14 @@ class Gate:
         if self.is_down and now >= self.closed_until:
             self.closed_until = now + backoff(self._probes, LONGEST_PROBE_DELAY)
             self._probes += 1
+
+
+def _by_status(error: BaseException) -> BaseException:
+    """What `raise_for_status()` raises in a plugin, in httpx and requests alike, is judged as our own requests are."""
+    response: Any = getattr(error, "response", None)
+    if isinstance(status := getattr(response, "status_code", None), int) and not isinstance(error, Error):
+        return http_failure("the service", status, "", getattr(response, "headers", {}).get("Retry-After"))
+    return error
 
 
 def _classified(error: BaseException) -> DeliveryError | None:

@@ -1,6 +1,6 @@
 """Pipelines by revision, so that an execution finishes under the one that matched it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mcl_actions.delivery.destinations import Destinations
 from mcl_actions.delivery.store import lanes
@@ -13,21 +13,23 @@ class Revisions:
     def __init__(
         self, database: Database, destinations: Destinations, restore: Callable[[str], Pipeline]
     ) -> None:
-        self.restore = restore
+        self._restore = restore
         self._database = database
         self._destinations = destinations
         self._known: dict[str, Pipeline] = {}
 
-    def add(self, pipeline: Pipeline) -> None:
-        self._known[pipeline.revision] = pipeline
-        self._destinations.learn(pipeline)
+    def start_from(self, pipelines: Sequence[Pipeline]) -> None:
+        """Older revisions are built again when needed, so that they too use the Python actions as they now are."""
+        self._known = {pipeline.revision: pipeline for pipeline in pipelines}
+        for pipeline in pipelines:
+            self._destinations.learn(pipeline)
 
     async def get(self, revision: str) -> Pipeline:
         if revision not in self._known:
             definition = await self._database.read(lambda tx: lanes.definition_of(tx, revision))
             if revision not in self._known:
                 try:
-                    self._known[revision] = self.restore(definition)
+                    self._known[revision] = self._restore(definition)
                 except InputError as error:
                     raise Refused(
                         f"the revision of the pipeline that matched no longer loads: {error}"

@@ -171,6 +171,8 @@ def _committed(consumer: Consumer, partitions: list[TopicPartition]) -> list[Top
 def starting_at(consumer: Consumer, topics: Collection[str], since: float | None) -> list[TopicPartition]:
     """For reading outside any group: every partition, from a time, or with none from its end."""
     partitions = [each for topic in topics for each in partitions_of(consumer, topic)]
+    if since and (consumer.cluster_id(timeout=TIMEOUT) or "").startswith("mockCluster"):
+        since = 0  # The sandbox's broker cannot search by time. Readers check each event's time in any case.
     for each in partitions:
         if since is None:
             each.offset = watermarks(consumer, each)[1]

@@ -15,10 +15,11 @@ from mcl_actions.events.source import SourceState
 
 Result = TypeVar("Result")
 
-_MOST_MESSAGES = 2000
+_MOST_MESSAGES = 10_000
+_BATCH_BYTES = 8 << 20
 _GATHER_SECONDS = 0.02
 _MOST_BATCHES = 3
-_MOST_BYTES = 16 << 20
+_MOST_BYTES = 12 << 20
 _PAUSE_AFTER = 1.0
 _PROBE_EVERY = 5.0
 _LAG_EVERY = 1.0
@@ -29,7 +30,7 @@ _DEFAULTS = {
     "fetch.wait.max.ms": 100,
     "fetch.queue.backoff.ms": 5,
     "fetch.max.bytes": 4 << 20,
-    "queued.max.messages.kbytes": 12 << 10,
+    "queued.max.messages.kbytes": 8 << 10,
     "topic.metadata.refresh.interval.ms": 30_000,
     "reconnect.backoff.max.ms": 2_000,
 }
@@ -41,6 +42,20 @@ log = logging.getLogger(__name__)
 
 class _Stopped(Exception):
     pass
+
+
+class _ClientLog:
+    """librdkafka repeats itself many times a second in an outage, which the poller reports once."""
+
+    def __init__(self, state: SourceState) -> None:
+        self._state = state
+
+    def log(self, level: int, template: str, facility: str, client: str, text: str) -> None:
+        if facility == "OFFSET" and "offset reset" in text and level >= logging.WARNING:
+            self._state.resets += 1
+            log.warning("Kafka no longer has the events that came next: %s", text)
+        else:
+            log.debug(template, facility, client, text)
 
 
 class Poller:
@@ -68,6 +83,7 @@ class Poller:
         )
         self._room = threading.Condition()
         self._batches = self._bytes = 0
+        self._batch_length = 100
         self._stopping = threading.Event()
         self._subscribed: frozenset[str] = frozenset()
         self._unfinished: set[tuple[str | None, int | None]] = set()
@@ -75,7 +91,7 @@ class Poller:
         self._last_error = ""
         self._probe_at = self._lag_at = 0.0
         state.problems["start"] = "Kafka has not assigned partitions yet"
-        callbacks = {"error_cb": self._on_error, "logger": logging.getLogger("mcl_actions.kafka")}
+        callbacks = {"error_cb": self._on_error, "logger": _ClientLog(state)}
         if offsets:
             callbacks["on_commit"] = offsets.on_commit
         try:
@@ -126,14 +142,17 @@ class Poller:
 
     def _poll(self) -> None:
         self._wait_for_room()
-        messages = self._consumer.consume(_MOST_MESSAGES, _GATHER_SECONDS)
+        messages = self._consumer.consume(self._batch_length, _GATHER_SECONDS)
         if any(map(Message.error, messages)):
             messages = [message for message in messages if not self._is_error(message)]
         now = time.monotonic()
         if messages:
+            size = sum(map(len, messages))
             with self._room:
                 self._batches += 1
-                self._bytes += sum(map(len, messages))
+                self._bytes += size
+            # A batch is asked for by count, but it is bytes that must be bounded.
+            self._batch_length = min(_MOST_MESSAGES, 1 + _BATCH_BYTES * len(messages) // (size + 1))
             self._deliver(messages)
             self._probe_at = now + _PROBE_EVERY
             self._state.problems.pop("broker", None)

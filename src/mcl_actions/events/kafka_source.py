@@ -66,9 +66,8 @@ class KafkaSource:
         self._arrived: asyncio.Queue[list[Message] | BaseException | None] = asyncio.Queue()
         properties = {"bootstrap.servers": settings.bootstrap, **kafka_properties(settings.properties)}
         earliest = properties.get("auto.offset.reset") in ("earliest", "smallest", "beginning")
-        self._offsets = positions and GroupOffsets(
-            positions, "earliest" if earliest else settings.start, self.state
-        )
+        start = "earliest" if earliest else settings.start
+        self._offsets = GroupOffsets(positions, start, self.state) if positions else None
         self._poller = Poller(
             {**properties, "group.id": self.name},
             self.state,

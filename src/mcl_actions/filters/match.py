@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcl_actions.changes.change import Change
+from mcl_actions.changes.kinds import KINDS
 from mcl_actions.events.event import Provenance
 from mcl_actions.filters.entity import Entity
 
@@ -15,6 +16,12 @@ class Match:
     entity: Entity
     event: Provenance
     changes: tuple[Change, ...]
+
+    def identity_of(self, change: Change) -> str:
+        """The same for two changes that `once_per` takes for one."""
+        return repr(
+            (self.entity.urn, change.kind, [change.fields.get(name) for name in KINDS[change.kind].identity])
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from mcl_actions.actions.execution import Group
-from mcl_actions.changes.kinds import KINDS
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.errors import Misconfigured, Unavailable
 from mcl_actions.events.event import Event
@@ -100,8 +99,7 @@ class Backtest:
             return match
         now, fresh = match.event.time.timestamp(), {}
         for number, change in enumerate(match.changes):
-            identity = [change.fields.get(name) for name in KINDS[change.kind].identity]
-            key = repr((pipeline.name, match.entity.urn, change.kind, identity))
+            key = f"{pipeline.name} {match.identity_of(change)}"
             if key not in self._last_seen or now - self._last_seen[key] >= pipeline.once_per:
                 fresh[number] = key
         self._last_seen.update(dict.fromkeys(fresh.values(), now))

@@ -45,6 +45,11 @@ class Harvest:
     arrivals: list[Arrival] = field(default_factory=list)
     observations: list[Observation] = field(default_factory=list)
     positions: tuple[str, Mapping[str, str]] = ("", {})
+    executions: int = 0
+
+    def add(self, arrival: Arrival) -> None:
+        self.arrivals.append(arrival)
+        self.executions += len(arrival.candidates)
 
 
 class Engine:
@@ -103,14 +108,16 @@ class Engine:
                 stack.enter_context(sole_worker(self.database.file, self.scope))
                 await self.database.write(lambda tx: hand_back(tx, self.scope, None))
             await self.database.write(lambda tx: levers.release_halted(tx, self.scope))
-            stack.push_async_callback(self._erase_secrets)
+            stack.push_async_callback(self._tidy_up)
             stack.push_async_callback(self.scheduler.close)
             await stack.enter_async_context(self.program.lifetime(self.dry_run))
             await self.load(self.program)
             yield self
 
-    async def _erase_secrets(self) -> None:
+    async def _tidy_up(self) -> None:
         with suppress(StoreUnavailable):
+            if self.dry_run:
+                await self.database.write(lambda tx: levers.abandon(tx, self.scope))
             await self.database.write(pruning.erase_secrets)
 
     async def load(self, program: Program) -> None:
@@ -124,8 +131,7 @@ class Engine:
 
         if held := await self.database.write(store):
             log.warning("%d unfinished executions are held, because their pipelines no longer run", held)
-        for pipeline in pipelines:
-            self._revisions.add(pipeline)
+        self._revisions.start_from(pipelines)
         self.destinations.connect(program.settings)
         self.metrics.expect(pipeline.name for pipeline in pipelines)
         self.program = program
@@ -150,7 +156,7 @@ class Engine:
                 event = Undecodable(reason_of(error))
         kept = receipt()
         log.error("a message at %s cannot be decoded, and is kept: %s", kept.place, event)
-        harvest.arrivals.append(self._undecodables.keep(kept, event))
+        harvest.add(self._undecodables.keep(kept, event))
         return None
 
     def _match(self, harvest: Harvest, event: Event, receipt: Callable[[], Receipt]) -> None:
@@ -159,9 +165,7 @@ class Engine:
         if candidates:
             fingerprint, _, place, _ = receipt()
             key = ids.event_key(event.time_ms, program.form_name + fingerprint)
-            harvest.arrivals.append(
-                Arrival(key, program.stored_form(event, place), candidates, event.holds_secrets)
-            )
+            harvest.add(Arrival(key, program.stored_form(event, place), candidates, event.holds_secrets))
         if program.watched and changes and not self.dry_run:
             harvest.observations += observe(event, changes)
 

@@ -15,7 +15,7 @@ from mcl_actions.runtime.engine import Engine, Harvest
 
 Result = TypeVar("Result")
 
-_EXECUTIONS_A_WRITE = 250
+_EXECUTIONS_A_WRITE = 500
 _YIELDS = 8
 """A request takes several passes of the event loop. Intake allows them, or a backlog would starve delivery."""
 _LONGEST_DELAY = 4.0
@@ -59,7 +59,7 @@ class Intake:
         while decoded:
             message, event = decoded.pop()  # A parsed event is many times its size, so let each go at once.
             engine.sift(harvest, event, partial(source.receipt, message))
-            if len(harvest.arrivals) >= _EXECUTIONS_A_WRITE:
+            if harvest.executions >= _EXECUTIONS_A_WRITE:
                 await self._store(harvest)
                 harvest = Harvest()
         harvest.positions = (source.name, batch.positions)

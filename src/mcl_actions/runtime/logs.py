@@ -60,8 +60,6 @@ def configure_logging(*, json: bool = False, debug: bool = False, quiet: bool = 
         "botocore",
     ):
         logging.getLogger(chatty).setLevel(logging.WARNING)
-    # librdkafka repeats itself many times a second in an outage, which the source reports once.
-    logging.getLogger("mcl_actions.kafka").setLevel(logging.DEBUG if debug else logging.CRITICAL)
     # Finding the caller, thread and process takes most of the time of a log line, and we print none of them.
     logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False

@@ -1,6 +1,7 @@
 """Reads history, for the command line, the console and health."""
 
 import math
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from mcl_actions.delivery.store.database import Transaction, chunks
 from mcl_actions.delivery.store.tables import digest_members, effects, events, executions, outcomes, storable
 
 _e, _x = effects.c, executions.c
+_FEW = 200
 _COMMON = frozenset({Status.DONE, Status.SKIPPED})
 
 
@@ -32,9 +34,10 @@ class Search:
     digest: int | None = None
     """Only the members of the digest with this sequence."""
 
-    def conditions(self) -> list[Any]:
+    def conditions(self, tx: Transaction) -> list[Any]:
         conditions: list[Any] = []
-        is_exact = bool(self.ids) or _is_whole_urn(self.entity or "")
+        urns = _few_entities(tx, self.entity) if self.entity else None
+        is_exact = bool(self.ids) or urns is not None
         if self.ids:
             conditions.append(_x.id.in_([storable(each) for each in self.ids]))
         if self.statuses:
@@ -43,7 +46,7 @@ class Search:
         if self.pipeline:
             conditions.append(_column(_x.pipeline, indexed=not is_exact) == self.pipeline)
         if self.entity:
-            conditions.append(_entity_is(self.entity))
+            conditions.append(_contains(_x.entity, self.entity) if urns is None else _x.entity.in_(urns))
         if self.since is not None:
             conditions.append(_x.created_at >= self.since)
         if self.until is not None:
@@ -60,12 +63,20 @@ def _column(column: Any, *, indexed: bool) -> Any:
     return column if indexed else column.concat("")
 
 
-def _is_whole_urn(text: str) -> bool:
-    return text.startswith("urn:li:") and text.endswith(")")
+def _contains(column: Any, text: str) -> Any:
+    return column.icontains(text, autoescape=True)
 
 
-def _entity_is(text: str) -> Any:
-    return _x.entity == text if _is_whole_urn(text) else _x.entity.icontains(text, autoescape=True)
+def _few_entities(tx: Transaction, text: str) -> Sequence[str] | None:
+    """The URNs that a search means, if they are few. Many fill a page soon enough without an index."""
+    if text.startswith("urn:li:") and text.endswith(")"):
+        return [text]
+    if tx.connection.dialect.name != "sqlite":
+        return None
+    # The limit keeps the test outside, so it runs once for each entity rather than for each execution.
+    each = select(_x.entity).distinct().limit(sys.maxsize).subquery()
+    urns = tx.execute(select(each).where(_contains(each.c.entity, text)).limit(_FEW + 1)).scalars().all()
+    return urns if len(urns) <= _FEW else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +147,7 @@ def _entry(row: Any) -> Entry:
 
 def page(tx: Transaction, search: Search, *, most: int, before: int | None = None) -> list[Entry]:
     """Newest first. For the next page, pass the last entry's `seq` as `before`."""
-    query = _ENTRY.where(*search.conditions()).order_by(_x.seq.desc()).limit(most)
+    query = _ENTRY.where(*search.conditions(tx)).order_by(_x.seq.desc()).limit(most)
     return [
         _entry(row) for row in tx.execute(query if before is None else query.where(_x.seq < before)).all()
     ]
@@ -144,7 +155,7 @@ def page(tx: Transaction, search: Search, *, most: int, before: int | None = Non
 
 def sequences(tx: Transaction, search: Search) -> list[int]:
     """Oldest first."""
-    return list(tx.execute(select(_x.seq).where(*search.conditions()).order_by(_x.seq)).scalars())
+    return list(tx.execute(select(_x.seq).where(*search.conditions(tx)).order_by(_x.seq)).scalars())
 
 
 def effects_of(tx: Transaction, entries: Sequence[Entry]) -> dict[int, list[EffectEntry]]:

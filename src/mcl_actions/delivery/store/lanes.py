@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import orjson
@@ -26,7 +26,8 @@ _LONGEST_INDEXED_URN = 600
 _x = executions.c
 
 
-class Arrival(NamedTuple):
+@dataclass(slots=True)
+class Arrival:
     """An event with the pipelines that it may fire. With a `failure`, they are stored as failed."""
 
     key: str
@@ -34,6 +35,11 @@ class Arrival(NamedTuple):
     candidates: Sequence[Candidate]
     secret: bool = False
     failure: str | None = None
+    changes: list[bytes] = field(init=False)
+
+    def __post_init__(self) -> None:
+        # Here, changes that cannot be stored fail their own event. In the transaction they would fail the batch.
+        self.changes = [encode_changes(candidate.changes) for candidate in self.candidates]
 
 
 @dataclass(slots=True)
@@ -130,7 +136,7 @@ def admit(tx: Transaction, scope: str, arrivals: Sequence[Arrival], *, dry_run: 
     """Store a batch, ignoring what is already there, and return its executions' ids."""
     rows = []
     for arrival in arrivals:
-        for candidate in arrival.candidates:
+        for candidate, changes in zip(arrival.candidates, arrival.changes, strict=True):
             pipeline = candidate.pipeline
             dry = dry_run or pipeline.mode == "dry_run"
             row = new_row(tx, scope, pipeline, dry, arrival.key, pipeline.lane_of(candidate.entity))
@@ -139,7 +145,7 @@ def admit(tx: Transaction, scope: str, arrivals: Sequence[Arrival], *, dry_run: 
                 event=arrival.key,
                 secret=arrival.secret,
                 not_before=tx.now + pipeline.wait,
-                changes=encode_changes(candidate.changes),
+                changes=changes,
             )
             rows.append(row)
     tx.insert_new(events, [{"key": arrival.key, "body": arrival.body} for arrival in arrivals])

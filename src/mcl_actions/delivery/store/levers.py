@@ -1,6 +1,6 @@
 """What people, and edits to pipelines, do to stored work: retry, release, discard, hold and flush."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from sqlalchemy import and_, bindparam, case, delete, func, or_, select, update
@@ -8,7 +8,7 @@ from sqlalchemy import and_, bindparam, case, delete, func, or_, select, update
 from mcl_actions.delivery.ids import Route
 from mcl_actions.delivery.statuses import UNFINISHED, Hold, Status
 from mcl_actions.delivery.store import lanes, outbox
-from mcl_actions.delivery.store.database import Transaction
+from mcl_actions.delivery.store.database import Transaction, chunks
 from mcl_actions.delivery.store.tables import effects, executions
 
 RETRYABLE = (Status.FAILED, Status.DISCARDED, Status.SKIPPED, Status.RETRYING)
@@ -69,9 +69,9 @@ def _release(tx: Transaction, chosen: Any, **values: Any) -> int:
     return len(freed_lanes)
 
 
-def discard(tx: Transaction, seqs: Collection[int]) -> int:
+def discard(tx: Transaction, seqs: Collection[int], reason: str = "discarded by hand") -> int:
     chosen = (_x.seq.in_(seqs), _x.status.in_(DISCARDABLE))
-    endings = lanes.endings_of(tx, chosen, Status.DISCARDED, "discarded by hand")
+    endings = lanes.endings_of(tx, chosen, Status.DISCARDED, reason)
     unfinished = (_e.execution.in_([ending.seq for ending in endings]), _e.status.in_(UNFINISHED))
     queues = set(tx.execute(select(_e.queue).where(*unfinished, _e.queue.is_not(None))).scalars())
     # An attempt in flight keeps its lease, so that history still learns how it went.
@@ -81,12 +81,19 @@ def discard(tx: Transaction, seqs: Collection[int]) -> int:
     return len(endings)
 
 
-LEVERS = {
+LEVERS: dict[str, tuple[Callable[..., int], tuple[Status, ...]]] = {
     "retry": (retry, RETRYABLE),
     "release": (release, (Status.HELD,)),
     "discard": (discard, DISCARDABLE),
 }
 """By name, with the statuses that each applies to."""
+
+
+def abandon(tx: Transaction, scope: str) -> None:
+    """Discard what a dry run leaves unfinished, since nothing will ever serve its scope again."""
+    left = tx.execute(select(_x.seq).where(_x.scope == scope, _x.status.in_(UNFINISHED))).scalars().all()
+    for chunk in chunks(left):
+        discard(tx, chunk, "the dry run ended first")
 
 
 def hold_absent(tx: Transaction, scope: str, live: Sequence[str], dry: Sequence[str]) -> int:

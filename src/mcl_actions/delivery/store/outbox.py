@@ -20,7 +20,7 @@ from mcl_actions.delivery.store import claiming, marks
 from mcl_actions.delivery.store.claiming import Lease, Streak
 from mcl_actions.delivery.store.database import Transaction
 from mcl_actions.delivery.store.lanes import Head
-from mcl_actions.delivery.store.tables import effects, executions
+from mcl_actions.delivery.store.tables import effects, executions, storable
 
 STEP_PATIENCE = 5.0
 MOST_FOLDED = 5000
@@ -218,6 +218,6 @@ def _fold(tx: Transaction, first: Job, lease: Lease, pile_up: int) -> bool:
 def with_reply(replies: bytes | None, now: float, status: Status, text: str) -> bytes:
     """An effect's log of replies, which keeps the first and the latest few."""
     log = orjson.loads(replies) if replies else []
-    log.append({"time": now, "status": status.value, "reply": text})
+    log.append({"time": now, "status": status.value, "reply": storable(text)})
     del log[1:-19]
     return orjson.dumps(log)
