@@ -1,0 +1,1 @@
+"""Measurements, run by hand: `make benchmark` and `make faults`."""
