@@ -7,8 +7,8 @@ async with running(tmp_path, PIPELINE_YAML, datahub=datahub, inbox=inbox) as rig
     rig.statuses(), rig.entries(), rig.effects()
 """
 
-import itertools
 import textwrap
+import uuid
 from contextlib import asynccontextmanager
 
 import yaml
@@ -23,7 +23,6 @@ from tests.rig.waiting import free_port
 
 WEBHOOK_SECRET = "whsec_" + "c2lnbmluZy1rZXktZm9yLXRoZS10ZXN0cy0xMjM0"
 UI_URL = "https://datahub.example.com"
-_keys = itertools.count()
 
 
 class Clock:
@@ -98,7 +97,7 @@ class Rig:
         self._followed = len(datahub.records) if datahub else 0
 
     async def take(self, *events):
-        return await self.engine.take([(f"test {next(_keys)}", event) for event in events])
+        return await self.engine.take([(uuid.uuid4().hex, event) for event in events])
 
     async def feed(self, *events):
         ids = await self.take(*events)

@@ -227,8 +227,9 @@ class Poller:
             try:
                 result = step()
             except KafkaException as error:
-                if polling:
-                    self._consumer.poll(0)
+                # A refusal of the group arrives as a message, while the call itself just times out.
+                if polling and (message := self._consumer.poll(0)) is not None:
+                    self._is_error(message)
                 self._report("broker", self._explain(error.args[0]))
             except Unavailable as error:
                 self._report("broker", str(error))
