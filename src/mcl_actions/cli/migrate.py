@@ -12,4 +12,4 @@ def migrate(
     """Print the equivalent pipeline and settings, and what has no equivalent. It writes nothing."""
     from mcl_actions.compat.migration.printing import migrated
 
-    print(migrated(file), end="")
+    typer.echo(migrated(file).encode(), nl=False)  # YAML is UTF-8, whatever the terminal is.

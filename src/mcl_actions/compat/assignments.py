@@ -10,7 +10,7 @@ from typing import Any
 
 from mcl_actions.actions.writes.watching import watched_kinds
 from mcl_actions.compat import reading
-from mcl_actions.compat.cloud_source import CloudSource
+from mcl_actions.compat.cloud_source import CloudSource, cloud_source_name
 from mcl_actions.compat.connecting import client_settings, kafka_settings, topics_of
 from mcl_actions.compat.ending import EnvelopeAction
 from mcl_actions.compat.envelopes import stored_form
@@ -154,7 +154,7 @@ def _source(file: OfficialFile) -> Callable[[Engine], Source]:
         return None if engine.dry_run else StoredPositions(engine, key)
 
     if isinstance(form, CloudSourceForm):
-        return lambda engine: CloudSource(engine.gms, name, form, positions(engine, f"events api {name}"))
+        return lambda engine: CloudSource(engine.gms, name, form, positions(engine, cloud_source_name(name)))
     kafka = kafka_settings(name, form)
     return lambda engine: KafkaSource(kafka, positions(engine, group_of(kafka)), topics=topics_of(form))
 

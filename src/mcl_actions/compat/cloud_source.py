@@ -24,9 +24,14 @@ _CLOSE_PATIENCE = 5.0
 log = logging.getLogger(__name__)
 
 
+def cloud_source_name(pipeline: str) -> str:
+    """Its positions are stored under this."""
+    return f"events api of {pipeline}"
+
+
 class CloudSource(ApiSource):
     def __init__(self, gms: Gms, name: str, form: CloudSourceForm, positions: Positions | None) -> None:
-        super().__init__(gms, name, positions, lookback_days=form.lookback_days)
+        super().__init__(gms, cloud_source_name(name), positions, lookback_days=form.lookback_days)
         self._roles = topics_of(form)
         self._to_reset = set(form.topics if form.reset_offsets else ())
         consumer = _ACTION + name.removeprefix(_ACTION)

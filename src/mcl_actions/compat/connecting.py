@@ -64,6 +64,9 @@ def source_doubts(source: SourceForm) -> Iterator[Mistake]:
         for name in set(source.topics) - set(TOPICS.values()):
             message = unknown(name, "a topic of the events API, so it is not read", TOPICS.values())
             yield Mistake((*_CONFIG, "topics"), message, is_warning=is_warning)
+        if source.kill_after_idle_timeout:
+            message = "this has no effect here: the worker runs until it is stopped"
+            yield Mistake((*_CONFIG, "kill_after_idle_timeout"), message, on_key=True, is_warning=True)
         return
     for key in source.topic_routes.keys() - ROLES.keys():
         message = unknown(key, "a route, so its topic is not read", ROLES)

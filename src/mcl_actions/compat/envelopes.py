@@ -19,6 +19,8 @@ PLATFORM_TYPES = {"entityChangeEvent": ENTITY_CHANGE, "relationshipChangeEvent":
 """By the platform event's name."""
 EVENT_TYPES = (CHANGE_LOG, *PLATFORM_TYPES.values())
 
+_SYSTEM_DEFAULTS = {"lastObserved": 0, "runId": "no-run-id-provided", "lastRunId": "no-run-id-provided"}
+"""The SDK's classes put these in place of nulls."""
 _META = "meta"
 """Where the record of an event from a file keeps its envelope's `meta`."""
 
@@ -36,7 +38,10 @@ def envelope_of(event: Event, place: dict[str, Any] | None = None) -> Envelope:
     if place and "offset" in place:
         meta = {"kafka": {key: place[key] for key in ("topic", "offset", "partition")}}
     if event.change_type != PLATFORM:
-        return Envelope(event_type=CHANGE_LOG, event=_as_json({**event.record, _META: None}), meta=meta)
+        body = _as_json({**event.record, _META: None})
+        for key in body.keys() & {"systemMetadata", "previousSystemMetadata"}:
+            body[key] = _SYSTEM_DEFAULTS | body[key]
+        return Envelope(event_type=CHANGE_LOG, event=body, meta=meta)
     payload = event.after or {}
     body = _as_json({**payload, "parameters": None})
     if payload.get("parameters"):

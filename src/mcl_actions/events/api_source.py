@@ -7,8 +7,10 @@ import time
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+import orjson
+
 from mcl_actions.datahub.gms import Gms
-from mcl_actions.errors import DeliveryError, Unavailable
+from mcl_actions.errors import DeliveryError, Misconfigured, Unavailable
 from mcl_actions.events.avro_json import from_avro_json
 from mcl_actions.events.decoder import Wants
 from mcl_actions.events.event import Event, Undecodable
@@ -28,6 +30,10 @@ _PAGE = 200
 _POLL_SECONDS = 2
 _TURN_EVERY = 1.0
 _LONGEST_DELAY = 15.0
+_NEEDS = (
+    "DataHub 1.3 or later, and the privilege GET_METADATA_CHANGE_LOG_EVENTS",
+    "DataHub 1.1 or later, and the privilege GET_PLATFORM_EVENTS",
+)
 
 log = logging.getLogger(__name__)
 
@@ -99,9 +105,12 @@ class ApiSource:
                     offset = None
                     await asyncio.sleep(_TURN_EVERY)
             except DeliveryError as error:
+                problem = f"cannot read {topic} from the events API: {error}"
+                if isinstance(error, Misconfigured):
+                    problem += f". It needs {_NEEDS[topic == TOPICS['platform']]}"
                 if not failures:
-                    log.warning("cannot read %s: %s", topic, error)
-                self.state.problems[topic] = f"cannot read {topic} from the events API: {error}"
+                    log.warning("%s", problem)
+                self.state.problems[topic] = problem
                 await asyncio.sleep(error.retry_after or min(_LONGEST_DELAY, 2 ** min(failures, 4)))
                 failures += 1
             else:
@@ -128,7 +137,7 @@ class ApiSource:
         elif self._lookback_days:
             params["lookbackWindowDays"] = self._lookback_days
         answer = await self._gms.request("GET", "/openapi/v1/events/poll", params=params, expect="offsetId")
-        messages = [_Message(topic, str(each.get("value"))) for each in answer.get("events") or ()]
+        messages = [_Message(topic, _text_of(each)) for each in answer.get("events") or ()]
         if not (reached := answer["offsetId"] or offset):
             raise Unavailable("it gave no offset")
         if messages or (offset and reached != offset):
@@ -153,6 +162,12 @@ class ApiSource:
         for reader in self._readers.values():
             reader.cancel()
         await asyncio.gather(*self._readers.values(), return_exceptions=True)
+
+
+def _text_of(item: Any) -> str:
+    """Whatever its shape, so that an item that is no event is kept as undecodable."""
+    value = item.get("value") if isinstance(item, dict) else item
+    return value if isinstance(value, str) else orjson.dumps(value).decode()
 
 
 def _decode(message: _Message, wants: Wants) -> Event | Undecodable | None:

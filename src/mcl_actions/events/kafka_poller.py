@@ -223,13 +223,12 @@ class Poller:
         """Repeat a step until Kafka and the store both answer. Polling serves the error and OAuth callbacks."""
         while not self._stopping.is_set():
             if polling:
-                self._consumer.poll(0)
+                self._hear_errors()
             try:
                 result = step()
             except KafkaException as error:
-                # A refusal of the group arrives as a message, while the call itself just times out.
-                if polling and (message := self._consumer.poll(0)) is not None:
-                    self._is_error(message)
+                if polling:
+                    self._hear_errors()
                 self._report("broker", self._explain(error.args[0]))
             except Unavailable as error:
                 self._report("broker", str(error))
@@ -238,6 +237,11 @@ class Poller:
                 return result
             self._stopping.wait(1.0)
         raise _Stopped
+
+    def _hear_errors(self) -> None:
+        """A refusal of the group comes once, as a message, while the call that it failed just times out."""
+        if (message := self._consumer.poll(0)) is not None:
+            self._is_error(message)
 
     def _on_error(self, error: KafkaError) -> None:
         if error.fatal():

@@ -5,7 +5,10 @@ import os
 import pkgutil
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
+
+from confluent_kafka import Consumer, KafkaException
 
 from mcl_actions.errors import InputError
 from mcl_actions.secrets import conceal
@@ -23,6 +26,13 @@ _NOT_FROM_VARIABLES = (
     "kafkastore.",
     "basic.auth.",
     "schema.registry.",
+)
+_TRANSLATED = ("oauth_cb", "sasl.jaas.config", "ssl.keystore.", "ssl.truststore.")
+_NO_PROPERTY = "no.such.property"
+_ALIASES = {"sasl.mechanisms": "sasl.mechanism"}
+_MSK_ADVICE = (
+    "for MSK with IAM set sasl.mechanism to OAUTHBEARER "
+    "and oauth_cb to datahub_actions.utils.kafka_msk_iam:oauth_cb"
 )
 _SECRET_NAME = re.compile(r"password|secret|jaas|key\.pem|oauthbearer\.config")
 _JAAS_OPTION = re.compile(
@@ -46,7 +56,7 @@ log = logging.getLogger(__name__)
 
 def kafka_properties(given: Mapping[str, Any], environment: Mapping[str, str] = os.environ) -> dict[str, Any]:
     """What is `given` wins over the variables. Java-only settings are translated, or explained."""
-    properties = {**_from_variables(environment), **given}
+    properties = {**_from_variables(environment), **_spelt_one_way(given)}
     for name, value in properties.items():
         if _SECRET_NAME.search(name):
             conceal(str(value))
@@ -54,8 +64,9 @@ def kafka_properties(given: Mapping[str, Any], environment: Mapping[str, str] = 
         _derive_credentials(properties, jaas)
     for store in _KEY_STORE_ADVICE:
         _replace_key_store(properties, store, given)
+    _check_sasl(properties)
     if isinstance(callback := properties.get("oauth_cb"), str):
-        properties["oauth_cb"] = _import_callback(callback)
+        properties["oauth_cb"] = _working_callback(callback, properties.get("sasl.oauthbearer.config"))
     return properties
 
 
@@ -66,9 +77,41 @@ def _from_variables(environment: Mapping[str, str]) -> dict[str, str]:
     for variable, value in environment.items():
         name = variable.removeprefix(_PREFIX).lower()
         name = name if name == "oauth_cb" else name.replace("_", ".")
-        if variable.startswith(_PREFIX) and value and not name.startswith(_NOT_FROM_VARIABLES):
+        if not (variable.startswith(_PREFIX) and value) or name.startswith(_NOT_FROM_VARIABLES):
+            continue
+        if name.startswith(_TRANSLATED) or _is_known(name):
             properties[name] = value
-    return properties
+        else:
+            log.info("%s is passed over: librdkafka has no such property", variable)
+    return _spelt_one_way(properties)
+
+
+@cache
+def _is_known(name: str) -> bool:
+    """Only making a client tells. The last property keeps one from being made."""
+    try:
+        Consumer({"group.id": "none", name: "0", _NO_PROPERTY: "0"})
+    except KafkaException as error:
+        complaint = error.args[0].str()
+        return _NO_PROPERTY in complaint or not re.search("No such configuration property|Java", complaint)
+    except (TypeError, ValueError):  # It takes a Python object, which no variable can hold.
+        pass
+    return False
+
+
+def _spelt_one_way(properties: Mapping[str, Any]) -> dict[str, Any]:
+    return {_ALIASES.get(name, name): value for name, value in properties.items()}
+
+
+def _check_sasl(properties: Mapping[str, Any]) -> None:
+    mechanism = properties.get("sasl.mechanism")
+    if not str(properties.get("security.protocol", "")).upper().startswith("SASL"):
+        if "sasl.password" in properties:
+            log.warning("Kafka's credentials go unused until security.protocol is SASL_SSL or SASL_PLAINTEXT")
+    elif mechanism == "AWS_MSK_IAM":
+        raise InputError(f"the SASL mechanism AWS_MSK_IAM is for Java clients; {_MSK_ADVICE}")
+    elif mechanism is None and "sasl.password" in properties:
+        raise InputError("set Kafka's sasl.mechanism too: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
 
 
 def _derive_credentials(properties: dict[str, Any], jaas: str) -> None:
@@ -77,7 +120,7 @@ def _derive_credentials(properties: dict[str, Any], jaas: str) -> None:
         conceal(options["password"])
         properties.setdefault("sasl.username", options["username"])
         properties.setdefault("sasl.password", options["password"])
-        if "PlainLoginModule" in jaas and "sasl.mechanisms" not in properties:
+        if "PlainLoginModule" in jaas:
             properties.setdefault("sasl.mechanism", "PLAIN")
     elif not properties.keys() & {
         "sasl.password",
@@ -87,8 +130,7 @@ def _derive_credentials(properties: dict[str, Any], jaas: str) -> None:
     }:
         raise InputError(
             "sasl.jaas.config is for Java clients, and holds no user name and password to use here. "
-            "Set sasl.username and sasl.password, or for MSK with IAM set sasl.mechanism to OAUTHBEARER "
-            "and oauth_cb to datahub_actions.utils.kafka_msk_iam:oauth_cb"
+            f"Set sasl.username and sasl.password, or {_MSK_ADVICE}"
         )
 
 
@@ -103,8 +145,10 @@ def _replace_key_store(properties: dict[str, Any], store: str, given: Mapping[st
     replacement, advice = _KEY_STORE_ADVICE[store]
     if not location or replacement in properties:
         return
-    if store == "truststore" and (kind == "PEM" or location.endswith((".pem", ".crt"))):
+    if kind == "PEM" or location.endswith((".pem", ".crt")):
         properties[replacement] = location
+        if store == "keystore":
+            properties.setdefault("ssl.key.location", location)
     elif store == "keystore" and (kind == "PKCS12" or location.endswith((".p12", ".pfx"))):
         properties.update({prefix + name: java[name] for name in ("location", "password") if name in java})
     else:
@@ -114,9 +158,15 @@ def _replace_key_store(properties: dict[str, Any], store: str, given: Mapping[st
         log.warning("%s", message)  # The variable may be meant for DataHub's Java services alone.
 
 
-def _import_callback(path: str) -> Any:
+def _working_callback(path: str, config: str | None) -> Any:
+    """It is tried here, because the client hides its error and only waits for a token that never comes."""
     try:
-        return pkgutil.resolve_name(path)
+        callback = pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         extra = "; it comes with the `official` extra" if path.startswith("datahub_actions.") else ""
         raise InputError(f"oauth_cb: cannot import {path}: {error}{extra}") from error
+    try:
+        callback(config)
+    except Exception as error:
+        raise InputError(f"oauth_cb: {path} gave no token: {type(error).__name__}: {error}") from error
+    return callback

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from itertools import islice, product
 from typing import Any
 
-from mcl_actions.changes.kinds import KINDS
 from mcl_actions.compat.entity_changes import FAMILIES, LIFECYCLE, VERBS
 from mcl_actions.compat.envelopes import CHANGE_LOG, ENTITY_CHANGE
 from mcl_actions.compat.patterns import Choice, Rule
@@ -36,6 +35,14 @@ _MODIFIERS = (
     "modifier",
     *(f"parameters.{name}Urn" for name in ("tag", "term", "owner", "domain", "property")),
 )
+_MODIFIER_URNS = {
+    "tag": "urn:li:tag:",
+    "term": "urn:li:glossaryTerm:",
+    "owner": "urn:li:corp",
+    "domain": "urn:li:domain:",
+    "property": "urn:li:structuredProperty:",
+    "column": "urn:li:schemaField:",
+}
 _OUTCOMES = {
     "parameters.status": {"DEPRECATED": "entity.deprecated", "ACTIVE": "entity.undeprecated"},
     "parameters.assertionResult": {
@@ -169,15 +176,15 @@ def _entries(
 ) -> list[dict[str, Any]]:
     entry: dict[str, Any] = {"change": kind}
     family = kind.partition(".")[0]
+    if modifier and not any(str(each).startswith(_MODIFIER_URNS.get(family, ())) for each in modifier):
+        return []
     if kind == "domain.changed" and (modifier or len(operations) == 1):
         test = one_or_all(modifier) if modifier else {"exists": True}
         return [entry | {"after" if each == "ADD" else "before": test} for each in sorted(operations)]
-    if modifier and family in KINDS[kind].fields and family != "column":
-        entry[family] = one_or_all(modifier)
-    elif modifier and kind.startswith("column."):
+    if modifier and family == "column":
         lost.append("The test on `modifier` has no equivalent for columns; test `column` instead.")
     elif modifier:
-        return []
+        entry[family] = one_or_all(modifier)
     if not kind.startswith(("description.", "property.")) or len(operations) == len(_ANY_OPERATION):
         return [entry]
     return [

@@ -1,6 +1,7 @@
 """An official file's filters and action, as pipelines of our own."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,7 +56,8 @@ def migrate(file: OfficialFile) -> Migration:
             "`group` is the file's own, so this goes on where that stopped. Stop that first."
         )
     is_off = not reading.is_enabled(file.document) or (isinstance(ending, Propagation) and not ending.enabled)
-    name = re.sub(r"[^\w.-]+", "-", file.form.name, flags=re.ASCII).strip("-_.")[:60] or "migrated"
+    letters = unicodedata.normalize("NFKD", file.form.name).encode("ascii", "ignore").decode()
+    name = re.sub(r"[^\w.-]+", "-", letters).strip("-_.")[:60] or "migrated"
     for number, trigger in enumerate(triggers, 1):
         pipeline = {
             "name": f"{name}-{number}" if len(triggers) > 1 else name,

@@ -13,7 +13,7 @@ _WITH_DEFAULT = re.compile(r"\$\{(\w+):?[-=][^}]*\}")
 
 
 def settings_of(file: OfficialFile, *, takes_over: bool) -> dict[str, Any]:
-    """Only what `takes_over` from the file may share its consumer group, or the two would split its events."""
+    """Only what `takes_over` from the file may share its group, or the two would split its events."""
     written = file.document.data
     client, config = written.get("datahub") or {}, written["action"].get("config") or {}
     datahub = {ours: client[theirs] for theirs, ours in CLIENT_KEYS.items() if client.get(theirs)}
