@@ -105,7 +105,7 @@ class _Jinja:
                 if (length := length + len(part)) > LONGEST_OUTPUT:
                     raise TooMuch(f"its text is longer than {LONGEST_OUTPUT:,} characters")
         except Exception as error:
-            raise Refused(f"{quoted(self.source)} failed: {error or type(error).__name__}") from error
+            raise Refused(f"{quoted(self.source)} failed: {str(error) or type(error).__name__}") from error
         return "".join(parts)
 
     def __repr__(self) -> str:

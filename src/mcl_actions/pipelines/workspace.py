@@ -87,8 +87,12 @@ class Workspace:
         compiler.problems = problems
         pipeline = compiler.pipeline(documents[0]) if documents else None
         if pipeline:
-            used = {part.file for part in read_definition(pipeline.definition).filters}
-            problems += [problem for problem in of_filters if problem.file in used]
+            used = {
+                (part.file, line)
+                for part in read_definition(pipeline.definition).filters
+                for line in range(part.first_line, part.first_line + len(part.lines) - 1)
+            }
+            problems += [problem for problem in of_filters if (problem.file, problem.line) in used]
         if len(documents) > 1 or not (documents or problems):
             problems.append(Problem(source.file, 0, 0, "write one pipeline, with `name`, `when` and `do`"))
         if pipeline is None or not all(problem.is_warning for problem in problems):
