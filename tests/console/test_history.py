@@ -13,7 +13,6 @@ from tests.rig import mcl, stories
 from tests.rig.console import serving
 
 QUIET = "{name: quiet, when: tag.added, do: [log]}"
-EXECUTION = "/executions/[0-9a-f-]+"
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -42,6 +41,14 @@ async def test_pages_miss_and_repeat_nothing_while_events_arrive(tmp_path, store
             await console.rig.feed(stories.tagged(999))
             path = next(iter(page.links(r"/executions\?before=[^\"]+")), None)
         assert seen == list(reversed(range(120)))
+
+
+async def test_a_part_of_a_urn_finds_the_same_among_few_entities_or_many(tmp_path):
+    async with serving(tmp_path, QUIET) as console:
+        await console.rig.feed(*stories.spread(300))
+        for part in ("db.t", "db.t2", "db.t29,"):
+            found = [row["entity"] for row in rows_of(await console.get("/executions.csv", entity=part))]
+            assert found == [urn for n in reversed(range(300)) if part in (urn := mcl.dataset(f"db.t{n}"))]
 
 
 async def test_searches(tmp_path, store, inbox):

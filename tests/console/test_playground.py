@@ -8,6 +8,7 @@ from tests.rig import mcl, stories
 from tests.rig.console import serving
 
 QUIET = "{name: quiet, when: tag.added, do: [log]}"
+FILTERS = "{name: production, where: {env: PROD}}\n---\n{name: odd, where: {name: {is_odd: {}}}}"
 PLUGINS = """
     from pathlib import Path
     from mcl_actions import Action, Matcher
@@ -34,8 +35,7 @@ PLUGINS = """
 @pytest.fixture
 async def playground(tmp_path, datahub, inbox):
     files = {
-        "filters/production.yaml": "{name: production, where: {env: PROD}}",
-        "filters/odd.yaml": "{name: odd, where: {name: {is_odd: {}}}}",
+        "filters/all.yaml": FILTERS,
         "actions/plugins.py": PLUGINS,
     }
     datahub.put(mcl.dataset(), "ownership", mcl.ownership("ann"))
@@ -59,7 +59,7 @@ async def test_it_explains_with_filters_and_look_ups_and_sends_nothing(playgroun
         and "slack to #data ask ann" in page.text
         and "add_tag via datahub tag seen" in page.text
     )
-    assert "filters/production.yaml:1 env is PROD" in page.text
+    assert "filters/all.yaml:1 env is PROD" in page.text
     assert (inbox.requests, list(datahub.proposals)) == ([], [])
 
 
@@ -81,7 +81,7 @@ async def test_plugins_are_mistakes_and_none_of_their_code_runs(playground, tmp_
     page = await playground("name: draft\nwhen: tag.added\nwhere: {name: {is_odd: {}}}\ndo: [page]")
     assert "draft.yaml:3:16 'is_odd'" in page.text and "draft.yaml:4:6 'page' is not an action" in page.text
     page = await playground("{name: draft, when: tag.added, use: odd, do: [log]}")
-    assert "filters/odd.yaml:1" in page.text and "It fires" not in page.text
+    assert "filters/all.yaml:3" in page.text and "It fires" not in page.text
     assert (tmp_path / "actions/trace").read_text() == "imported "
 
 
@@ -97,8 +97,8 @@ async def test_it_reads_no_variable_file_or_secret_aspect(playground, datahub, m
 
 
 async def test_an_endless_pipeline_is_stopped_and_the_next_is_served(playground, monkeypatch):
-    # Each turn is within the bounds of a template, and together they take minutes.
-    endless = "{% for n in range(99999) %}{% set _ = ('ab' * 999999) | list | sort %}{% endfor %}"
+    # Two lists that nest themselves forty deep take 2**40 steps to compare.
+    endless = "{% set a, b = [1], [1] %}" + "{% set a, b = [a, a], [b, b] %}" * 40 + "{{ a == b }}"
     with monkeypatch.context() as patch:
         patch.setattr(trial, "SECONDS", 2.0)
         text = f'{{name: draft, when: tag.added, do: [log: "{endless}"]}}'

@@ -62,9 +62,13 @@ async def show(request: web.Request) -> web.Response:
         if any(each.source and each.source.state.lag for each in worker.engines)
         else None,
         chart=chart_of(hourly, now),
-        rows=rows,
+        rows=sorted(rows, key=_most_telling_first),
         mutes=active_mutes,
     )
+
+
+def _most_telling_first(row: Row) -> tuple[bool, bool]:
+    return row.open_work.keys().isdisjoint(_TROUBLE), not (row.chart.peak or row.open_work)
 
 
 def _by_status(rows: Iterable[Backlog]) -> Counter[Status]:

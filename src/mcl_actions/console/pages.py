@@ -49,7 +49,8 @@ def in_words(change: Change) -> str:
 
 def subject_of(entry: Entry) -> str:
     if entry.digest is not None:
-        return f"Digest for {short_name(entry.digest['value'])}" if entry.digest["value"] else "Digest"
+        by, value = entry.digest["by"], entry.digest["value"]
+        return f"Digest for {short_name(value) if value else f'no {by}'}" if by else "Digest"
     if entry.pipeline == UNDECODABLE:
         return "A message that could not be decoded"
     return short_name(entry.entity) or "An event"

@@ -28,6 +28,8 @@ from mcl_actions.pipelines.settings_file import Declared, SettingsFile
 from mcl_actions.pipelines.workspace import Workspace
 
 _MOST_MEMORY = 512 << 20
+_MOST_CPU_SECONDS = 30
+"""Ends a trial whose worker was killed while it was too busy to notice."""
 _MOST_PROBLEMS = 50
 
 
@@ -103,11 +105,12 @@ async def _answer(brief: Brief) -> None:
 
 def main() -> None:
     brief = pickle.load(sys.stdin.buffer)
-    # Windows has no such limits, and macOS refuses this one. The time limit holds everywhere.
+    # Windows has no such limits, and macOS may refuse the last. The worker's time limit holds everywhere.
     with contextlib.suppress(ImportError, ValueError, OSError):
         import resource
 
         os.nice(10)
+        resource.setrlimit(resource.RLIMIT_CPU, (_MOST_CPU_SECONDS, _MOST_CPU_SECONDS))
         resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
     asyncio.run(_answer(brief))
     os._exit(0)  # An orderly exit would abort, since the listener still has standard input locked.
