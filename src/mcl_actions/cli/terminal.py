@@ -1,9 +1,17 @@
 """Printing to a terminal, where text from the catalogue must be neither markup nor an escape sequence."""
 
+import os
+import sys
 from typing import TYPE_CHECKING
+
+import orjson
+import typer
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+Part = str | tuple[str, str]
+"""Text, or text and its style: `bold`, `dim`, a colour, or `bold` and a colour."""
 
 
 def plain(text: object) -> str:
@@ -15,3 +23,21 @@ def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console
 
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def say(*parts: Part, stderr: bool = False) -> None:
+    """One line that is never wrapped, so that a file's name and line stay whole for editors and CI."""
+    line = "".join(plain(part) if isinstance(part, str) else _styled(*part) for part in parts)
+    encoding = (sys.stderr if stderr else sys.stdout).encoding or "utf-8"
+    colour = False if os.environ.get("NO_COLOR") else None
+    typer.echo(line.encode(encoding, "backslashreplace").decode(encoding), err=stderr, color=colour)
+
+
+def _styled(text: str, style: str) -> str:
+    words = style.split()
+    colour = next((word for word in words if word not in ("bold", "dim")), None)
+    return typer.style(plain(text), fg=colour, bold="bold" in words or None, dim="dim" in words or None)
+
+
+def print_json(value: object) -> None:
+    typer.echo(orjson.dumps(value, default=str, option=orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS))

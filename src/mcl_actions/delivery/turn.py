@@ -19,7 +19,7 @@ from mcl_actions.delivery.store.outbox import Job
 from mcl_actions.delivery.store.tables import effects, executions
 
 MOST_PLANNING = 1000
-MOST_PLANNING_BYTES = 8 << 20
+MOST_PLANNING_BYTES = 4 << 20
 PINS = "pins"
 
 

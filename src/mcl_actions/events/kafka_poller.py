@@ -16,10 +16,10 @@ from mcl_actions.events.source import SourceState
 Result = TypeVar("Result")
 
 _MOST_MESSAGES = 10_000
-_BATCH_BYTES = 8 << 20
+_BATCH_BYTES = 6 << 20
 _GATHER_SECONDS = 0.02
 _MOST_BATCHES = 3
-_MOST_BYTES = 12 << 20
+_MOST_BYTES = 9 << 20
 _PAUSE_AFTER = 1.0
 _PROBE_EVERY = 5.0
 _LAG_EVERY = 1.0
@@ -30,7 +30,7 @@ _DEFAULTS = {
     "fetch.wait.max.ms": 100,
     "fetch.queue.backoff.ms": 5,
     "fetch.max.bytes": 4 << 20,
-    "queued.max.messages.kbytes": 8 << 10,
+    "queued.max.messages.kbytes": 6 << 10,
     "topic.metadata.refresh.interval.ms": 30_000,
     "reconnect.backoff.max.ms": 2_000,
 }

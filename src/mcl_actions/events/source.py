@@ -21,7 +21,7 @@ class Receipt(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    messages: Sequence[Any]
+    messages: list[Any]
     positions: Mapping[str, str] = field(default_factory=dict)
     """To be saved in the transaction that stores the batch's executions."""
 

@@ -77,7 +77,6 @@ class App(faust.App):
             try:
                 async for batch in batches:
                     await intake.absorb(batch)
-                    del batch
             except Exception as error:
                 # Faust would restart the agent without its batch, and the next commit would skip those events.
                 await self.crash(error)

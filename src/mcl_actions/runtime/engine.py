@@ -46,10 +46,12 @@ class Harvest:
     observations: list[Observation] = field(default_factory=list)
     positions: tuple[str, Mapping[str, str]] = ("", {})
     executions: int = 0
+    size: int = 0
 
     def add(self, arrival: Arrival) -> None:
         self.arrivals.append(arrival)
         self.executions += len(arrival.candidates)
+        self.size += len(arrival.body)
 
 
 class Engine:

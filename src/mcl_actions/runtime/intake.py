@@ -16,6 +16,7 @@ from mcl_actions.runtime.engine import Engine, Harvest
 Result = TypeVar("Result")
 
 _EXECUTIONS_A_WRITE = 500
+_BYTES_A_WRITE = 2 << 20
 _YIELDS = 8
 """A request takes several passes of the event loop. Intake allows them, or a backlog would starve delivery."""
 _LONGEST_DELAY = 4.0
@@ -59,13 +60,14 @@ class Intake:
         while decoded:
             message, event = decoded.pop()  # A parsed event is many times its size, so let each go at once.
             engine.sift(harvest, event, partial(source.receipt, message))
-            if harvest.executions >= _EXECUTIONS_A_WRITE:
+            if harvest.executions >= _EXECUTIONS_A_WRITE or harvest.size >= _BYTES_A_WRITE:
                 await self._store(harvest)
                 harvest = Harvest()
         harvest.positions = (source.name, batch.positions)
         await self._store(harvest)
         source.acknowledge(batch)
         self._read.inc(len(batch.messages))
+        batch.messages.clear()  # Faust's stream keeps the batch until the next one comes.
 
     async def _store(self, harvest: Harvest) -> None:
         await self._persist(lambda: self.engine.store(harvest))

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -19,6 +18,7 @@ from mcl_actions.runtime.assignment import Assignment
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.health import Health
 from mcl_actions.runtime.intake import Intake
+from mcl_actions.runtime.memory import tune_memory
 
 _RELOAD_EVERY = 0.5
 _TIDY_EVERY = 5.0
@@ -60,7 +60,7 @@ class Worker:
             app.every(_TIDY_EVERY, self._tidy)
             stack.push_async_callback(app.stop)
             await app.start()
-            _spare_the_collector()
+            tune_memory()
 
             waits = [asyncio.create_task(stop.wait()), asyncio.create_task(app.wait_until_stopped())]
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
@@ -104,9 +104,3 @@ class Worker:
                 if await self.database.write(lambda tx: pruning.prune(tx, keep)) < pruning.BATCH:
                     break
                 await asyncio.sleep(0.02)
-
-
-def _spare_the_collector() -> None:
-    """Batches are many short-lived objects with no cycles, so searching them often is time thrown away."""
-    gc.freeze()
-    gc.set_threshold(50_000, 10, 10)

@@ -34,7 +34,7 @@ _SQLITE_PRAGMAS = (
     "synchronous=FULL",
     "foreign_keys=ON",
     "secure_delete=ON",
-    "cache_size=-16000",
+    "cache_size=-8000",
     "wal_autocheckpoint=4000",
     "journal_size_limit=33554432",
 )
