@@ -5,8 +5,8 @@ import re
 import pytest
 
 from mcl_actions.actions.execution import Group
-from mcl_actions.actions.slack_client import SlackClient
-from mcl_actions.actions.slack_connection import SlackConnection
+from mcl_actions.actions.slack.client import SlackClient
+from mcl_actions.actions.slack.connection import SlackConnection
 from mcl_actions.errors import Misconfigured, Refused
 from mcl_actions.filters.mistakes import Mistakes
 from tests.actions.samples import ORDERS, column_dropped, described, many_columns_dropped, owners_changed

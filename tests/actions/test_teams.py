@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from mcl_actions.actions.teams import TeamsConnection
+from mcl_actions.actions.teams.step import TeamsConnection
 from mcl_actions.durations import Rate
 from mcl_actions.filters.mistakes import Mistakes
 from tests.actions.samples import ORDERS, column_dropped, described, many_columns_dropped

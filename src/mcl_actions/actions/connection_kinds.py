@@ -6,14 +6,14 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from mcl_actions.actions.action import Action
 from mcl_actions.actions.connection import Connection
-from mcl_actions.actions.kafka import Kafka, KafkaConnection
+from mcl_actions.actions.kafka.step import Kafka, KafkaConnection
 from mcl_actions.actions.log import Log
 from mcl_actions.actions.notify import Notify, NotifyConnection
 from mcl_actions.actions.slack import Slack
-from mcl_actions.actions.slack_connection import SlackConnection
-from mcl_actions.actions.teams import Teams, TeamsConnection
+from mcl_actions.actions.slack.connection import SlackConnection
+from mcl_actions.actions.teams.step import Teams, TeamsConnection
 from mcl_actions.actions.webhook import Webhook
-from mcl_actions.actions.webhook_connection import WebhookConnection
+from mcl_actions.actions.webhook.connection import WebhookConnection
 
 MESSAGE_ACTIONS: tuple[type[Action], ...] = (Slack, Teams, Notify, Webhook, Kafka, Log)
 

@@ -16,7 +16,7 @@ from mcl_actions.actions.messages.message import ChatMessage
 from mcl_actions.actions.messages.notice import Notice, clip
 from mcl_actions.actions.messages.people import Contact, is_channel, is_group
 from mcl_actions.actions.messages.targets import Target, Targets, written_channels
-from mcl_actions.actions.slack_blocks import (
+from mcl_actions.actions.slack.blocks import (
     MOST_MENTIONS,
     SECTION,
     escape,
@@ -24,12 +24,12 @@ from mcl_actions.actions.slack_blocks import (
     slack_message,
     without_markup,
 )
-from mcl_actions.actions.slack_connection import SlackConnection, Unreachable
+from mcl_actions.actions.slack.connection import SlackConnection, Unreachable
 from mcl_actions.errors import Refused
 from mcl_actions.filters.template import Template
 
 if TYPE_CHECKING:
-    from mcl_actions.actions.slack_client import SlackClient
+    from mcl_actions.actions.slack.client import SlackClient
 
 
 class Slack(ChatMessage):

@@ -15,7 +15,7 @@ from mcl_actions.filters.template import Template
 from mcl_actions.secrets import Secret
 
 if TYPE_CHECKING:
-    from mcl_actions.actions.kafka_client import KafkaClient
+    from mcl_actions.actions.kafka.client import KafkaClient
 
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 _NOT_A_TOPIC = "is not the name of a topic, which has only letters, digits, `.`, `_` and `-`"
@@ -32,7 +32,7 @@ class KafkaConnection(Connection):
     """Handed to librdkafka, such as `security.protocol`. A value may be a secret's `file` or `command`."""
 
     def open(self, name: str) -> "KafkaClient":
-        from mcl_actions.actions.kafka_client import KafkaClient
+        from mcl_actions.actions.kafka.client import KafkaClient
 
         return KafkaClient(name, self)
 

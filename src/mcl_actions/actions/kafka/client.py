@@ -8,7 +8,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from mcl_actions.actions.calling import in_thread
-from mcl_actions.actions.kafka import KafkaConnection
+from mcl_actions.actions.kafka.step import KafkaConnection
 from mcl_actions.errors import DeliveryError, Misconfigured, Refused, Unavailable
 from mcl_actions.secrets import Secret, conceal, redact
 

@@ -12,7 +12,7 @@ from mcl_actions.errors import Refused
 from mcl_actions.secrets import Secret
 
 if TYPE_CHECKING:
-    from mcl_actions.actions.slack_client import SlackClient
+    from mcl_actions.actions.slack.client import SlackClient
 
 
 class Unreachable(Refused):
@@ -54,6 +54,6 @@ class SlackConnection(Connection):
         return replace(super().limits, channel_rate=self.channel_rate)
 
     def open(self, name: str) -> "SlackClient":
-        from mcl_actions.actions.slack_client import SlackClient
+        from mcl_actions.actions.slack.client import SlackClient
 
         return SlackClient(name, self)

@@ -15,7 +15,7 @@ from mcl_actions.actions.messages.letter import Letter
 from mcl_actions.actions.messages.message import ChatMessage
 from mcl_actions.actions.messages.people import Contact, is_group
 from mcl_actions.actions.messages.targets import refuse_channels
-from mcl_actions.actions.teams_card import teams_message
+from mcl_actions.actions.teams.card import teams_message
 from mcl_actions.durations import Rate, RateLimit
 from mcl_actions.errors import Misconfigured
 

@@ -12,7 +12,7 @@ from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 from mcl_actions.actions.messages.http import Poster, classifying_transport_errors, proxy_for
 from mcl_actions.actions.messages.recent import Recent
-from mcl_actions.actions.slack_connection import SlackConnection, Unreachable
+from mcl_actions.actions.slack.connection import SlackConnection, Unreachable
 from mcl_actions.errors import DeliveryError, Misconfigured, Refused, Unavailable, http_failure
 from mcl_actions.secrets import Secret
 

@@ -11,7 +11,7 @@ from pydantic import PlainValidator
 from mcl_actions.actions.action import Action, Attempt, Effect
 from mcl_actions.actions.execution import Execution
 from mcl_actions.actions.messages.envelope import envelope, subject, with_id
-from mcl_actions.actions.webhook_connection import WebhookClient
+from mcl_actions.actions.webhook.connection import WebhookClient
 from mcl_actions.filters.mistakes import Mistake, Mistakes, Place
 from mcl_actions.filters.template import Template
 

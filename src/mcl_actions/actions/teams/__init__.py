@@ -1,0 +1,5 @@
+"""Posting to Microsoft Teams."""
+
+from mcl_actions.actions.teams.step import Teams
+
+__all__ = ["Teams"]
