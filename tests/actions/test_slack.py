@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from slack_sdk.models.blocks import Block
 
 from mcl_actions.actions.execution import Group
 from mcl_actions.actions.slack.client import SlackClient
@@ -69,7 +70,20 @@ async def test_catalogue_text_pings_nobody(slack, inbox, keys):
     assert message.payload["parse"] == "none" and not message.payload.get("link_names")
     for block in message.payload["blocks"]:
         for text in block.get("elements") or [block["text"]]:
-            assert text["type"] == "plain_text" or text["verbatim"]
+            assert text["type"] in ("plain_text", "rich_text_section") or text["verbatim"]
+
+
+@pytest.mark.parametrize("digest", [None, Group()])
+async def test_catalogue_text_styles_nothing(slack, inbox, digest):
+    name, text = "_tmp_ *a*", "`b` ~c~ & <!here>"
+    described = mcl.event("editableDatasetProperties", {}, {"description": text}, urn=mcl.dataset(name))
+    await slack("'#gov'").run(described, digest=digest)
+
+    blocks = inbox.slack[0].payload["blocks"]
+    assert [block["type"] for block in blocks] == ["rich_text", "rich_text", "context"]
+    shown = "".join(run["text"] for block in blocks[:2] for run in block["elements"][0]["elements"])
+    assert name in shown and text in shown
+    assert [Block.parse(block).to_dict()["type"] for block in blocks[:2]] == ["rich_text"] * 2
 
 
 async def test_two_thousand_changes_fit(slack, inbox):
@@ -163,6 +177,21 @@ async def test_channels_can_be_checked_without_posting(slack, inbox):
         await step.client.check_channel("#fin")
     with pytest.raises(Misconfigured, match="invalid_auth"):
         await slack("'#gov'", token="xoxb-revoked").client.check()
+
+
+async def test_a_token_or_channel_that_cannot_be_posted_with_is_found(slack, inbox):
+    inbox.add_channel("#gov")
+    inbox.channel_errors["#gov"] = "not_in_channel"
+    client = slack("'#gov'").client
+    await client.check()
+    await client.check_channel("#gov")
+    await client.check_channel("D0123ABCD")
+
+    inbox.slack_scopes = ["channels:read"]
+    with pytest.raises(Misconfigured, match=r"add the scope chat:write$"):
+        await client.check()
+    with pytest.raises(Refused, match="not in #gov; invite it"):
+        await client.check_channel("#gov")
 
 
 async def test_members_and_misses_are_remembered_for_a_while(inbox):

@@ -80,11 +80,26 @@ async def test_the_cache_drops_its_oldest_answers_when_full(datahub, catalogue, 
     assert len(datahub.requests) == 4
 
 
-async def test_relationships_are_paged(datahub, catalogue):
+@pytest.mark.parametrize("removed", [False, True])
+async def test_relationships_are_paged(datahub, catalogue, removed):
+    datahub.put(dataset(), "status", {"removed": removed})
     readers = {dataset(f"reader{number}") for number in range(1200)}
     for urn in readers:
         datahub.put(urn, "upstreamLineage", upstreams(dataset()))
     assert set(await catalogue.related(dataset(), "INCOMING", ["DownstreamOf"])) == readers
+
+
+@pytest.mark.parametrize("has_the_route", [True, False])
+async def test_what_reads_a_soft_deleted_entity_is_found(datahub, catalogue, monkeypatch, has_the_route):
+    gone = dataset("a/b%2C é")
+    for urn in (gone, dataset("gone too")):
+        datahub.put(urn, "status", {"removed": True})
+    for name in ("reader", "gone too"):
+        datahub.put(dataset(name), "upstreamLineage", upstreams(gone))
+    if not has_the_route:
+        datahub.fail(404, path="/openapi/v3")
+        monkeypatch.setattr(datahub.store, "is_removed", lambda urn: False)
+    assert (await downstream(catalogue, gone)).entities == [(dataset("reader"), 1)]
 
 
 async def test_a_short_name_resolves_by_id_or_display_name(datahub, catalogue):

@@ -6,6 +6,8 @@ from mcl_actions.datahub.ledger import Deed
 from mcl_actions.delivery.store.database import StoreUnavailable
 from mcl_actions.delivery.store.ledger import StoredLedger
 from mcl_actions.events.event import Event
+from mcl_actions.sandbox.gms.proposal import from_restli
+from mcl_actions.sandbox.server import Reply
 from tests.rig.harness import running
 from tests.rig.mcl import STAMP, dataset, event, ownership, schema, tags, terms
 from tests.writes.support import (
@@ -35,7 +37,13 @@ async def test_a_tag_that_a_person_adds_during_our_write_stays(tmp_path, datahub
 
 
 @conditional_ways
-async def test_an_aspect_with_no_template_is_written_on_condition(tmp_path, datahub, way):
+@pytest.mark.parametrize("is_from_before_versions", [False, True])
+async def test_an_aspect_with_no_template_is_written_on_condition(
+    tmp_path, datahub, way, is_from_before_versions
+):
+    if is_from_before_versions:
+        datahub.put(TABLE, "editableDatasetProperties", {})
+        datahub.store.forget_versions()
     theirs = {"description": "Theirs"}
     once_before_a_write(datahub, lambda: datahub.put(TABLE, "editableDatasetProperties", theirs))
     pipeline = on_demand("describe", "set_description: Ours")
@@ -249,6 +257,16 @@ async def test_pipelines_that_undo_each_other_hit_the_cap(tmp_path, datahub, way
         assert await fire(rig, datahub, "add") == ["added tag urn:li:tag:ours"]
 
 
+async def test_a_loop_that_never_repeats_a_value_ends(tmp_path, datahub):
+    pipeline = "{name: grow, when: description.changed, do: [set_description: '{{ change.after }}!']}"
+    async with running(tmp_path, pipeline, datahub=datahub, settings={"datahub": {"loop_cap": 1}}) as rig:
+        datahub.put(TABLE, "status", {"removed": False})
+        await rig.feed(event("editableDatasetProperties", {}, {"description": "Hi"}))
+        await rig.follow()
+        assert "loop stopped" in rig.effects(statuses=["failed"])[0].replies[-1]["reply"]
+    assert datahub.get(TABLE, "editableDatasetProperties") == {"description": "Hi" + "!" * 20}
+
+
 async def test_the_limit_holds_the_excess_until_it_is_released(tmp_path, datahub):
     urns = [dataset(name) for name in "abcde"]
     pipeline = on_demand("add", "add_tag: ours", limit={"entities": 2})
@@ -293,6 +311,23 @@ async def test_a_write_whose_record_was_lost_is_still_ours(tmp_path, datahub, mo
         assert len(datahub.proposals) == 1
         await fire(rig, datahub, "remove")
     assert tags_on(datahub) == []
+
+
+async def test_a_batch_that_was_stored_but_answered_with_a_500_is_still_ours(tmp_path, datahub):
+    def store_and_fail(request):
+        if "ingestProposalBatch" not in request.target:
+            return None
+        datahub.respond = None
+        datahub.submit([from_restli(each) for each in request.json["proposals"]], queued=False)
+        return Reply(500)
+
+    datahub.respond = store_and_fail
+    urns = [dataset(name) for name in "abcd"]
+    async with running(tmp_path, ADD, REMOVE, datahub=datahub) as rig:
+        await fire(rig, datahub, "add", *urns)
+        await rig.advance(60)
+        assert 500 in [request.status for request in datahub.requests]
+        assert await fire(rig, datahub, "remove", *urns) == ["removed tag urn:li:tag:ours"] * 4
 
 
 async def test_an_outage_between_read_and_write_loses_nothing(tmp_path, datahub):

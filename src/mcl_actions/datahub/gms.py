@@ -74,8 +74,12 @@ async def each_on_its_own_merits(
     except DeliveryError as error:
         if len(items) == 1 or not (isinstance(error, Refused) or error.ambiguous):
             return [error] * len(items)
+        whole = error
     middle = len(items) // 2
     first, second = await asyncio.gather(
         each_on_its_own_merits(send, items[:middle]), each_on_its_own_merits(send, items[middle:])
     )
-    return first + second
+    if isinstance(whole, Refused):
+        return first + second
+    # A 500 can follow the commit, so a repeat that fails its condition may have been written already.
+    return [whole if isinstance(each, Refused) else each for each in first + second]

@@ -13,6 +13,8 @@ from mcl_actions.errors import Refused
 Facet = Literal[
     "tag", "term", "owner", "domain", "property", "description", "deprecation", "removed", "aspect"
 ]
+MOST_VALUES = 20
+"""Times the loop cap, the most writes of any values to one slot in an hour. A loop need not repeat itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +104,8 @@ class Ledger(Protocol):
     async def record(self, entry: Entry, *, hourly_cap: int | None = None) -> bool:
         """Add an entry in place of any with its id. `WROTE` and `FAILED` keep the place of their `WRITING`.
 
-        False, with nothing recorded, if the slot got this value `hourly_cap` times in the last hour.
+        False, with nothing recorded, if in the last hour the slot got this value `hourly_cap` times, or
+        any values `MOST_VALUES` times as often.
         """
 
 

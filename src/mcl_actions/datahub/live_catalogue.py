@@ -12,17 +12,17 @@ import orjson
 
 from mcl_actions.datahub.catalogue import Aspects, Catalogue, Direction
 from mcl_actions.datahub.entity_reader import EntityReader
-from mcl_actions.datahub.gms import Gms, escape, restli_list
+from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.names import NAME_ASPECTS, is_called, is_removed
+from mcl_actions.datahub.relationships import related, related_to_removed
 from mcl_actions.datahub.search import scroll
+from mcl_actions.datahub.urn import split_schema_field
 
 Answer = TypeVar("Answer")
 
 _CACHE_BYTES = 16_000_000
 _ENTRY_BYTES = 500
 _OLDEST_SERVED = 60.0
-_RELATIONSHIPS_PAGE = 1000
-_MOST_RELATIONSHIPS = 10_000  # The graph index refuses to page further.
 _MOST_NAMESAKES = 200
 _PLAIN_ID = re.compile(r"[^(),\u241f]{1,150}")
 
@@ -103,17 +103,9 @@ class _View:
         return await self.cache.get(question, self.moment, lambda: self._named(entity_type, name))
 
     async def _related(self, urn: str, direction: Direction, types: Collection[str]) -> list[str]:
-        path = f"/relationships?urn={escape(urn)}&direction={direction}&types={restli_list(sorted(types))}"
-        found: list[str] = []
-        while len(found) < _MOST_RELATIONSHIPS:
-            count = min(_RELATIONSHIPS_PAGE, _MOST_RELATIONSHIPS - len(found))
-            page = await self.gms.request(
-                "GET", f"{path}&start={len(found)}&count={count}", expect="relationships"
-            )
-            found += [relationship["entity"] for relationship in page["relationships"]]
-            if not page["relationships"] or len(found) >= page.get("total", 0):
-                break
-        return list(dict.fromkeys(found))
+        entity, _ = split_schema_field(urn) or (urn, "")
+        is_hidden = is_removed(await self.aspects(entity, ["status"]) or {})
+        return await (related_to_removed if is_hidden else related)(self.gms, urn, direction, types)
 
     async def _named(self, entity_type: str, name: str) -> list[str]:
         """Search only suggests: it matches loosely, and lags behind an entity that was just made."""

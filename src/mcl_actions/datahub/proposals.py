@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,8 +15,12 @@ from mcl_actions.errors import Refused
 
 ABSENT = "-1"
 """The version of an aspect that does not exist."""
+UNNUMBERED = "1"
+"""The version that DataHub assumes for an aspect last written before 0.14, which has none stored."""
 
 _MOST_IN_BATCH = 50
+_UNION_MEMBER = re.compile(r"string|double|com\.linkedin\..+")
+_NESTED_ASPECTS = ("globalTags", "glossaryTerms")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,9 +29,9 @@ class Proposal:
     aspect: str
     value: dict[str, Any] | None
     """The whole aspect as it should be, or None to delete it."""
+    if_version: str
     patch: list[dict[str, Any]] | None = None
     """The same change as a template patch, which is preferred where the API takes one."""
-    if_version: str | None = None
 
     @property
     def entity_type(self) -> str:
@@ -52,9 +57,11 @@ class Proposer:
 
     async def _send_all(self, proposals: list[Proposal]) -> list[Exception | None]:
         requests: defaultdict[object, list[Proposal]] = defaultdict(list)
-        by_route = self._gms.settings.write == "openapi"
         for proposal in proposals:
-            requests[by_route and (proposal.entity_type, proposal.patch is None)].append(proposal)
+            api = self._api_for(proposal)
+            requests[(proposal.entity_type, proposal.patch is None) if api == "openapi" else api].append(
+                proposal
+            )
         answers = await asyncio.gather(
             *(each_on_its_own_merits(self._send, each) for each in requests.values())
         )
@@ -65,11 +72,16 @@ class Proposer:
         }
         return [outcomes[id(proposal)] for proposal in proposals]
 
+    def _api_for(self, proposal: Proposal) -> str:
+        """The Platform API rebuilds an aspect from classes of its own, which have no form for every union."""
+        chosen = self._gms.settings.write
+        return "restli" if chosen == "platform" and _has_union(proposal.value) else chosen
+
     async def _send(self, proposals: Sequence[Proposal]) -> list[None]:
         send = {"restli": self._restli, "openapi": self._openapi, "platform": self._platform}
         sent_conditions = self._takes_conditions
         try:
-            await send[self._gms.settings.write](proposals)
+            await send[self._api_for(proposals[0])](proposals)
         except Refused as error:
             # Servers before 0.14 refuse the field that conditions travel in.
             if not (sent_conditions and "headers" in str(error) and "unrecognized" in str(error).lower()):
@@ -120,7 +132,7 @@ class Proposer:
                 "changeType": "UPSERT",
                 "aspect": {
                     "contentType": "application/json",
-                    "value": {"__type": _class_name(proposal.aspect), **(proposal.value or {})},
+                    "value": _typed(proposal.value, proposal.aspect),
                 },
             }
             for proposal in proposals
@@ -128,7 +140,7 @@ class Proposer:
         await self._gms.request("POST", "/openapi/v2/platform/entities/v1/?async=false", json=body)
 
     def _metadata(self, proposal: Proposal) -> dict[str, Any]:
-        if proposal.if_version is None or not self._takes_conditions:
+        if not self._takes_conditions:
             return {"systemMetadata": self._marker}
         return {"systemMetadata": self._marker, "headers": {"If-Version-Match": proposal.if_version}}
 
@@ -137,5 +149,18 @@ def _address(proposal: Proposal) -> dict[str, str]:
     return {"entityType": proposal.entity_type, "entityUrn": proposal.urn, "aspectName": proposal.aspect}
 
 
-def _class_name(aspect: str) -> str:
-    return (aspect[0].upper() + aspect[1:]).replace("Ml", "ML")
+def _has_union(value: Any) -> bool:
+    if isinstance(value, dict):
+        is_union = len(value) == 1 and any(map(_UNION_MEMBER.fullmatch, value))
+        return is_union or _has_union(list(value.values()))
+    return isinstance(value, list) and any(map(_has_union, value))
+
+
+def _typed(value: Any, aspect: str | None = None) -> Any:
+    """The Platform API needs the class of an aspect, also where a column's entry holds one."""
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {name: _typed(item, name if name in _NESTED_ASPECTS else None) for name, item in value.items()}
+    return {"__type": (aspect[0].upper() + aspect[1:]).replace("Ml", "ML"), **fields} if aspect else fields

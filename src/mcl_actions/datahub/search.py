@@ -38,7 +38,7 @@ async def scroll(
     request: dict[str, Any] = {
         "query": query,
         "count": count,
-        "searchFlags": {"skipHighlighting": True, "skipAggregates": True},
+        "searchFlags": {"skipHighlighting": True, "skipAggregates": True, "skipCache": True},
     }
     if types:
         request["types"] = [_graphql_type(entity_type) for entity_type in types]

@@ -81,7 +81,9 @@ class Transport:
     def _tls(self) -> ssl.SSLContext:
         settings, key = self._settings, "ca_file"
         try:
-            context = httpx.create_ssl_context()
+            # Loading the public authorities is slow, and plain HTTP has no use for them.
+            is_plain = settings.url.startswith("http:")
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else httpx.create_ssl_context()
             if settings.ca_file:
                 context.load_verify_locations(settings.ca_file)
             key = "client_cert"

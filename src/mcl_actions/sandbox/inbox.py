@@ -41,6 +41,8 @@ class Inbox(Server):
     def __init__(self, *, port: int = 0, tls: ssl.SSLContext | None = None) -> None:
         super().__init__(port=port, tls=tls)
         self.slack_token = "xoxb-sandbox"
+        self.slack_scopes = ["chat:write", "chat:write.public", "channels:read", "users:read.email"]
+        """Only reported, in the header that Slack reports them in."""
         self.channel_errors: dict[str, str] = {}
         """Slack's error code, such as `not_in_channel`, by channel or member id."""
         self.deliveries: list[Delivery] = []
@@ -133,8 +135,8 @@ class Inbox(Server):
                 arguments = with_parsed_blocks({**request.query, **await request.post()})
         except (TypeError, ValueError):
             return web.json_response({"ok": False, "error": "invalid_json"})
-        answer = self._call(request, arguments)
-        return web.json_response({"ok": "error" not in answer, **answer})
+        answer, scopes = self._call(request, arguments), {"X-OAuth-Scopes": ",".join(self.slack_scopes)}
+        return web.json_response({"ok": "error" not in answer, **answer}, headers=scopes)
 
     def _call(self, request: web.Request, arguments: dict[str, Any]) -> dict[str, Any]:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ") or arguments.get("token")
@@ -180,7 +182,10 @@ class Inbox(Server):
         return f"D{channel[1:]}" if channel.startswith(("U", "W")) else channel
 
     def _list_channels(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        channels = [{"id": id_, "name": name, "is_member": True} for name, id_ in self._channels.items()]
+        channels = [
+            {"id": id_, "name": name, "is_member": self.channel_errors.get(f"#{name}") != "not_in_channel"}
+            for name, id_ in self._channels.items()
+        ]
         start = int(arguments.get("cursor") or 0)
         end = start + int(arguments.get("limit") or _CHANNELS_A_PAGE)
         cursor = str(end) if end < len(channels) else ""

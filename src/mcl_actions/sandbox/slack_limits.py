@@ -1,5 +1,6 @@
 """The sizes at which Slack refuses a message."""
 
+import html
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +11,8 @@ _LONGEST_TEXT = {"section": 3000, "header": 150, "context": 3000}
 _LONGEST_FIELD = 2000
 _LONGEST_MARKDOWN = 12_000
 _LONGEST_BLOCKS = 13_000
-_OTHER_BLOCKS = frozenset({"actions", "divider", "file", "image", "input", "rich_text", "table", "video"})
+_RUN_CONTENT = {"text": "text", "link": "url"}
+_OTHER_BLOCKS = frozenset({"actions", "divider", "file", "image", "input", "table", "video"})
 
 
 def refusal(message: dict[str, Any]) -> str | None:
@@ -28,7 +30,10 @@ def refusal(message: dict[str, Any]) -> str | None:
 
 
 def texts(node: Any) -> Iterator[str]:
-    """Every piece of text in Slack blocks or an Adaptive Card, in order."""
+    """Every piece of text in Slack blocks or an Adaptive Card, in order. Rich text is spelled as mrkdwn."""
+    if isinstance(node, dict) and node.get("type") == "rich_text_section":
+        yield "".join(map(_as_mrkdwn, node["elements"]))
+        return
     if isinstance(node, dict):
         if isinstance(node.get("text"), str):
             yield node["text"]
@@ -60,9 +65,26 @@ def _is_valid(block: dict[str, Any]) -> bool:
             return 0 < len(elements) <= _MOST_ITEMS and all(
                 "image_url" in element or _fits(element, _LONGEST_TEXT["context"]) for element in elements
             )
+        case {"type": "rich_text", "elements": [_, *_] as sections}:
+            return all(map(_is_rich_section, sections))
         case {"type": "markdown", "text": str(markdown)}:
             return 0 < len(markdown) <= _LONGEST_MARKDOWN
     return block.get("type") in _OTHER_BLOCKS
+
+
+def _is_rich_section(section: Any) -> bool:
+    match section:
+        case {"type": "rich_text_section", "elements": [_, *_] as runs}:
+            return all(
+                isinstance(run, dict) and run.get(_RUN_CONTENT.get(run.get("type", ""))) for run in runs
+            )
+    return False
+
+
+def _as_mrkdwn(run: dict[str, Any]) -> str:
+    text = html.escape(run.get("text", ""), quote=False)
+    text = f"<{run['url']}|{text}>" if run["type"] == "link" else text
+    return f"*{text}*" if run.get("style", {}).get("bold") else text
 
 
 def _fits(text_object: Any, limit: int) -> bool:

@@ -10,11 +10,16 @@ from mcl_actions.actions.messages.notice import (
     Line,
     Listing,
     Notice,
+    and_more,
     as_text,
     fitted,
+    line,
+    plain,
     shortened,
     within,
 )
+
+Run = dict[str, Any]
 
 SECTION = 2900
 MOST_MENTIONS = 400
@@ -46,13 +51,14 @@ def slack_message(notice: Notice, mentions: Sequence[str]) -> dict[str, Any]:
     custom = notice["custom"]
     if custom is None:
         heading = notice["heading"]
-        blocks = [_marked_up(_linked(heading, "*")), _changes(notice["changes"])]
+        blocks = [_rich([_runs(heading, bold=True)]), _rich(_listed(notice["changes"], SECTION))]
         preview = as_text(notice, escape=escape)
     else:
         preview = custom
         blocks = [_marked_up(_cut(custom, SECTION))]
     if notice["affected"]["total"]:
-        blocks.append(_marked_up(f"*{AFFECTED}*\n{_bulleted(notice['affected'], _AFFECTED)}"))
+        title = _runs(line("", AFFECTED), bold=True)
+        blocks.append(_rich([title, *_listed(notice["affected"], _AFFECTED)]))
     if first := within(mentions, _MENTIONS, lambda mention: len(mention) + 1):
         blocks.append(_marked_up(" ".join(first)))
     if rest := mentions[len(first) :]:
@@ -70,23 +76,31 @@ def slack_message(notice: Notice, mentions: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _changes(changes: Listing) -> dict[str, Any]:
-    if any(item["name"] for item in changes["lines"]):
-        return _marked_up(_bulleted(changes, SECTION))
-    # Plain text, because `*`, `_` and backticks in a description have no escape.
-    return {"type": "section", "text": _literal(_bulleted(changes, SECTION))}
+def _rich(lines: Sequence[list[Run]]) -> dict[str, Any]:
+    """Rich text is never parsed, so `*`, `_` and backticks, which have no escape, stay as they are."""
+    runs = [run for each in lines for run in (_run("\n"), *each)][1:]
+    return {"type": "rich_text", "elements": [{"type": "rich_text_section", "elements": runs}]}
 
 
-def _bulleted(listing: Listing, budget: int) -> str:
-    bullet = "• " if listing["total"] > 1 else ""
-    return fitted((bullet + _linked(item) for item in listing["lines"]), listing["total"], budget)
+def _listed(listing: Listing, budget: int) -> list[list[Run]]:
+    bullet = [_run("• ")] if listing["total"] > 1 else []
+    shown = within(listing["lines"], budget, lambda item: len(plain(item)) + len(item["url"] or ""))
+    more = listing["total"] - len(shown)
+    return [[*bullet, *_runs(item)] for item in shown] + ([[_run(and_more(more))]] if more else [])
 
 
-def _linked(item: Line, emphasis: str = "") -> str:
-    name = escape(item["name"])
-    if item["url"]:
-        name = f"<{escape(item['url']).replace('|', '%7C')}|{name}>"
-    return ": ".join(filter(None, (name and emphasis + name + emphasis, escape(item["text"]))))
+def _runs(item: Line, *, bold: bool = False) -> list[Run]:
+    runs = []
+    if item["name"]:
+        link = {"type": "link", "url": item["url"]} if item["url"] else {}
+        runs.append(_run(item["name"]) | link | ({"style": {"bold": True}} if bold else {}))
+    if item["text"]:
+        runs.append(_run((": " if runs else "") + item["text"]))
+    return runs
+
+
+def _run(text: str) -> Run:
+    return {"type": "text", "text": text}
 
 
 def _cut(text: str, budget: int) -> str:

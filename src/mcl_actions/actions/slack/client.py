@@ -91,20 +91,28 @@ class SlackClient:
     async def check(self) -> None:
         if self.is_webhook:
             self._poster.route(await self._secret.reveal())
-        else:
-            await self._call(self._web.auth_test)
+        elif await self._lacks("chat:write"):
+            raise Misconfigured(f"the token of {self._service} cannot post: add the scope chat:write")
 
     async def check_channel(self, name: str) -> None:
-        """Raise `Refused` if the app cannot see a channel. It takes the scope `channels:read`."""
-        if self.is_webhook:
+        """Raise `Refused` if the app cannot post to a channel. It takes the scope `channels:read`."""
+        if self.is_webhook or name.startswith("D"):  # A direct message's id is in no list of channels.
             return
         if self._channels is None:
             self._channels = await self._list_channels()
-        if not any(name == each["id"] or name.lower() == f"#{each['name']}" for each in self._channels):
+        found = [each for each in self._channels if name == each["id"] or name.lower() == f"#{each['name']}"]
+        if not found:
             raise Refused(f"{self._service} has no channel {name}; if it is private, invite the app to it")
+        if not found[0].get("is_member") and await self._lacks("chat:write.public"):
+            raise Refused(f"the app is not in {name}; invite it, or add the scope chat:write.public")
 
     async def close(self) -> None:
         await self._poster.close()
+
+    async def _lacks(self, scope: str) -> bool:
+        """Slack lists a token's scopes in a header, which a proxy may drop."""
+        granted = (await self._call(self._web.auth_test)).headers.get("x-oauth-scopes")
+        return granted is not None and scope not in map(str.strip, granted.split(","))
 
     async def _list_channels(self) -> list[dict[str, Any]]:
         channels: list[dict[str, Any]] = []

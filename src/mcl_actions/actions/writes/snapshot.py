@@ -8,7 +8,7 @@ from mcl_actions.actions.writes.places import Place, places_of
 from mcl_actions.actions.writes.shapes import Json
 from mcl_actions.datahub.entity_reader import EntityReader, Stored
 from mcl_actions.datahub.ledger import Slot
-from mcl_actions.datahub.proposals import ABSENT, Proposal
+from mcl_actions.datahub.proposals import ABSENT, UNNUMBERED, Proposal
 from mcl_actions.events.event import NO_RUN_ID
 
 
@@ -17,7 +17,7 @@ class Snapshot:
     slot: Slot
     place: Place
     aspect: Json
-    version: str | None
+    version: str
     run_id: str | None
     """The ingestion run that wrote the aspect last, if one did."""
     elsewhere: Any
@@ -34,7 +34,7 @@ class Snapshot:
             shape.changed(self.aspect, self.slot, value),
             shape.patch(self.aspect, self.slot, value),
         )
-        return Proposal(self.place.urn, self.place.aspect, changed, patch, self.version)
+        return Proposal(self.place.urn, self.place.aspect, changed, self.version, patch)
 
 
 def aspects_for(slot: Slot) -> set[str]:
@@ -67,4 +67,4 @@ async def take_snapshot(
     system = (holder.system if holder else {}).get(written.aspect, {"version": ABSENT})
     elsewhere = next(filter(None, others), None)
     run_id = None if system.get("runId") == NO_RUN_ID else system.get("runId")
-    return Snapshot(slot, written, aspect_at(written), system.get("version"), run_id, elsewhere)
+    return Snapshot(slot, written, aspect_at(written), system.get("version", UNNUMBERED), run_id, elsewhere)

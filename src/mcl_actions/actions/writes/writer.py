@@ -17,7 +17,7 @@ from mcl_actions.actions.writes.write import Write
 from mcl_actions.datahub.columns import find_column
 from mcl_actions.datahub.entity_reader import EntityReader, Stored
 from mcl_actions.datahub.gms import Gms
-from mcl_actions.datahub.ledger import Deed, Entry, Ledger, Slot, id_from, satisfies
+from mcl_actions.datahub.ledger import MOST_VALUES, Deed, Entry, Ledger, Slot, id_from, satisfies
 from mcl_actions.datahub.proposals import ABSENT, Proposal, Proposer
 from mcl_actions.errors import Misconfigured, Refused, Unavailable
 from mcl_actions.events.event import OWN_APP_SOURCE
@@ -153,8 +153,9 @@ class Writer:
         proposal, cap = now.proposal(wish.after), self._gms.settings.loop_cap
         if not await self.ledger.record(wish, hourly_cap=None if wish.undoes else cap):
             raise Refused(
-                f"loop stopped: we already {describe_write(wish)} {cap} times within an hour on "
-                f"{wish.slot.entity}; look for pipelines or an ingestion that undo each other"
+                f"loop stopped before we {describe_write(wish)} on {wish.slot.entity}: within an hour it got "
+                f"this value {cap} times, or any {cap * MOST_VALUES} times; look for pipelines or an "
+                "ingestion that undo each other, or a pipeline that sets itself off"
             )
         try:
             await self._proposer.propose(proposal)

@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from mcl_actions.batching import Batcher
 from mcl_actions.datahub.field_path import column_name
-from mcl_actions.datahub.ledger import Deed, Entry, Observation, Slot, id_from, satisfies
+from mcl_actions.datahub.ledger import MOST_VALUES, Deed, Entry, Observation, Slot, id_from, satisfies
 from mcl_actions.delivery.store.database import Database, Transaction
 from mcl_actions.delivery.store.tables import ForeignText, Key, RowNumber, metadata
 
@@ -133,7 +133,7 @@ def _record_removal(tx: Transaction, seen: Observation, slot: Slot) -> None:
 
 
 def _record(tx: Transaction, entry: Entry, hourly_cap: int | None) -> bool:
-    if hourly_cap is not None and _recent_repeats(tx, entry) >= hourly_cap:
+    if hourly_cap is not None and _is_capped(tx, entry, hourly_cap):
         return False
     row, key = _row(tx, entry), {"entry_id": entry.id}
     if entry.deed in (Deed.WROTE, Deed.FAILED):
@@ -144,12 +144,12 @@ def _record(tx: Transaction, entry: Entry, hourly_cap: int | None) -> bool:
     return True
 
 
-def _recent_repeats(tx: Transaction, entry: Entry) -> int:
+def _is_capped(tx: Transaction, entry: Entry, cap: int) -> bool:
     rows = _rows_by_family(tx, [entry.slot])[_family(entry.slot)]
-    return sum(
-        other.slot == entry.slot and other.deed is Deed.WROTE and satisfies(other.after, entry.after)
-        for other in (_entry(row) for row in rows if row.at > tx.now - _HOUR)
-    )
+    recent = (_entry(row) for row in rows if row.at > tx.now - _HOUR)
+    written = [other.after for other in recent if other.slot == entry.slot and other.deed is Deed.WROTE]
+    repeats = sum(satisfies(value, entry.after) for value in written)
+    return repeats >= cap or len(written) >= cap * MOST_VALUES
 
 
 def _rows_by_family(tx: Transaction, slots: Iterable[Slot]) -> dict[str, list[Row[Any]]]:

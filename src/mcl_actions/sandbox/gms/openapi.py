@@ -1,6 +1,7 @@
 """DataHub's OpenAPI v3 entity routes, and the Platform API."""
 
 from collections.abc import Collection
+from typing import Any
 
 from aiohttp import web
 
@@ -27,8 +28,7 @@ async def get_entity(request: web.Request) -> web.Response:
 
 @routes.head(f"{_ENTITY}/{{urn}}")
 async def entity_exists(request: web.Request) -> web.Response:
-    status = request.app[BACKEND].store.value(_existing(request), "status") or {}
-    hidden = status.get("removed") and not _flag(request, "includeSoftDelete", default=False)
+    hidden = request.app[BACKEND].store.is_removed(_existing(request)) and not _includes_removed(request)
     return web.Response(status=404 if hidden else 204)
 
 
@@ -81,7 +81,8 @@ async def delete(request: web.Request) -> web.Response:
 @routes.get("/openapi/v3/relationship/{type}/{urn}")
 async def get_relationships(request: web.Request) -> web.Response:
     urn, direction = request.match_info["urn"], request.query.get("direction", "OUTGOING")
-    edges = request.app[BACKEND].store.related(urn, direction, request.query.getall("relationshipType[]"))
+    types, with_removed = request.query.getall("relationshipType[]"), _includes_removed(request)
+    edges = request.app[BACKEND].store.related(urn, direction, types, with_removed=with_removed)
     start = int(request.query.get("scrollId") or 0)
     end = start + int(request.query.get("count", _RELATIONSHIPS_A_PAGE))
     near, far = ("source", "destination") if direction == "OUTGOING" else ("destination", "source")
@@ -109,10 +110,7 @@ async def write_through_platform_api(request: web.Request) -> web.Response:
     """It has no patches, and drops conditions and system metadata."""
     backend, proposals = request.app[BACKEND], []
     for mcp in await request.json():
-        value = mcp["aspect"]["value"]
-        if not isinstance(value, dict) or aspect_of(value.get("__type", "")) != mcp["aspectName"]:
-            raise Rejection(f"aspect.value must be an object whose __type is that of {mcp['aspectName']}")
-        value = {name: item for name, item in value.items() if name != "__type"}
+        value = _untyped(mcp["aspect"]["value"], mcp["aspectName"])
         proposals.append(from_fields(mcp | {"headers": None, "systemMetadata": None}, value))
     before = {proposal.urn: backend.store.rows(proposal.urn) for proposal in proposals}
     backend.submit(proposals, queued=_flag(request, "async", default=False))
@@ -120,8 +118,29 @@ async def write_through_platform_api(request: web.Request) -> web.Response:
     return web.json_response(written, status=201 if written else 200)
 
 
+def _untyped(value: Any, aspect: str | None = None) -> Any:
+    """Every aspect names its class, even inside another, and a union is not written as Rest.li writes it."""
+    if aspect and not (isinstance(value, dict) and aspect_of(value.get("__type", "")) == aspect):
+        raise Rejection(f"{aspect} must be an object whose __type is that of the aspect")
+    if isinstance(value, list):
+        return [_untyped(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if list(value) in (["string"], ["double"]):
+        raise Rejection("The sandbox's Platform API takes no union of plain values")
+    return {
+        name: _untyped(item, name if name in ("globalTags", "glossaryTerms") else None)
+        for name, item in value.items()
+        if name != "__type"
+    }
+
+
 def _flag(request: web.Request, name: str, *, default: bool) -> bool:
     return request.query[name].lower() == "true" if name in request.query else default
+
+
+def _includes_removed(request: web.Request) -> bool:
+    return _flag(request, "includeSoftDelete", default=False)
 
 
 def _node(urn: str) -> Json:

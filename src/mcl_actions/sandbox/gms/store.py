@@ -35,6 +35,10 @@ class Row:
     system: Json
     created: Json
 
+    @property
+    def version(self) -> str:
+        return str(self.system.get("version", 1))
+
 
 class Store:
     """Safe to use from any thread. A stored value is never changed in place."""
@@ -59,9 +63,16 @@ class Store:
         row = self.rows(urn).get(aspect)
         return row.value if row else None
 
-    def related(self, urn: str, direction: str, types: list[str]) -> list[tuple[str, str]]:
+    def related(
+        self, urn: str, direction: str, types: list[str], *, with_removed: bool = False
+    ) -> list[tuple[str, str]]:
+        """An edge is hidden while either of its ends is soft-deleted."""
         with self._lock:
-            return self._graph.related(urn, direction, types)
+            edges = self._graph.related(urn, direction, types)
+            return [edge for edge in edges if with_removed or not any(map(self.is_removed, (urn, edge[1])))]
+
+    def is_removed(self, urn: str) -> bool:
+        return bool((self.value(urn, "status") or {}).get("removed"))
 
     def write(
         self, proposals: Iterable[Proposal], actor: str, *, queued: bool = False, checked: bool = True
@@ -127,6 +138,13 @@ class Store:
                         _change(change_type, urn, aspect, None, marked, self._stamp(SYSTEM_ACTOR))
                     )
 
+    def forget_versions(self) -> None:
+        """Leave every aspect as one that was last written before 0.14."""
+        with self._lock:
+            for urn, aspect, row in self._all_rows():
+                system = {name: value for name, value in row.system.items() if name != "version"}
+                self._entities[urn][aspect] = replace(row, system=system)
+
     def _all_rows(self) -> list[tuple[str, str, Row]]:
         return [(urn, aspect, row) for urn, rows in self._entities.items() for aspect, row in rows.items()]
 
@@ -154,7 +172,7 @@ class Store:
         unchanged = old is not None and old.value == value
         system = {"lastObserved": stamp["time"], "runId": _NO_RUN, "lastRunId": _NO_RUN} | proposal.system
         system |= {
-            "version": str(int(old.system["version"]) + (not unchanged) if old else 1),
+            "version": str(int(old.version) + (not unchanged) if old else 1),
             "aspectCreated": old.system["aspectCreated"] if old else stamp,
             "aspectModified": old.system["aspectModified"] if old and unchanged else stamp,
         }
@@ -188,7 +206,7 @@ def _admit(proposal: Proposal, old: Row | None, entity_exists: bool) -> bool:
         if headers.get("if-none-match") == "*":
             return False
         raise Invalid(f"Cannot perform {proposal.change_type} since {proposal.aspect} already exists")
-    actual = old.system["version"] if old else "-1"
+    actual = old.version if old else "-1"
     if (expected := headers.get("if-version-match", actual)) != actual:
         raise Conflict(f"Expected version {expected}, actual version {actual}")
     for header, wanted in (("if-modified-since", True), ("if-unmodified-since", False)):
