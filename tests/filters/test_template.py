@@ -34,6 +34,7 @@ def render(source, **options):
         ("{{ entity.owners | name }}", "a, b"),
         ("{{ event.time }} {{ event.time.strftime('%A') }}", "2026-03-01 09:30:00 UTC Sunday"),
         ("{{ change.initial }}", "false"),
+        ("{{ [30.0, 0.5] }}", "30, 0.5"),
     ],
 )
 def test_values_read_as_people_would_write_them(source, text):

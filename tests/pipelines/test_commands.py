@@ -218,3 +218,26 @@ def test_tail_shows_and_records_changes_until_it_is_stopped(on_kafka, datahub_on
     assert mcl.ownership("ann")["owners"] in [
         event.after.get("owners") for _, event in read_events(root / "r.jsonl")
     ]
+
+
+def test_what_happened_can_be_pasted_as_the_expectation(command, write):
+    pipeline = """\
+name: p
+when: tag.added
+do: {slack: {to: "#gov", text: "Note: \\"a, b\\" {c} 👩\u200d🔬\\nnext"}}
+tests:
+  - given: {after: {tags: a}}
+    expect:
+      - """
+    failed = command("test", write(pipeline + "slack: {text: other}"))
+    (happened,) = [line.strip()[2:] for line in failed.out.splitlines() if line.strip().startswith("+")]
+    assert happened == 'slack: {to: "#gov", text: "Note: \\"a, b\\" {c} 👩\u200d🔬\\nnext"}'
+    assert command("test", write(pipeline + happened)).code == 0
+
+
+def test_a_pipeline_given_in_place_of_events_gets_one_message(command, write):
+    root = write(TAGS)
+    result = command("explain", root / "pipelines/pipeline-0.yaml", "-w", root)
+    assert result.code == 1
+    assert result.err.count("\n") == 1
+    assert "is YAML, and this needs JSON" in result.err

@@ -1,4 +1,5 @@
 import re
+import runpy
 import shutil
 import textwrap
 from pathlib import Path
@@ -7,7 +8,8 @@ import pytest
 
 from mcl_actions.pipelines.examples.running import run_example
 from mcl_actions.pipelines.workspace import inspect_workspace
-from tests.rig import reference
+from tests.rig import mcl, reference
+from tests.rig.harness import running
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -55,3 +57,41 @@ async def test_every_yaml_example_is_valid_and_passes_its_tests(tmp_path, page, 
         for example in pipeline.tests:
             result = await run_example(pipeline, example, tmp_path)
             assert result.passed, result
+
+
+def python_of(page):
+    return [
+        (name, body) for _, language, name, body in blocks_of(ROOT / "docs" / page) if language == "python"
+    ]
+
+
+async def test_the_python_actions_and_matcher_do_what_their_pages_say(
+    tmp_path, datahub, inbox, monkeypatch, capsys
+):
+    monkeypatch.setenv("TICKETS_URL", inbox.webhook_url)
+    files = {name: body for name, body in python_of("extending.md") + python_of("write-back.md") if name}
+    assert len(files) == 4, "use each example in the pipeline below"
+    pipeline = """\
+        name: examples
+        when: {change: column.added, column: {longer_than: 5}}
+        do: [{open_ticket: DATA}, page_owners, tag_by_schema]
+        """
+    datahub.put(mcl.dataset(), "ownership", mcl.ownership("ann"))
+    async with running(tmp_path, pipeline, datahub=datahub, inbox=inbox, files=files) as rig:
+        await rig.feed(mcl.event("schemaMetadata", mcl.schema("id"), mcl.schema("id", "short")))
+        assert rig.statuses() == []
+        await rig.feed(mcl.event("schemaMetadata", mcl.schema("id"), mcl.schema("id", "address")))
+        assert rig.statuses() == ["done"]
+        ticket = {"key": rig.effects()[0].id, "project": "DATA", "title": "db.orders"}
+    assert [delivery.payload for delivery in inbox.webhooks] == [ticket]
+    assert "paging urn:li:corpuser:ann db.orders changed\n" in capsys.readouterr().out
+    assert [each["tag"] for each in datahub.get(mcl.dataset(), "globalTags")["tags"]] == [
+        "urn:li:tag:schema-db"
+    ]
+
+
+def test_the_program_that_diffs_an_event_runs(tmp_path, capsys):
+    (program,) = [body for name, body in python_of("extending.md") if not name]
+    (tmp_path / "program.py").write_text(program, encoding="utf-8")
+    runpy.run_path(str(tmp_path / "program.py"))
+    assert capsys.readouterr().out == "tag.added urn:li:tag:pii\n"

@@ -41,7 +41,7 @@ ERRORS = [
     ("where:\n  ‸domain:", "{exists: false}"),
     ("use: ‸nope", "not the name of a filter"),
     ("if: entity.‸ownrs", "did you mean 'owners'"),
-    ("if: ‸entity.env = 'PROD'", "Jinja cannot read"),
+    ("if: ‸entity.env = 'PROD'", "to compare, write =="),
     ("wait: ‸5", "not a length of time"),
     ("digest: {every: 1d, by: ‸domian}", "did you mean 'domain'"),
     ("digest: {‸evry: 1d}", "did you mean 'every'"),
@@ -56,6 +56,15 @@ ERRORS = [
     ("do:\n  - propagate: {where: {‸typ: dataset}}", "did you mean 'type'"),
     ("tests:\n  - {given: {after: {‸tag: [x]}}, expect: nothing}", "did you mean 'tags'"),
     ("tests:\n  - {given: {after: {tags: [x]}}, expect: ‸nothin}", "did you mean 'nothing'"),
+    ("tests:\n  - {given: {after: {tags: [x]}}, expect: ‸none}", "did you mean 'nothing'"),
+    ("tests:\n  - {given: ‸{after: {run: failed}}, expect: log}", "{type: dataJob}"),
+    ("where: {‸environment: PROD}", "did you mean 'env'"),
+    ("‸filter: {env: PROD}", "did you mean 'where'"),
+    ("do:\n  - slack: {to: owners, ‸message: hi}", "did you mean 'text'"),
+    ("do:\n  - ‸email: ann@example.com", "did you mean 'notify'"),
+    ("where: {env: {‸in: [PROD, DEV]}}", "a list matches any"),
+    ("where: {name: {‸starts_with: db}}", '"text*"'),
+    ("digest: ‸daily", "its keys are every, at"),
 ]
 
 WARNINGS = [
@@ -74,6 +83,28 @@ WARNINGS = [
     ("unless: {column: ‸id}", "none of the changes"),
     ("when: {change: owner.removed, owners_left: ‸{gt: 5, lt: 2}}", "nothing lies between"),
     ("where: {aspect: ‸status}", "come from ownership"),
+    ("where: {name: ‸'%orders%'}", "the wildcard is *"),
+    ("where: {tags: ‸'!pii'}", "{not: ...}"),
+    ("where:\n  platform: ‸hive, snowflake", "as a list"),
+    ("where:\n  env: ‸PROD or DEV", "as a list"),
+    ("do:\n  - log: ‸see {entity.name}", "{{ entity.name }}"),
+    ("if: entity.env == '‸prod'", "is not 'PROD'"),
+    ("if: event.origin in ['api', '‸UI']", "is not 'ui'"),
+    ("if: change.owner != '‸ann'", "holds URNs"),
+    ("if: ('‸pii' in entity.tags)", "holds URNs"),
+    ("if: change.kind == '‸owner.added'", "not a kind of change here"),
+    ("do:\n  - log: x\n    if: entity.domain == '‸Finance'", "`entity.domain | name`"),
+]
+
+SOUND = [
+    "if: ('pii' in entity.tags | name)",
+    "if: ('urn:li:tag:pii' in entity.tags)",
+    "if: ('ann' in change.owner)",
+    "if: ('DATAOWNER' in change.owner_types)",
+    "if: entity.env | lower == 'prod' and change.kind == 'owner.removed' and entity.domain != ''",
+    "when: run.failed\nif: entity.env == 'prod'",
+    "where: {description: '100%', domain: 'Sales, EMEA'}",
+    "do:\n  - log: '{{ entity.name }} {{entity.env}}'",
 ]
 
 
@@ -93,6 +124,16 @@ def test_one_mistake_gives_one_message_at_its_place(problems, part, message):
     assert (problem.file, problem.line, problem.column) == ("pipelines/pipeline-0.yaml", *place)
     assert problem.text == text.split("\n")[problem.line - 1]
     assert problem.is_warning is ((part, message) in WARNINGS)
+
+
+@pytest.mark.parametrize("part", SOUND)
+def test_what_only_resembles_a_mistake_passes(problems, part):
+    assert problems(pipeline_with(f"‸{part}")[0]) == []
+
+
+def test_a_named_filter_is_warned_of_a_futile_comparison(problems):
+    (problem,) = problems(files={"filters/f.yaml": "name: f\nif: change.tag == 'pii'"})
+    assert (problem.file, problem.line, problem.is_warning) == ("filters/f.yaml", 2, True)
 
 
 def test_every_mistake_shows_in_one_pass(write):

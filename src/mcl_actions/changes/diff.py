@@ -11,6 +11,7 @@ from mcl_actions.changes.kinds import KINDS, expand
 from mcl_actions.changes.leaves import leaves
 from mcl_actions.changes.lineage import upstreams
 from mcl_actions.changes.revision import Differ, Json, Revision
+from mcl_actions.errors import InputError
 from mcl_actions.events.event import TIMESERIES_ASPECTS, Event, Undecodable
 
 _USUAL_KINDS = frozenset(expand("*"))
@@ -48,11 +49,12 @@ _PYTHON_TYPES = {"text": str, "boolean": bool, "number": int | float, "list": li
 
 
 def diff(event: Event, kinds: Collection[str] | None = None) -> list[Change]:
-    """The event's changes of these kinds; by default, of all but the explicit ones.
+    """The event's changes of these kinds, which may be globs; by default, of all but the explicit ones.
 
     Raises Undecodable if an aspect that these kinds need has an unexpected shape.
     """
-    wanted = _USUAL_KINDS if kinds is None else frozenset(kinds)
+    kinds = [kinds] if isinstance(kinds, str) else kinds
+    wanted = _USUAL_KINDS if kinds is None else _expanded(frozenset(kinds))
     if event.error is not None:
         return [_refusal(event, event.error)] if "proposal.failed" in wanted else []
     differs = _differs(event.aspect, wanted)
@@ -78,6 +80,13 @@ def diff(event: Event, kinds: Collection[str] | None = None) -> list[Change]:
         ) from error
     # Asked last, since telling an upgrade job's replay takes the whole record.
     return [] if changes and event.is_replay else changes
+
+
+@lru_cache(maxsize=256)
+def _expanded(patterns: frozenset[str]) -> frozenset[str]:
+    if unknown := sorted(pattern for pattern in patterns if not expand(pattern)):
+        raise InputError(f"'{unknown[0]}' is not a kind of change")
+    return frozenset(kind for pattern in patterns for kind in expand(pattern))
 
 
 @lru_cache(maxsize=4096)

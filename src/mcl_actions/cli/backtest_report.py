@@ -11,8 +11,7 @@ from rich.table import Column, Table
 
 from mcl_actions.changes.wording import describe, short_name
 from mcl_actions.cli.explain_report import in_words
-from mcl_actions.cli.printing import print_json, say
-from mcl_actions.cli.terminal import console, plain
+from mcl_actions.cli.terminal import console, plain, print_json, say
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
 from mcl_actions.errors import InputError

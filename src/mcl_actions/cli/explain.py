@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def explain(
     source: Annotated[
-        str, typer.Argument(metavar="FILE or ID", help="A file of events, or an execution's id.")
+        str, typer.Argument(metavar="FILE or ID", help="Events from `tail --record`, or an execution's id.")
     ],
     workspace: WorkspaceOption = Path(),
     pipeline: PipelineOption = None,
@@ -76,7 +76,7 @@ def _stored(execution_id: str, workspace: "Workspace", other: str | None) -> Ite
 async def _explain_all(cases: Iterable["Case"], workspace: "Workspace", *, as_json: bool) -> bool:
     """Whether every event could be read."""
     from mcl_actions.cli.explain_report import print_event
-    from mcl_actions.cli.printing import print_json, say
+    from mcl_actions.cli.terminal import print_json, say
     from mcl_actions.datahub.gms import Gms
     from mcl_actions.datahub.live_catalogue import LiveCatalogue
     from mcl_actions.events.event import Undecodable

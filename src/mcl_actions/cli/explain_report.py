@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mcl_actions.changes.wording import describe, short_name
-from mcl_actions.cli.printing import say
+from mcl_actions.cli.terminal import say
 from mcl_actions.events.event import Event
 from mcl_actions.pipelines.explain import Explanation
 from mcl_actions.pipelines.findings import Finding, shown

@@ -72,7 +72,7 @@ async def _until(
     from contextlib import aclosing, suppress
 
     from mcl_actions.changes.diff import diff
-    from mcl_actions.cli.printing import say
+    from mcl_actions.cli.terminal import say
     from mcl_actions.events.event import Undecodable
     from mcl_actions.pipelines.router import Router
     from mcl_actions.runtime.history_reader import read_log

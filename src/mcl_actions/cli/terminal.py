@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import orjson
 import typer
 
+from mcl_actions.pipelines.problems import printable
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -16,7 +18,7 @@ Part = str | tuple[str, str]
 
 def plain(text: object) -> str:
     """One line, with whatever a terminal would act on spelt out."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
+    return printable(str(text))
 
 
 def console(*, stderr: bool = False) -> "Console":

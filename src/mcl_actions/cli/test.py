@@ -21,7 +21,7 @@ def test(
     import asyncio
     from dataclasses import asdict
 
-    from mcl_actions.cli.printing import print_json, say
+    from mcl_actions.cli.terminal import print_json, say
     from mcl_actions.pipelines.examples.running import run_example
     from mcl_actions.pipelines.problems import WorkspaceError, counted
 
@@ -51,7 +51,7 @@ def test(
 
 
 def _print(result: "Result") -> None:
-    from mcl_actions.cli.printing import say
+    from mcl_actions.cli.terminal import say
 
     if result.passed:
         say(("  ok    ", "green"), result.name)

@@ -25,8 +25,7 @@ def validate(
     as_json: JsonOption = False,
 ) -> None:
     """Find every mistake in a workspace, with its file, line and column."""
-    from mcl_actions.cli.printing import print_json
-    from mcl_actions.cli.terminal import console
+    from mcl_actions.cli.terminal import console, print_json
     from mcl_actions.cli.validate_report import print_problems, print_verdict
 
     workspace = open_target(target, need_secrets=online)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mcl_actions.cli.printing import say
+from mcl_actions.cli.terminal import say
 from mcl_actions.pipelines.problems import Problem, counted
 from mcl_actions.pipelines.workspace import Workspace
 

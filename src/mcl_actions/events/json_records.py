@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+from mcl_actions.errors import InputError
 from mcl_actions.events.event import Undecodable, parse_json
 from mcl_actions.text_files import describe_size, open_text
 
@@ -28,6 +29,8 @@ def read_records(path: Path, progress: Progress | None = None) -> Iterator[tuple
     """Each record with the line that it starts on. A bad one is an Undecodable, and the rest are read."""
     with open_text(path) as file:
         window = _Window(file, progress)
+        if path.suffix.lower() in (".yaml", ".yml") and window.next_character() not in "{[":
+            raise InputError(f"{path} is YAML, and this needs JSON: recorded events, or ingestion's output")
         in_array = False
         while character := window.next_character():
             line = window.line

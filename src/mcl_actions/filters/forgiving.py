@@ -3,7 +3,8 @@
 import copy
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar, get_args
+from dataclasses import replace
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -48,6 +49,7 @@ def validated(model: type[Model], written: Any, context: Mapping[str, Any] | Non
             break
         data = mended
     mistakes = _closest([mistake for error in errors for mistake in _reworded(error, model, data)])
+    mistakes = [_with_keys(mistake, model) for mistake in mistakes]
     raise Mistakes([mistake.moved(mistake.place[1:]) for mistake in mistakes] if is_bare else mistakes)
 
 
@@ -123,6 +125,15 @@ def _closest(mistakes: list[Mistake]) -> list[Mistake]:
             continue
         kept.setdefault((mistake.place, mistake.word), mistake)
     return list(kept.values())
+
+
+def _with_keys(mistake: Mistake, model: type[BaseModel]) -> Mistake:
+    """Where a map is wanted, say which keys it takes."""
+    field = model.model_fields.get(str(mistake.place[0])) if len(mistake.place) == 1 else None
+    if mistake.message != _WORDING["model_type"] or not field or get_origin(field.annotation) is dict:
+        return mistake
+    keys = ", ".join(name for each in models_in(field.annotation) for name in _keys(each))
+    return replace(mistake, message=f"{mistake.message}; its keys are {keys}") if keys else mistake
 
 
 def _keys(model: type[BaseModel]) -> list[str]:

@@ -18,6 +18,7 @@ from jinja2.visitor import NodeTransformer
 from mcl_actions.changes.change import Change
 from mcl_actions.changes.wording import describe, short_name
 from mcl_actions.filters.entity import Entity
+from mcl_actions.filters.text import as_text
 from mcl_actions.filters.vocabulary import ENTITY_FIELDS
 
 LONGEST_OUTPUT = 4_000_000
@@ -197,7 +198,7 @@ def _as_text(value: Any, rendering: Rendering) -> str:
         return _to_json(value)
     if isinstance(value, Iterable):
         return ", ".join(_as_text(item, rendering) for item in value)
-    return str(value)
+    return as_text(value)
 
 
 @pass_context

@@ -11,6 +11,23 @@ Place = tuple[str | int, ...]
 
 _MOST_LISTED = 12
 _LONGEST_QUOTED = 80
+_OUR_WORD_FOR = {
+    theirs: ours
+    for ours, words in {
+        "when": "on trigger event events",
+        "where": "filter conditions",
+        "unless": "except exclude",
+        "do": "then action actions steps",
+        "env": "environment fabric",
+        "to": "channel channels recipients",
+        "text": "message",
+        "notify": "email mail pagerduty",
+        "webhook": "http post",
+        "nothing": "none no",
+    }.items()
+    for theirs in words.split()
+}
+"""What people write out of habit from other tools, which no likeness of spelling would find."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +66,8 @@ def unknown(word: object, what: str, choices: Iterable[str]) -> str:
     """`what` completes "is not": `a field of entity`."""
     known = list(choices)
     message = f"{quoted(word)} is not {what}"
-    if close := nearest(str(word), known):
+    ours = _OUR_WORD_FOR.get(str(word).lower())
+    if close := ours if ours in known else nearest(str(word), known):
         return f"{message}; did you mean '{close}'?"
     if 0 < len(known) <= _MOST_LISTED:
         return f"{message}; choose from {', '.join(known)}"

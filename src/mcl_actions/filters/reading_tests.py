@@ -42,6 +42,27 @@ _MOST_REPEATS = 100_000
 _FLAGS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _PLATFORM_PREFIX = "urn:li:dataplatform:"
 _NEVER = AnyTest(())
+_NEVER_PROSE = frozenset(
+    {"type", "name", "platform", "env", "origin", "column", "tag", "tags", "owner", "owners", "actor"}
+)
+_HABITS = {
+    r"^%|%$": "the wildcard is *, not %",
+    r"^(!|<>)": "for the opposite, write {not: ...}",
+    r"\w, \w| (or|OR) ": "write several values as a list: [a, b]",
+}
+"""From SQL and search boxes. They are looked for only in fields whose real values never look like them."""
+_INSTEAD_OF = {
+    name: advice
+    for names, advice in {
+        "in any oneof anyof": "a list matches any of its items, as in [a, b]",
+        "eq equals is": "write the value alone",
+        "contains like": 'write a glob such as "*text*"',
+        "startswith prefix": 'write a glob such as "text*"',
+        "endswith suffix": 'write a glob such as "*text"',
+        "ne notin": "write {not: ...}",
+    }.items()
+    for name in names.split()
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +148,8 @@ class TestReader:
             return self._custom(key, written, place)
         if target.key_prefix is not None:
             return self.under(key, written, target, place)
+        if advice := _INSTEAD_OF.get(key.lower().replace("_", "")):
+            return self._refuse(place, f"{quoted(key)} is not a test; {advice}", on_key=True)
         return self._refuse(place, unknown(key, "a test", [*TESTS, *self._matchers]), on_key=True)
 
     def _word(self, written: Any, target: Target, place: Place) -> ValueTest:
@@ -176,6 +199,10 @@ class TestReader:
 def _doubt(glob: Glob, target: Target) -> str | None:
     """Why a glob is unlikely ever to match."""
     text = glob.written
+    if target.name in _NEVER_PROSE:
+        for habit, advice in _HABITS.items():
+            if regex.search(habit, text) and not text.lower().startswith("urn:"):
+                return f"{quoted(text)} is matched just as it is written; {advice}"
     if target.choices and not any(glob.accepts(choice) for choice in target.choices):
         if target.name in ("env", "aspect"):
             return near_miss(text, target.name)

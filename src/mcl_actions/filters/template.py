@@ -163,7 +163,9 @@ class Expression(_Jinja):
         parser = Parser(ENVIRONMENT, text, state="variable")
         test = parser.parse_expression()
         if not parser.stream.eos:
-            parser.fail(f"unexpected '{parser.stream.current.value}'; `if` takes one expression")
+            found = parser.stream.current.value
+            advice = "to compare, write ==" if found == "=" else "`if` takes one expression"
+            parser.fail(f"unexpected '{found}'; {advice}")
         yes = nodes.Output([nodes.TemplateData("y")])
         return nodes.Template([nodes.If(test, [yes], [], [])]).set_lineno(1)  # type: ignore[return-value]
 

@@ -38,11 +38,22 @@ _REFUSED: dict[type, str] = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """A field is tested for being a fixed text or, if `is_within`, for having it inside."""
+
+    record: str
+    name: str
+    text: str
+    is_within: bool
+
+
 @dataclass
 class Usage:
     look_ups: set[str] = field(default_factory=set)
     variables: set[str] = field(default_factory=set)
     change_fields: set[str] = field(default_factory=set)
+    comparisons: list[Comparison] = field(default_factory=list)
     mistakes: list[Mistake] = field(default_factory=list)
 
 
@@ -69,6 +80,9 @@ class _Reader:
                 return self._item(node)
             case nodes.Filter():
                 return self._filter(node)
+            case nodes.Compare():
+                self._read(node.iter_child_nodes())
+                self._compare(node.expr, node.ops[0].op, node.ops[0].expr)
             case nodes.For():
                 self._loop(node)
             case nodes.Assign():
@@ -164,6 +178,20 @@ class _Reader:
         if node.name in ("groupby", "batch"):
             return shape and (f"[group of {shape}]" if node.name == "groupby" else f"[{shape}]")
         return shape if node.name in _KEEPS_A_LIST else _item_of(shape) if node.name in _PICKS_ONE else None
+
+    def _compare(self, left: nodes.Node, operator: str, right: nodes.Node) -> None:
+        if operator not in ("eq", "ne", "in", "notin"):
+            return
+        is_membership = operator in ("in", "notin")
+        subject, fixed = (right, left) if isinstance(left, nodes.Const) else (left, right)
+        is_listed = isinstance(fixed, nodes.List | nodes.Tuple)
+        if not isinstance(subject, nodes.Getattr) or (is_membership and fixed is right and not is_listed):
+            return
+        record = self.shape_of(subject.node)
+        for each in fixed.iter_child_nodes() if is_listed else [fixed]:
+            if record in _MATCH and isinstance(each, nodes.Const) and isinstance(each.value, str):
+                is_within = is_membership and not is_listed
+                self.usage.comparisons.append(Comparison(record, subject.attr, each.value, is_within))
 
     def _loop(self, node: nodes.For) -> None:
         if node.recursive:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from mcl_actions.actions.registry import Registry
 from mcl_actions.changes.kinds import KINDS
+from mcl_actions.filters.comparisons import futile_comparisons
 from mcl_actions.filters.forgiving import validated
 from mcl_actions.filters.mistakes import Mistake, Mistakes, Place, unknown
 from mcl_actions.filters.reading import ConditionReader
@@ -61,6 +62,8 @@ class Compiler:
             if self._is_map(document, "a filter is a map of `name` and `where`, `unless`, `if` or `use`"):
                 self._form(FilterForm, document, taken, mistakes)
                 read.append(self._conditions(document, mistakes))
+                for condition in read[-1].ifs:
+                    mistakes += futile_comparisons(condition.expression.usage, KINDS, condition.place)
                 self._filters.setdefault(str(document.data.get("name", "")).casefold(), read[-1])
             self.problems += document.locate(mistakes)
         for conditions in read:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from mcl_actions.changes.kinds import KINDS
+from mcl_actions.filters.comparisons import futile_comparisons
 from mcl_actions.filters.conditions import AllOf, OnChange, OnField
 from mcl_actions.filters.mistakes import Mistake, Place, unknown
 from mcl_actions.filters.reading import fields_of
@@ -58,6 +59,7 @@ def misnamed_fields(
     fields = ["kind", *fields_of(kinds)]
     whose = " or ".join(sorted(kinds)) if len(kinds) <= 3 else "the changes in `when`"
     for place, usage in used:
+        yield from futile_comparisons(usage, kinds, place)
         for name in sorted(usage.change_fields.difference(fields)):
             yield Mistake(place, unknown(name, f"a field of {whose}", fields), name)
         for name in () if digest else usage.variables.intersection(DIGEST_VARIABLES):
@@ -67,8 +69,12 @@ def misnamed_fields(
 
 def _variables(document: Document) -> Iterator[tuple[Place, str]]:
     for place, text in document.texts():
-        if place[0] not in ("tests", "description") and re.search(r"\$\{[A-Z_]\w*[}:]", text):
+        if place[0] in ("tests", "description"):
+            continue
+        if re.search(r"\$\{[A-Z_]\w*[}:]", text):
             yield place, "${...} is filled in only in mcl-actions.yaml; here it stays as it is written"
+        elif field := re.search(r"(?<!\{)\{ *((?:entity|event|change)\.[\w.]+) *\}", text):
+            yield place, f"a field takes two braces, as in {{{{ {field[1]} }}}}; this stays as it is written"
 
 
 def _conditions(pipeline: NativePipeline) -> Iterator[tuple[Place, str]]:

@@ -45,7 +45,7 @@ class Finding:
         )
 
 
-def shown(value: Any, *, whole: bool = False) -> str:
+def shown(value: Any) -> str:
     """A value on one line, much as YAML would have it."""
     if isinstance(value, list):
         text = shown(value[0]) if len(value) == 1 else f"[{', '.join(map(shown, value[:50]))}]"
@@ -55,7 +55,7 @@ def shown(value: Any, *, whole: bool = False) -> str:
         text = value.isoformat(timespec="seconds")
     else:
         text = "null" if value is None else as_text(value)
-    return text if whole or len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "…"
+    return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "…"
 
 
 def findings(rules: Rules, facts: Facts) -> Iterator[Finding]:

@@ -7,6 +7,8 @@ from typing import Any
 from mcl_actions.errors import InputError
 
 _WIDEST_EXCERPT = 120
+_JOINERS = "\u200c\u200d"
+"""Python calls them unprintable, but Persian, Hindi and emoji are spelt with them."""
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -61,4 +63,4 @@ def printable(text: str) -> str:
     """With control characters spelled out, so that no text can move a terminal's cursor."""
     if text.isprintable():
         return text
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+    return "".join(each if each.isprintable() or each in _JOINERS else repr(each)[1:-1] for each in text)

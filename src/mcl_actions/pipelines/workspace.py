@@ -150,7 +150,8 @@ def inspect_workspace(root: Path, *, need_secrets: bool, only: Sequence[Path] | 
         problems += found
         workspace.pipelines += filter(None, map(compiler.pipeline, documents))
     problems += _stray_files(root) + settings_file.document.locate(_settings_warnings(workspace))
-    problems[:] = sorted(set(problems))
+    in_error = {each.position for each in problems if each.line and not each.is_warning}
+    problems[:] = sorted({each for each in problems if not (each.is_warning and each.position in in_error)})
     return workspace
 
 

@@ -77,6 +77,8 @@ class Given(Keys):
             raise ValueError("a recorded `event` says what happened, so only `lookups` can stand beside it")
         if not self.event and not self.after.model_fields_set and self.before.exists is not False:
             raise ValueError("say what happens with `before` and `after`, or with a recorded `event`")
+        if self.after.run and self.entity.startswith("urn:li:dataset:"):
+            raise ValueError("a dataset has no runs; add `entity: {type: dataJob}`, or dataFlow")
         return self
 
 

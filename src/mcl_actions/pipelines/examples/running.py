@@ -1,5 +1,7 @@
 """Runs a pipeline's tests, and says how what happened differs from what was expected."""
 
+import json
+import re
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -17,6 +19,8 @@ from mcl_actions.pipelines.findings import shown
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.rehearsal import Intent, failure_of, rehearse
 from mcl_actions.pipelines.router import Router
+
+_NEEDS_NO_QUOTES = re.compile(r"(?!(?:null|true|false|yes|no|on|off)$)[a-z][\w.-]*", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,8 +110,19 @@ class _Comparison:
 
 
 def _line(action: str, keys: dict[str, Any]) -> str:
-    listed = ", ".join(f"{key}: {shown(value, whole=True)}" for key, value in keys.items())
-    return f"{action}: {{{listed}}}" if keys else action
+    return f"{action}: {_as_yaml(keys)}" if keys else action
+
+
+def _as_yaml(value: Any) -> str:
+    """On one line, and fit to paste under `expect`."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_as_yaml(key)}: {_as_yaml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_yaml, value))}]"
+    if value is None or isinstance(value, int | float):
+        return shown(value)
+    text = str(value)
+    return text if _NEEDS_NO_QUOTES.fullmatch(text) else json.dumps(text, ensure_ascii=False)
 
 
 def _actual_line(intent: Intent, asked: set[str]) -> str:
