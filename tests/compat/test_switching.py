@@ -1,6 +1,7 @@
 """The installed official framework and ours, on the same topics."""
 
 import asyncio
+import subprocess
 import threading
 from contextlib import contextmanager
 
@@ -15,12 +16,13 @@ from tests.rig.official import (
     Recording,
     install,
     kafka_source,
+    official,
     problem_with,
     statuses,
     working,
 )
-from tests.rig.waiting import eventually, eventually_async
-from tests.rig.worker import WorkerProcess
+from tests.rig.waiting import eventually, eventually_async, free_port
+from tests.rig.worker import COMMAND, WorkerProcess
 
 FROM_THE_START = {"auto.offset.reset": "earliest"}
 ONLY_TAG_LOGS = {"event_type": CHANGE_LOG, "event": {"aspectName": "globalTags"}}
@@ -201,3 +203,23 @@ async def test_the_cloud_source_takes_over_the_official_position_and_hands_it_ba
             async with working(tmp_path):
                 await eventually_async(lambda table=table: table in recording.tables())
     assert recording.tables() == list("abcd")
+
+
+def test_the_official_command_line_serves_metrics_and_stops_on_sigterm(tmp_path, datahub):
+    cloud = {"type": "datahub-cloud", "config": {"lookback_days": 1}}
+    [path] = install(tmp_path, official(source=cloud, datahub={"server": datahub.url}))
+    datahub.put(mcl.dataset(), "globalTags", mcl.tags("pii"))
+    port, worker = free_port(), WorkerProcess(tmp_path)
+    command = [*COMMAND, "--enable-monitoring", "--monitoring-port", str(port), "actions", "-c", path]
+    with (
+        worker.log_file.open("w") as log,
+        subprocess.Popen(command, cwd=tmp_path, stdout=log, stderr=log) as process,
+    ):
+        worker.process, worker.url = process, f"http://127.0.0.1:{port}"
+        try:
+            worker.wait_until_ready()
+            eventually(lambda: worker.metric("executions_total", pipeline="theirs", status="done") == 2)
+            assert worker.terminate() == 0
+        finally:
+            process.kill()
+    assert worker.log.count("Hello world!") == 2

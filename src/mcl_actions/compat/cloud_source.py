@@ -9,12 +9,11 @@ from collections.abc import Collection
 
 from mcl_actions.compat.connecting import topics_of
 from mcl_actions.compat.form import CloudSourceForm
+from mcl_actions.compat.upsert import upsert
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
-from mcl_actions.datahub.proposals import Proposal, Proposer
 from mcl_actions.errors import DeliveryError
 from mcl_actions.events.api_source import TOPICS, ApiSource
-from mcl_actions.events.event import OWN_APP_SOURCE
 from mcl_actions.events.source import Positions
 
 _ACTION = "urn:li:dataHubAction:"
@@ -87,9 +86,7 @@ class CloudSource(ApiSource):
                     "primaryKey": consumer,
                     "value": {**value, "schemaRef": "EventConsumerState@1"},
                 }
-                await Proposer(self._gms, OWN_APP_SOURCE).propose(
-                    Proposal(_resource(consumer), _ASPECT, aspect)
-                )
+                await upsert(self._gms, _resource(consumer), _ASPECT, aspect)
                 await asyncio.to_thread(positions.save, {_seen(topic): saved[topic]}, replace=True)
 
 

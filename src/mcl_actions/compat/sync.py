@@ -1,6 +1,5 @@
 """The official `metadata_change_sync`: each change log becomes a proposal to another DataHub."""
 
-import json
 import re
 from typing import Any, ClassVar
 
@@ -13,6 +12,7 @@ from mcl_actions.compat.connecting import client_settings
 from mcl_actions.compat.ending import Ending, EnvelopeAction
 from mcl_actions.compat.envelopes import CHANGE_LOG, Envelope
 from mcl_actions.compat.form import Client, Names
+from mcl_actions.compat.upsert import upsert
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.errors import Refused
 from mcl_actions.events.event import parse_json
@@ -37,18 +37,11 @@ class _Propose(EnvelopeAction):
         if event["changeType"] == "DELETE" or "aspect" not in event:
             return Withheld("a deletion is not synced, because a proposal cannot delete")
         try:
-            # Rest.li reads this text as one byte a character, so it must be ASCII.
-            value = json.dumps(parse_json(event["aspect"]["value"]), ensure_ascii=True)
+            value = parse_json(event["aspect"]["value"])
         except orjson.JSONDecodeError as error:
             raise Refused(f"the aspect is not JSON: {error}") from None
-        proposal = {
-            **{key: event[key] for key in ("entityType", "entityUrn", "aspectName")},
-            # A change log holds the whole aspect, and only an upsert is safe to repeat.
-            "changeType": "UPSERT",
-            "aspect": {"contentType": "application/json", "value": value},
-        }
-        body = {"proposal": proposal, "async": "false"}
-        await self.gms.request("POST", "/aspects?action=ingestProposal", json=body)
+        # A change log holds the whole aspect, and only an upsert is safe to repeat.
+        await upsert(self.gms, event["entityUrn"], event["aspectName"], value)
         return None
 
     async def close(self) -> None:
