@@ -178,6 +178,19 @@ def test_no_value_of_the_settings_is_repeated(tmp_path, monkeypatch, connection)
     assert "hunter2" not in str(raised.value)
 
 
+def test_a_map_may_have_all_its_entries_commented_out(tmp_path):
+    text = "datahub:\n  headers:\n    # a: b\nsource:\n  kafka:\n    properties:\n      # a: b\n"
+    (tmp_path / "mcl-actions.yaml").write_text(text)
+    settings = load_settings(tmp_path)
+    assert (settings.datahub.headers, settings.source.kafka.properties) == ({}, {})
+
+
+def test_a_setting_with_no_value_is_pointed_at(tmp_path):
+    (tmp_path / "mcl-actions.yaml").write_text("datahub:\n  write:\n")
+    with pytest.raises(InputError, match=r"mcl-actions.yaml:2:3: error: this has no value\n +write:"):
+        load_settings(tmp_path)
+
+
 def test_an_unset_variable_stops_a_worker_but_not_a_check(write, monkeypatch):
     monkeypatch.delenv("NOT_SET", raising=False)
     unset = "${NOT_SET}"

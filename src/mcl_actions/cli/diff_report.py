@@ -114,7 +114,7 @@ class TextReport(_Report):
     def _styled(
         self, text: str, *, fg: str | None = None, bold: bool | None = None, dim: bool | None = None
     ) -> str:
-        text = text if text.isprintable() else plain(text)
+        text = plain(text)
         return typer.style(text, fg=fg, bold=bold, dim=dim) if self._coloured else text
 
 

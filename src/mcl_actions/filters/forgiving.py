@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from mcl_actions.filters.mistakes import Mistake, Mistakes, Place, quoted, unknown
+from mcl_actions.filters.mistakes import Mistake, Mistakes, Place, unknown
 from mcl_actions.filters.text import as_text
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -70,10 +70,12 @@ def _choices(error: ErrorDetails) -> list[str]:
 
 def _mend(data: Any, error: ErrorDetails) -> bool:
     place, value = _find(data, error["loc"])
-    if not place or place != error["loc"] or value is None or value != error["input"]:
+    if not place or place != error["loc"] or value != error["input"]:
         return False
     better: Any
-    if error["type"] in _WANTS_A_LIST:
+    if value is None:  # A map whose entries are all commented out reads as null.
+        better = {} if error["type"] == "dict_type" else None
+    elif error["type"] in _WANTS_A_LIST:
         better = [value]
     elif error["type"] == "string_type" and isinstance(value, int | float):
         better = as_text(value) if isinstance(value, bool) else str(value)
@@ -103,7 +105,7 @@ def _reworded(error: ErrorDetails, model: type[BaseModel], data: Any) -> Iterato
     elif kind in ("literal_error", "enum") and isinstance(error["input"], str):
         yield Mistake(place, unknown(error["input"], "one of the choices", _choices(error)))
     elif error["input"] is None and place:
-        yield Mistake(place, f"{quoted(place[-1])} has no value")
+        yield Mistake(place, "this has no value")
     else:
         message = _WORDING.get(kind) or error["msg"].removeprefix("Value error, ")
         if isinstance(found, dict) and error["loc"] != place and isinstance(error["input"], str):
