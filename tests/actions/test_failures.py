@@ -93,3 +93,16 @@ async def test_slack_saying_no_with_a_200_is_a_failure(slack, inbox, code, kind)
 async def test_an_api_url_that_is_not_slack_is_a_broken_set_up(slack, inbox, content_type):
     inbox.respond = lambda _: Reply(200, "<html>Sign in</html>", {"Content-Type": content_type})
     assert "api_url" in str(await failure_of(slack("'#gov'"), Misconfigured))
+
+
+@pytest.mark.parametrize(("status", "padding"), [(200, 170), (400, 470)])
+async def test_a_secret_where_a_reply_is_cut_is_masked(step, inbox, status, padding):
+    token = "k7Qp" * 12
+    inbox.fail(status, body="x" * padding + token)
+    try:
+        [shown] = await step("webhook:", url=inbox.webhook_url, headers={"X-Key": token}).run(
+            column_dropped()
+        )
+    except Refused as error:
+        shown = str(error)
+    assert "xxx" in shown and "k7Qp" not in shown

@@ -202,6 +202,16 @@ def test_openapi_defaults_and_statuses(datahub, http):
     assert (http.get(f"{ENTITY}/globalTags").status_code, http.head(ENTITY).status_code) == (404, 204)
 
 
+@pytest.mark.parametrize(("inner_type", "status"), [({}, 400), ({"__type": "GlobalTags"}, 201)])
+def test_the_platform_api_needs_the_type_of_an_aspect_inside_another(http, inner_type, status):
+    column = {"fieldPath": "a", "globalTags": mcl.tags("pii") | inner_type}
+    value = {"__type": "EditableSchemaMetadata", "editableSchemaFieldInfo": [column]}
+    body = [
+        mcp("editableSchemaMetadata", {}) | {"aspect": {"contentType": "application/json", "value": value}}
+    ]
+    assert http.post("/openapi/v2/platform/entities/v1/", json=body).status_code == status
+
+
 def test_the_platform_api_drops_conditions_and_names_what_changed(datahub, http):
     content = {"contentType": "application/json", "value": {"__type": "Status", "removed": True}}
     body = [mcp("status", {}, headers={"If-Version-Match": "9"}) | {"aspect": content}]

@@ -27,10 +27,11 @@ URNS = [dataset(f"t{number}") for number in range(7)]
 
 @pytest.fixture
 def workspace(tmp_path, datahub, inbox, monkeypatch):
-    monkeypatch.setattr("mcl_actions.runtime.backfill._LONGEST_WAIT", 0.001)
+    monkeypatch.setattr("mcl_actions.runtime.backfill.backoff", lambda failures, longest: 0)
 
-    def write(*pipelines):
-        write_workspace(tmp_path, *pipelines, settings=settings_for(datahub=datahub, inbox=inbox), files=HIVE)
+    def write(*pipelines, **more):
+        settings = settings_for(datahub=datahub, inbox=inbox, **more)
+        write_workspace(tmp_path, *pipelines, settings=settings, files=HIVE)
 
     write(PII)
     return write
@@ -61,6 +62,14 @@ def test_it_writes_to_what_is_there_and_notifies_nobody(datahub, inbox, tables, 
 
     assert command("backfill", "pii").exit_code == 0
     assert len(datahub.proposals) == 7
+
+
+def test_it_runs_and_is_undone_on_postgresql(datahub, workspace, tables, command, postgres):
+    workspace(PII, state=postgres.new_database())
+    assert command("backfill", "pii").stdout == "9 entities read; executions: 7 done\n"
+    assert tagged(datahub) == URNS
+    assert command("undo", "--pipeline", "pii", "--since", "1h", "--yes").exit_code == 0
+    assert tagged(datahub) == []
 
 
 def test_it_notifies_when_asked(datahub, inbox, workspace, command):

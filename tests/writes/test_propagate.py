@@ -74,6 +74,24 @@ async def test_a_copy_stays_until_the_last_original_loses_it(tmp_path, datahub):
             assert tagged(datahub) == expected
 
 
+async def test_a_copy_that_ingestion_overwrote_comes_back_and_one_that_a_person_removed_does_not(
+    tmp_path, datahub
+):
+    link(datahub, c="ab", d="ab")
+    async with running(tmp_path, PROPAGATE, datahub=datahub) as rig:
+        for urn, held, system, expected in (
+            (A, ["pii"], {}, {A, C, D}),
+            (B, ["pii"], {}, {A, B, C, D}),
+            (C, [], {"runId": "hive-2026"}, {A, B, C, D}),
+            (D, [], {}, {A, B, C}),
+            (A, [], {}, {B, C}),
+            (B, [], {}, set()),
+        ):
+            datahub.put(urn, "globalTags", tags(*held), **system)
+            await rig.follow()
+            assert tagged(datahub) == expected
+
+
 async def test_two_originals_that_lose_it_at_once(tmp_path, datahub):
     link(datahub, c="ab")
     async with running(tmp_path, PROPAGATE, datahub=datahub) as rig:

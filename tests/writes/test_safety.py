@@ -199,6 +199,16 @@ async def test_a_persons_removal_of_any_kind_of_value_is_respected(tmp_path, dat
     assert [reply.partition(";")[0] for reply in replies] == ["a person removed it"] * len(steps)
 
 
+async def test_a_value_that_a_person_replaced_and_then_cleared_is_not_put_back(tmp_path, datahub):
+    define(datahub)
+    async with running(tmp_path, on_demand("set", "set_domain: Finance"), datahub=datahub) as rig:
+        await fire(rig, datahub, "set")
+        for domains in (["urn:li:domain:d2"], []):
+            datahub.put(TABLE, "domains", {"domains": domains})
+        assert "someone removed it" in (await fire(rig, datahub, "set"))[0]
+    assert datahub.get(TABLE, "domains") == {"domains": []}
+
+
 async def test_a_removal_that_intake_has_not_read_yet_is_respected(tmp_path, datahub):
     async with running(tmp_path, ADD, datahub=datahub) as rig:
         await fire(rig, datahub, "add")

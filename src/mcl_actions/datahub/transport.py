@@ -102,10 +102,10 @@ class Transport:
             for secret in (self._settings.token, *self._settings.headers.values()):
                 if secret:
                     secret.expire()
-        reason = _reason(response)
+        reason = redact(_reason(response))
         if status in (404, 405) or response.is_redirect:
             reason = f"{reason[:200]} ({_CHECK_THE_URL})"
-        return http_failure("DataHub", status, redact(reason), response.headers.get("Retry-After"))
+        return http_failure("DataHub", status, reason, response.headers.get("Retry-After"))
 
 
 async def _header_value(name: str, secret: Secret) -> str:

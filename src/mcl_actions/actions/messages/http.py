@@ -16,7 +16,7 @@ from yarl import URL
 from mcl_actions.actions.connection import Connection
 from mcl_actions.actions.messages.addresses import NOT_A_URL, is_web_url
 from mcl_actions.errors import Misconfigured, Unavailable, http_failure
-from mcl_actions.secrets import Secret
+from mcl_actions.secrets import Secret, redact
 
 _LONGEST_REPLY = 4096
 _KEPT_OF_SUCCESS = 200
@@ -92,7 +92,7 @@ class Poster:
         address, proxy = self.route(url)
         with classifying_transport_errors(self.service):
             async with self.session.post(address, data=body, headers=headers, proxy=proxy) as response:
-                reply = await _start_of(response)
+                reply = redact(await _start_of(response))  # Before it is cut, which could halve a secret.
         if 200 <= response.status < 300:
             return f"{response.status} {reply[:_KEPT_OF_SUCCESS]}".strip()
         raise http_failure(self.service, response.status, reply, response.headers.get("Retry-After"))

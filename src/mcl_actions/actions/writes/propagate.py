@@ -63,11 +63,12 @@ class Propagate(WritesToDataHub, Downstream):
                 return await self._copy(execution, shown)
             if changed.value is not None:
                 return []
-        return await _take_back(execution, match.entity.urn, change, changed)
+        effects = await _take_back(execution, match.entity.urn, change, changed)
+        return [*effects, *await _put_back(execution, changed.slot)] if changed else effects
 
     async def _copy(self, execution: Execution, original: _Original) -> list[Effect]:
         slot, found = original.slot, await self._reach_of(execution.catalogue, original)
-        copy_of = {"source": slot.entity, "source_column": original.column}
+        copy_of = _copy_of(slot.entity, original.column)
         writes = [
             Write(urn, slot.facet, slot.key, original.value, column=column, force=self.force)
             for urn, column in found.spots
@@ -136,6 +137,22 @@ async def _is_our_copy(ledger: Ledger, original: _Original, may_be_echo: bool) -
     return bool(write and write.source)
 
 
+async def _put_back(execution: Execution, slot: Slot) -> list[Effect]:
+    """A copy that ingestion overwrote, for each source that still has the value."""
+    effects = []
+    for wish in Standing(slot, await execution.ledger.history(slot)).overruled():
+        if wish.pipeline == execution.pipeline and wish.source:
+            original = _Original(Slot(wish.source, slot.facet, slot.key, wish.source_column), wish.after)
+            if held := await _still_held(execution.catalogue, original):
+                write = Write(slot.entity, slot.facet, slot.key, held.value, column=slot.field_path)
+                effects.append(write_effect(execution, write, copy_of=_copy_of(wish.source, held.column)))
+    return effects
+
+
+def _copy_of(source: str, column: str) -> dict[str, str]:
+    return {"source": source, "source_column": column}
+
+
 async def _take_back(
     execution: Execution, source: str, change: Change, original: _Original | None
 ) -> list[Effect]:
@@ -160,7 +177,7 @@ async def _take_back(
             execution,
             Write(slot.entity, slot.facet, slot.key, None, column=slot.field_path),
             remove=True,
-            copy_of={"source": source, "source_column": source_column},
+            copy_of=_copy_of(source, source_column),
         )
         for (slot, source_column), entry in last.items()
         if entry.after is not None

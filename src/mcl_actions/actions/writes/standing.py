@@ -22,6 +22,11 @@ def _in_force(entries: Sequence[Entry]) -> list[Entry]:
     return kept
 
 
+def _still_wanted(entries: Sequence[Entry]) -> list[Entry]:
+    last = {(e.pipeline, e.source, e.source_column): e for e in entries if e.deed in _WISHES}
+    return [entry for entry in last.values() if entry.after is not None]
+
+
 class Standing:
     def __init__(self, slot: Slot, history: Sequence[Entry]) -> None:
         self.history = history
@@ -46,9 +51,12 @@ class Standing:
     def backers(self, value: Any) -> list[Entry]:
         """For a value of ours, the last word of each pipeline and source that still wants it."""
         write = self.write_of(value)
-        wishes = self.entries[self.entries.index(write) :] if write else ()
-        last = {(e.pipeline, e.source, e.source_column): e for e in wishes if e.deed in _WISHES}
-        return [entry for entry in last.values() if entry.after is not None]
+        return _still_wanted(self.entries[self.entries.index(write) :]) if write else []
+
+    def overruled(self) -> list[Entry]:
+        """For a slot that ingestion emptied, the last word of each that still wants a value there."""
+        changes = self.changes(None)
+        return _still_wanted(self.entries) if changes and changes[-1].deed is Deed.LAPSED else []
 
     def person_removed(self, wanted: Any) -> bool:
         """Under any path of the column and any role of the owner, unless we have forced it back since."""
@@ -62,8 +70,11 @@ class Standing:
         return False
 
     def vanished(self, wanted: Any) -> bool:
-        """For an empty slot: whether we had put this there, and the change log has not said who took it."""
-        changes = self.changes(None)
+        """For an empty slot: whether we had put this there, and the change log has not said who took it.
+
+        A person who replaces a value and clears the slot later is seen to remove only their own.
+        """
+        changes = [entry for entry in self.changes(None) if entry.deed is not Deed.PERSON_REMOVED]
         return bool(changes) and changes[-1].deed is Deed.WROTE and satisfies(changes[-1].after, wanted)
 
     def supersedes(self, wish: Entry) -> bool:
