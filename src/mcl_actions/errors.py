@@ -12,7 +12,6 @@ import time
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 
-_REPLY_LENGTH = 500
 _BROKEN_SET_UP = frozenset({401, 403, 404, 405, 407, 410})
 
 
@@ -51,7 +50,7 @@ class Refused(DeliveryError):
 
 def http_failure(service: str, status: int, reply: str, retry_after: str | None = None) -> DeliveryError:
     """Classify an HTTP status that is not a success. `service` is a name, never a URL, which may be secret."""
-    message = f"{service} answered {status}: {reply.strip()[:_REPLY_LENGTH]}".removesuffix(": ")
+    message = f"{service} answered {status}: {reply.strip()}".removesuffix(": ")
     if status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or status >= 500:
         return Unavailable(message, ambiguous=status == 500, retry_after=_seconds(retry_after))
     if status in _BROKEN_SET_UP or status < 400:
@@ -66,5 +65,5 @@ def _seconds(retry_after: str | None) -> float | None:
         return float(retry_after)
     try:
         return max(0.0, parsedate_to_datetime(retry_after).timestamp() - time.time())
-    except ValueError:
+    except (ValueError, OverflowError):
         return None

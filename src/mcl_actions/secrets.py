@@ -22,10 +22,11 @@ _REST_AFTER_FAILURE = 1.0
 _URL_PASSWORD = re.compile(r"(?<=:)[^/@]+(?=@)|(?<=password=)[^&]+")
 
 # Process-wide on purpose: a library's log line must be masked without knowing whose secret it holds.
-_known: dict[str, None] = {}
+_lasting: set[str] = set()
+_rotating: dict[str, None] = {}
 
 
-def conceal(value: str) -> None:
+def conceal(value: str, *, rotates: bool = False) -> None:
     """Have `redact` mask this value from now on, and its telling parts if it is a URL or a header."""
     parts = [value, value.rpartition(" ")[2]]
     if "://" in value:
@@ -34,11 +35,14 @@ def conceal(value: str) -> None:
             parts += [url.password or "", url.query, url.path if len(url.path) > 20 else ""]
         except ValueError:
             pass
-    for part in parts:
-        if len(part) >= _SHORTEST_MASKED:
-            _known.update(dict.fromkeys((part, quote(part, safe=""))))
-    while len(_known) > _MOST_REMEMBERED:
-        del _known[next(iter(_known))]
+    forms = {form for part in parts if len(part) >= _SHORTEST_MASKED for form in (part, quote(part, safe=""))}
+    if not rotates:
+        _lasting.update(forms)
+        return
+    for form in forms:
+        _rotating[form] = _rotating.pop(form, None)
+    while len(_rotating) > _MOST_REMEMBERED:
+        del _rotating[next(iter(_rotating))]
 
 
 def conceal_password(url: str) -> None:
@@ -49,7 +53,7 @@ def conceal_password(url: str) -> None:
 
 
 def redact(text: str) -> str:
-    for value in sorted((value for value in list(_known) if value in text), key=len, reverse=True):
+    for value in sorted((value for value in (*_lasting, *_rotating) if value in text), key=len, reverse=True):
         text = text.replace(value, MASK)
     return text
 
@@ -120,7 +124,7 @@ class Secret:
             raise Misconfigured(f"the secret from {place} is not text") from None
         if not value or not value.isprintable():
             raise Misconfigured(f"the secret from {place} is empty or has several lines")
-        conceal(value)
+        conceal(value, rotates=True)
         self._value, self._read_at = value, time.monotonic()
 
     async def _run(self, source: SecretSource) -> bytes:

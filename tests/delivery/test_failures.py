@@ -215,3 +215,29 @@ async def test_what_cannot_be_stored_stops_nothing(start, inbox):
     ) as rig:
         await rig.feed(mcl.event("custom", {}, {"deep": deep}), tagged(1))
         assert (rig.statuses(pipeline="mine"), rig.statuses(pipeline="undecodable")) == (["done"], ["failed"])
+
+
+@pytest.mark.parametrize("status", [403, 500])
+async def test_many_effects_that_always_fail_do_not_starve_the_healthy_ones(start, inbox, status):
+    inbox.respond = lambda request: Reply(status) if number_in(request.json["data"]) < 30 else None
+    async with start(TO_WEBHOOK) as rig:
+        await rig.feed(*spread(30))
+        for number in range(100, 112):
+            await rig.feed(tagged(number, "healthy"))
+            await rig.advance(10)
+            assert number in numbers(inbox)
+            await rig.advance(50)
+        assert rig.statuses()[:30] == ["failed"] * 30
+
+
+async def test_a_plugin_that_cannot_plan_is_no_datahub_outage(start, inbox, datahub, tmp_path):
+    files = plugin(
+        f"def plan(self, execution): open({str(tmp_path / 'absent')!r})\ndef perform(self, attempt): pass"
+    )
+    datahub.put(mcl.dataset("db.owned"), "ownership", mcl.ownership("ann"))
+    async with start(
+        MINE, TO_WEBHOOK + "where: {name: db.owned, owners: {exists: true}}", files=files
+    ) as rig:
+        await rig.feed(*spread(10))
+        await rig.feed(tagged(99, "owned"))
+    assert numbers(inbox) == [99]

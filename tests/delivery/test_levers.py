@@ -1,9 +1,11 @@
 """Retry, release, discard, edits to pipelines, and pruning."""
 
 import json
+import threading
 
 from sqlalchemy import func, select
 
+from mcl_actions.delivery import ids
 from mcl_actions.delivery.store import history, pruning, tables
 from tests.rig import mcl
 from tests.rig.stories import TO_WEBHOOK, numbers, spread, tagged
@@ -16,6 +18,10 @@ limit: {entities: 2, per: 1h}
 do:
   - add_tag: urn:li:tag:seen
 """
+SECRETS = "{name: p, when: aspect.changed, where: {type: dataHubSecret}, do: [webhook]}"
+SECRET = mcl.event(
+    "dataHubSecretValue", None, {"name": "pw", "value": "hunter2-x"}, urn="urn:li:dataHubSecret:pw"
+)
 OTHER = "{name: other, when: owner.added, do: [log]}"
 
 
@@ -36,7 +42,7 @@ async def test_a_manual_retry_joins_the_tail_of_its_lane(start, inbox):
 
 
 async def test_retry_hurries_an_execution_that_is_backing_off(start, inbox):
-    inbox.fail(503, times=1)
+    inbox.fail(503, times=1, retry_after=80_000)
     async with start(TO_WEBHOOK) as rig:
         await rig.feed(tagged(1))
         await rig.pull("retry")
@@ -131,11 +137,6 @@ async def test_pruning_takes_old_closed_history_and_nothing_else(start, inbox, c
 
 
 async def test_an_aspect_that_holds_a_secret_is_never_shown_and_is_erased_once_done(start, inbox):
-    watcher = "{name: p, when: aspect.changed, where: {type: dataHubSecret}, do: [webhook]}"
-    event = mcl.event(
-        "dataHubSecretValue", None, {"name": "pw", "value": "hunter2-x"}, urn="urn:li:dataHubSecret:pw"
-    )
-
     def stored(rig):
         everything = (select(table) for table in tables.metadata.sorted_tables)
         return rig.database.read_now(lambda tx: repr([tx.execute(query).all() for query in everything])), [
@@ -146,8 +147,8 @@ async def test_an_aspect_that_holds_a_secret_is_never_shown_and_is_erased_once_d
         ]
 
     inbox.fail(503, times=1)
-    async with start(watcher) as rig:
-        (execution_id,) = await rig.feed(event)
+    async with start(SECRETS) as rig:
+        (execution_id,) = await rig.feed(SECRET)
         assert "hunter2" not in repr(rig.database.read_now(lambda tx: history.detail(tx, execution_id)))
         rig.database.write_now(pruning.erase_secrets)
         await rig.advance(5)
@@ -156,3 +157,75 @@ async def test_an_aspect_that_holds_a_secret_is_never_shown_and_is_erased_once_d
         assert stored(rig)[1] == [b""]
         assert "hunter2" not in stored(rig)[0]
     assert "hunter2" not in json.dumps(inbox.webhooks[0].payload)
+
+
+async def test_disabling_stops_work_that_was_released_from_the_limit(start, datahub):
+    for table in range(5):
+        datahub.put(mcl.dataset(f"db.t{table}"), "status", {"removed": False})
+    async with start(LIMITED) as rig:
+        await rig.feed(*spread(5))
+        assert rig.pull_only("release") == 3
+        await rig.edit(LIMITED + "mode: disabled")
+        await rig.advance(60)
+        assert sorted(rig.statuses()) == ["done"] * 2 + ["held"] * 3
+
+
+async def test_time_spent_held_does_not_count_towards_giving_up(start, inbox):
+    inbox.fail(503, times=2)
+    async with start(TO_WEBHOOK) as rig:
+        await rig.feed(tagged(1))
+        await rig.edit(TO_WEBHOOK + "mode: disabled")
+        await rig.advance(2 * DAY)
+        await rig.edit(TO_WEBHOOK)
+        await rig.advance(120)
+    assert numbers(inbox) == [1]
+
+
+async def test_a_request_in_flight_through_a_disable_and_enable_is_not_repeated(start, inbox):
+    answer = threading.Event()
+    inbox.respond = lambda request: answer.wait(30) and None
+    async with start(TO_WEBHOOK) as rig:
+        await rig.take(tagged(1))
+        await rig.turn_until(lambda: inbox.requests)
+        await rig.edit(TO_WEBHOOK + "mode: disabled")
+        await rig.edit(TO_WEBHOOK)
+        await rig.turn_until(lambda: rig.effects()[0].status != "held")
+        answer.set()
+        await rig.advance(100)
+        assert rig.statuses() == ["done"]
+    assert numbers(inbox) == [1]
+
+
+async def test_a_pile_up_on_one_entity_still_folds_after_a_release(start, inbox):
+    chat = "{name: chat, when: tag.added, do: [{slack: {to: '#gov'}}]}"
+    inbox.fail(503, times=1, retry_after=30)
+    async with start(chat) as rig:
+        await rig.feed(*spread(40, tables=1))
+        await rig.edit(OTHER)
+        await rig.edit(chat)
+        await rig.advance(200)
+        assert set(rig.statuses()) == {"done"}
+    assert len(inbox.slack) <= 3
+
+
+async def test_retried_steps_run_in_order(start, inbox):
+    inbox.fail(400, times=1, path="/webhook")
+    inbox.channel_errors["#gov"] = "is_archived"
+    async with start("{name: p, when: tag.added, do: [webhook, {slack: {to: '#gov'}}]}") as rig:
+        await rig.feed(tagged(1))
+        inbox.channel_errors.clear()
+        await rig.advance(2)
+        inbox.respond = lambda request: (
+            None if "slack" in request.path else threading.Event().wait(0.1) or None
+        )
+        await rig.pull("retry")
+    assert [delivery.service for delivery in inbox.deliveries] == ["webhook", "slack"]
+
+
+async def test_a_dry_run_does_not_erase_the_secret_event_that_live_work_needs(start):
+    for options in ({"scope": ids.new_dry_run(), "dry_run": True}, {}):
+        async with start(SECRETS, **options) as rig:
+            await rig.engine.take([("the same key", SECRET)])
+            await rig.run_due()
+            statuses = rig.statuses()
+    assert statuses == ["skipped", "done"]

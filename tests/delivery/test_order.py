@@ -130,4 +130,4 @@ async def test_a_dry_run_leaves_nothing_unfinished(start):
     async with start(TO_WEBHOOK + "wait: 1d", scope=ids.new_dry_run(), dry_run=True) as rig:
         await rig.feed(tagged(1))
     async with start(TO_WEBHOOK) as rig:
-        assert rig.statuses() == ["discarded"]
+        assert (rig.statuses(), await rig.pull("retry")) == (["discarded"], 0)

@@ -114,9 +114,37 @@ async def test_a_failed_digest_keeps_its_members_for_a_retry(start, inbox):
         await rig.feed(*spread(2))
         await rig.advance(HOUR)
         assert sorted(rig.statuses()) == ["failed", "waiting", "waiting"]
+        await rig.feed(tagged(2))
         await rig.pull("retry", statuses=["failed"])
-        assert rig.statuses() == ["done"] * 3
+        assert sorted(rig.statuses()) == ["done"] * 3 + ["waiting"] * 2
     assert digests(inbox) == [[0, 1]]
+
+
+@pytest.mark.parametrize("discarded_after", [1, HOUR])
+async def test_a_digest_that_is_discarded_and_retried_with_its_members_goes_once(
+    start, inbox, discarded_after
+):
+    inbox.fail(503)
+    async with start(TO_WEBHOOK + "digest: {every: 1h}") as rig:
+        await rig.feed(*spread(2))
+        await rig.advance(discarded_after)
+        await rig.pull("discard")
+        inbox.recover()
+        await rig.pull("retry")
+        await rig.advance(2 * HOUR)
+    assert digests(inbox) == [[0, 1]]
+
+
+async def test_a_member_that_is_discarded_leaves_its_digest_and_can_join_the_next(start, inbox):
+    async with start(TO_WEBHOOK + "digest: {every: 1h}") as rig:
+        first, _ = await rig.feed(tagged(1), tagged(2))
+        await rig.pull("discard", ids=[first])
+        await rig.advance(HOUR)
+        await rig.pull("retry", ids=[first])
+        await rig.feed(tagged(3))
+        await rig.advance(HOUR)
+        assert set(rig.statuses()) == {"done"}
+    assert digests(inbox) == [[2], [1, 3]]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -50,9 +51,7 @@ async def test_a_lease_is_renewed_while_its_worker_lives_and_passes_on_when_it_s
     inbox.respond = lambda request: answer.wait(30) and Reply(400) if request is inbox.requests[0] else None
     async with start(TO_WEBHOOK) as slow, start(TO_WEBHOOK) as other:
         await slow.take(tagged(1), tagged(2))
-        while not inbox.requests:
-            await slow.engine.scheduler.turn()
-            await slow.engine.scheduler.rest()
+        await slow.turn_until(lambda: inbox.requests)
         for _ in range(5):
             await other.advance(20)
             await slow.engine.scheduler.turn()
@@ -76,3 +75,19 @@ async def test_a_rate_binds_all_workers_together(start, inbox, clock):
             await b.run_due()
             clock.now += 1
     assert len(inbox.webhooks) == 5
+
+
+@on_postgresql
+async def test_after_a_rolling_deploy_the_surviving_workers_pipelines_decide(start, inbox):
+    inbox.fail(503, times=1, retry_after=60)
+    async with AsyncExitStack() as until_it_is_replaced:
+        old = await until_it_is_replaced.enter_async_context(start(TO_WEBHOOK))
+        await old.feed(tagged(1))
+        async with start(TO_WEBHOOK + "mode: disabled") as new:
+            await old.engine.reassert_pipelines()
+            await old.feed(tagged(2))
+            assert "held" not in old.statuses()
+            await until_it_is_replaced.aclose()
+            await new.engine.reassert_pipelines()
+            await new.advance(120)
+            assert (new.statuses(), numbers(inbox)) == (["held", "held"], [])

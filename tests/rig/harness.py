@@ -132,10 +132,19 @@ class Rig:
         )
         await self.engine.load(Program.of(self.workspace))
 
-    async def pull(self, lever, **search):
+    async def turn_until(self, condition):
+        """For a test that keeps a request in flight, which `run_due` would wait for."""
+        while not condition():
+            await self.engine.scheduler.turn()
+            await self.engine.scheduler.rest()
+
+    def pull_only(self, lever, **search):
         """`retry`, `release` or `discard`, on what `history.Search(**search)` finds."""
         seqs = self.database.read_now(lambda tx: history.sequences(tx, history.Search(**search)))
-        count = self.database.write_now(lambda tx: levers.LEVERS[lever][0](tx, seqs))
+        return self.database.write_now(lambda tx: levers.LEVERS[lever][0](tx, seqs))
+
+    async def pull(self, lever, **search):
+        count = self.pull_only(lever, **search)
         await self.run_due()
         return count
 

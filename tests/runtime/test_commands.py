@@ -151,3 +151,12 @@ def test_a_store_that_is_no_database_or_is_from_a_newer_version_is_left_alone(cl
     store.write_text("my notes " * 100)
     assert "not a database" in cli("run", "--drain")[1]
     assert store.read_text() == "my notes " * 100
+
+
+def test_the_levers_need_the_stores_secret_and_no_other(cli, tmp_path):
+    settings = tmp_path / "mcl-actions.yaml"
+    settings.write_text("connections: {chat: {slack: {token: '${NOT_SET_HERE}'}}}")
+    assert cli("mute", "--pipeline", "p", "--for", "1h")[0] == 0
+    settings.write_text("state: '${NOT_SET_HERE}'")
+    code, output = cli("mute")
+    assert (code, "NOT_SET_HERE" in output) == (1, True)

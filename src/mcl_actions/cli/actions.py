@@ -67,7 +67,7 @@ def official_fleet(files: list[Path], root: Path, flags: GlobalFlags) -> "Fleet"
     from mcl_actions.compat.assignments import load_official
     from mcl_actions.pipelines.workspace import load_settings
 
-    settings = load_settings(root)
+    settings = load_settings(root, "state", "listen", "console", "delivery")
     named = {path: str(path) for path in files}
     if not (assignments := load_official(named, settings, skip_unreadable=len(named) > 1)):
         raise InputError("there is nothing to run: every file is disabled or was skipped")

@@ -50,7 +50,7 @@ def diff(
 def _ui_url(workspace: Path) -> str:
     from mcl_actions.pipelines.workspace import load_settings
 
-    return load_settings(workspace, need_secrets=False).datahub.ui_url
+    return load_settings(workspace).datahub.ui_url
 
 
 def _listed(path: Path, progress: "Progress") -> Iterator[tuple[str, "Event | Undecodable"]]:

@@ -34,7 +34,7 @@ def open_store(workspace: Path, *, create: bool = False) -> Iterator["Database"]
     from mcl_actions.delivery.store.database import Database
     from mcl_actions.pipelines.workspace import load_settings
 
-    database = Database.open(load_settings(workspace).state, workspace, create=create)
+    database = Database.open(load_settings(workspace, "state").state, workspace, create=create)
     try:
         yield database
     finally:

@@ -37,7 +37,7 @@ def tail(
     from mcl_actions.pipelines.workspace import load_settings
     from mcl_actions.runtime.signals import run_stoppable
 
-    settings = load_settings(workspace, need_secrets=False)
+    settings = load_settings(workspace, "source")
     kinds = frozenset(KINDS if every_kind else expand("*"))
     report = JsonReport(settings.datahub.ui_url) if as_json else TextReport()
     if record:

@@ -42,7 +42,7 @@ def undo(
         raise typer.BadParameter("say which writes, with --pipeline, --execution, --since or --until")
     if as_json and not (yes or dry_run):
         raise typer.BadParameter("--json asks no question, so it needs --yes or --dry-run")
-    settings = load_settings(workspace)
+    settings = load_settings(workspace, "state", "datahub")
     with (
         closing(Database.open(settings.state, workspace, create=False)) as database,
         asyncio.Runner() as loop,

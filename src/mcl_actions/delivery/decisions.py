@@ -39,8 +39,9 @@ def record(tx: Transaction, decided: Sequence[Decided], lease: Lease) -> None:
                 if not any(effect.holds_lane for effect in decision.effects):
                     stepping_aside[head.seq] = head.lane
             case Resume():
-                outbox.resume(tx, head)
                 started.append(head.seq)
+                if not outbox.resume(tx, head, lease):
+                    stepping_aside[head.seq] = head.lane
             case Gather():
                 gathered.append((head, decision.pipeline, decision.groups))
             case Skip():

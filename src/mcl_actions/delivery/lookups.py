@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from mcl_actions.datahub.catalogue import Aspects, Catalogue, Direction
 from mcl_actions.delivery.retrying import Gate
-from mcl_actions.errors import Unavailable
+from mcl_actions.errors import DeliveryError, Unavailable
 
 Answer = TypeVar("Answer")
 
@@ -16,6 +16,7 @@ class NotAsked(Unavailable):
 
 class GatedCatalogue:
     def __init__(self, catalogue: Catalogue, gate: Gate, *, is_probe: bool, started_at: float) -> None:
+        self.has_failed = False
         self._catalogue = catalogue
         self._gate = gate
         self._is_probe = is_probe
@@ -33,6 +34,10 @@ class GatedCatalogue:
     async def _ask(self, question: Callable[[], Awaitable[Answer]]) -> Answer:
         if self._gate.is_down and not self._is_probe:
             raise NotAsked(str(self._gate.error))
-        answer = await question()
+        try:
+            answer = await question()
+        except DeliveryError:
+            self.has_failed = True
+            raise
         self._gate.succeeded(self._started_at)
         return answer

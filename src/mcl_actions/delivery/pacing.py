@@ -6,7 +6,6 @@ from mcl_actions.delivery.store import marks
 from mcl_actions.delivery.store.database import Transaction
 from mcl_actions.durations import Rate
 
-_BOOK = "pace"
 _BURST = 0.05
 """At rates too high for a turn for each request, this many seconds' worth go together."""
 _PILE_UP_SECONDS = 20
@@ -18,7 +17,7 @@ class Pace:
 
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
-        self._closed_until = marks.ends(tx, _BOOK)
+        self._closed_until = marks.ends(tx, marks.PACE)
 
     def opens_at(self, route: Route) -> float:
         return max(self._closed_until.get(key, 0.0) for key in (route.destination, _channel_key(route)))
@@ -34,7 +33,7 @@ class Pace:
     def close(self, key: str, seconds: float) -> None:
         if (until := self._tx.now + seconds) > self._closed_until.get(key, 0.0):
             self._closed_until[key] = until
-            marks.put(self._tx, _BOOK, [key], until)
+            marks.put(self._tx, marks.PACE, [key], until)
 
 
 def pile_up(route: Route, limits: Limits) -> int:

@@ -83,7 +83,8 @@ class Gate:
             streak = streak._replace(strikes=streak.strikes + 1)
             status = Status.FAILED if streak.strikes >= TRIES_OF_A_BUG else Status.RETRYING
             return Sentence(status, reason, streak, backoff(streak.attempts))
-        if error.ambiguous and self._last_success >= since and not self.is_down:
+        sent_while_up = not self.is_down or started_at <= self.failing_since
+        if error.ambiguous and self._last_success >= since and sent_while_up:
             streak = streak._replace(strikes=streak.strikes + 1)
             if streak.strikes >= STRIKES_TO_FAIL:
                 self.reset()
@@ -92,9 +93,8 @@ class Gate:
         if isinstance(error, Unavailable) and now - since >= self._retry_for:
             return Sentence(Status.FAILED, f"{reason} (gave up after {streak.attempts} attempts)", streak)
         if isinstance(error, Misconfigured) and not error.ambiguous:
-            streak = streak._replace(
-                failing_since=None
-            )  # Time spent on broken set-up is not held against it.
+            # Time spent on a broken set-up does not count towards giving up.
+            streak = streak._replace(failing_since=None)
         retry_after = error.retry_after and min(error.retry_after, self._retry_for)
         return Sentence(Status.RETRYING, reason, streak, retry_after or backoff(streak.attempts), retry_after)
 
@@ -102,9 +102,7 @@ class Gate:
         if self.error is None:
             log.warning("%s: %s; the work is kept and will be tried again", self.name, reason)
             self.failing_since = now
-        self.error = (
-            type(error)(reason) if type(error) in (Unavailable, Misconfigured) else Unavailable(reason)
-        )
+        self.error = Misconfigured(reason) if isinstance(error, Misconfigured) else Unavailable(reason)
         if not self.is_down:
             self._failed.add(request)
         if self.is_down and now >= self.closed_until:

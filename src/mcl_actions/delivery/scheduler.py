@@ -16,7 +16,7 @@ from mcl_actions.delivery.lookups import GatedCatalogue, NotAsked
 from mcl_actions.delivery.metrics import Metrics
 from mcl_actions.delivery.performer import Performer, log_failure, reraise_if_stopping
 from mcl_actions.delivery.planner import Decision, Planner
-from mcl_actions.delivery.retrying import Sentence
+from mcl_actions.delivery.retrying import Gate, Sentence
 from mcl_actions.delivery.statuses import Status
 from mcl_actions.delivery.store import claiming, lanes, marks
 from mcl_actions.delivery.store.claiming import Lease
@@ -24,7 +24,7 @@ from mcl_actions.delivery.store.database import Database, StoreUnavailable, Tran
 from mcl_actions.delivery.store.lanes import Head
 from mcl_actions.delivery.store.outbox import Job
 from mcl_actions.delivery.store.tables import effects, executions
-from mcl_actions.delivery.turn import PINS, Ended, Load, Turn
+from mcl_actions.delivery.turn import Ended, Load, Turn
 from mcl_actions.pipelines.settings import DeliverySettings
 
 _POLL = 0.25
@@ -199,6 +199,8 @@ class Scheduler:
             decision = Sentence(Status.RETRYING, str(error), head.streak)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             reraise_if_stopping(error)
+            if not catalogue.has_failed:  # It says nothing about DataHub.
+                gate = Gate(head.pipeline, self._settings.retry_for)
             decision = gate.judge(head.id, error, head.streak, turn.now, crew.database.now())
             log_failure(head.pipeline, head.id, decision, error)
         self._ended.decided.append((head, decision))
@@ -208,4 +210,4 @@ def hand_back(tx: Transaction, scope: str, token: str | None) -> None:
     """End one worker's claims, or with no token all of them."""
     claiming.hand_back(tx, executions, scope, token)
     claiming.hand_back(tx, effects, scope, token)
-    marks.drop(tx, PINS, f"{scope}\t", token)
+    marks.drop(tx, marks.PINS, f"{scope}\t", token)

@@ -20,7 +20,6 @@ from mcl_actions.delivery.store.tables import effects, executions
 
 MOST_PLANNING = 1000
 MOST_PLANNING_BYTES = 4 << 20
-PINS = "pins"
 
 
 @dataclass(slots=True)
@@ -90,7 +89,7 @@ class Turn:
         claiming.renew(tx, executions, [head.seq for head in self.load.heads], self.lease)
         jobs = [each.id for job in self.load.jobs for each in job.folded or [job]]
         claiming.renew(tx, effects, jobs, self.lease)
-        marks.extend(tx, PINS, self.lease.token, tx.now + self.lease.seconds)
+        marks.extend(tx, marks.PINS, self.lease.token, tx.now + self.lease.seconds)
 
     def _claim_executions(self, tx: Transaction) -> None:
         for route, due_at in claiming.due_routes(tx, executions, self.scope):
@@ -103,7 +102,9 @@ class Turn:
             room = gate.width(MOST_PLANNING) - len(in_hand)
             room_in_bytes = MOST_PLANNING_BYTES - sum(len(head.event or b"") for head in in_hand)
             if room > 0 and room_in_bytes > 0:
-                self.heads += lanes.claim(tx, route, self.lease, most=room, most_bytes=room_in_bytes)
+                self.heads += lanes.claim(
+                    tx, route, self.lease, most=room, most_bytes=room_in_bytes, probing=gate.is_down
+                )
         if self.heads:
             self.mutes = mutes.active(tx)
 
@@ -117,7 +118,14 @@ class Turn:
             room = min(gate.width(limits.concurrency) - self.load.busy[name], pace.allowance(route, limits))
             if room <= 0 or (limits.exclusive and not self._pin(tx, route)):
                 continue
-            jobs = outbox.claim(tx, route, self.lease, most=room, pile_up=pacing.pile_up(route, limits))
+            jobs = outbox.claim(
+                tx,
+                route,
+                self.lease,
+                most=room,
+                pile_up=pacing.pile_up(route, limits),
+                probing=gate.is_down and not limits.exclusive,
+            )
             pace.spend(route, limits, len(jobs))
             self.load.busy[name] += len(jobs)
             self.jobs += jobs
@@ -125,7 +133,7 @@ class Turn:
                 self.next_at = min(self.next_at, opens_at)
 
     def _pin(self, tx: Transaction, route: Route) -> bool:
-        return bool(marks.reserve(tx, PINS, [str(route)], self.lease.token, self.lease.seconds))
+        return bool(marks.reserve(tx, marks.PINS, [str(route)], self.lease.token, self.lease.seconds))
 
     def _has_come(self, moment: float) -> bool:
         if moment > self.now:

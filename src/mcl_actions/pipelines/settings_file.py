@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -39,8 +40,10 @@ class SettingsFile:
     document: Document
 
 
-def read_settings(root: Path, problems: list[Problem], *, need_secrets: bool) -> SettingsFile:
-    """Without `need_secrets`, an unset variable is a warning, and what it would fill goes unchecked."""
+def read_settings(
+    root: Path, problems: list[Problem], *, need_secrets: bool, needed: Collection[str] = ()
+) -> SettingsFile:
+    """Without `need_secrets`, an unset variable outside the `needed` sections is only a warning."""
     name = next((name for name in SETTINGS_FILES if (root / name).exists()), None)
     known_before = len(problems)
     documents = read_file(root / name, name, problems, holds_secrets=True) if name else []
@@ -49,7 +52,7 @@ def read_settings(root: Path, problems: list[Problem], *, need_secrets: bool) ->
     for extra in documents[1:]:
         problems += extra.locate([Mistake((), "the settings are one YAML document; remove the ---")])
 
-    variables = _Variables(need_secrets)
+    variables = _Variables(need_secrets, needed)
     data = variables.expand(document.data, ())
     settings = _usable_part(data, root, variables)
     problems += document.locate(
@@ -92,10 +95,11 @@ def _leave_out(data: Any, place: Place, excused: set[Place]) -> bool:
 
 
 class _Variables:
-    def __init__(self, need_secrets: bool) -> None:
+    def __init__(self, need_secrets: bool, needed: Collection[str]) -> None:
         self.mistakes: list[Mistake] = []
         self.unset: set[Place] = set()
         self._need_secrets = need_secrets
+        self._needed = needed
         self._hidden: dict[str, str] = {}
 
     def expand(self, value: Any, place: Place) -> Any:
@@ -128,7 +132,7 @@ class _Variables:
             return Mistake(place, "write a variable as ${NAME} or ${NAME:-default}")
         names = [name for name in re.findall(r"\$\{(\w+)(?:\}|:?\?)", value) if not os.environ.get(name)]
         message = f"the variable {' and '.join(names) or 'here'} is not set"
-        if self._need_secrets:
+        if self._need_secrets or (place and place[0] in self._needed):
             return Mistake(place, message)
         return Mistake(place, f"{message}; `run` will need it", is_warning=True)
 

@@ -111,11 +111,11 @@ def load_workspace(root: Path, *, need_secrets: bool = True) -> Workspace:
     return workspace
 
 
-def load_settings(root: Path, *, need_secrets: bool = True) -> Settings:
-    """For a command that needs no pipelines, and so works while they have mistakes."""
+def load_settings(root: Path, *sections: str) -> Settings:
+    """For a command that needs only these sections, and so works without pipelines or others' secrets."""
     _require_folder(root)
     problems: list[Problem] = []
-    settings = read_settings(root, problems, need_secrets=need_secrets).settings
+    settings = read_settings(root, problems, need_secrets=False, needed=sections).settings
     if not all(problem.is_warning for problem in problems):
         raise WorkspaceError(sorted(problems))
     return settings

@@ -24,6 +24,7 @@ from mcl_actions.delivery.scheduler import Crew, Scheduler, hand_back
 from mcl_actions.delivery.store import lanes, levers, positions, pruning
 from mcl_actions.delivery.store.database import Clock, Database, StoreUnavailable, Transaction
 from mcl_actions.delivery.store.exclusive import sole_worker
+from mcl_actions.delivery.store.holds import Roster, release_halted
 from mcl_actions.delivery.store.lanes import Arrival
 from mcl_actions.delivery.store.ledger import StoredLedger, record_observations
 from mcl_actions.errors import Misconfigured, Refused
@@ -109,7 +110,7 @@ class Engine:
             if self.database.file:
                 stack.enter_context(sole_worker(self.database.file, self.scope))
                 await self.database.write(lambda tx: hand_back(tx, self.scope, None))
-            await self.database.write(lambda tx: levers.release_halted(tx, self.scope))
+            await self.database.write(lambda tx: release_halted(tx, self.scope))
             stack.push_async_callback(self._tidy_up)
             stack.push_async_callback(self.scheduler.close)
             await stack.enter_async_context(self.program.lifetime(self.dry_run))
@@ -128,8 +129,7 @@ class Engine:
 
         def store(tx: Transaction) -> int:
             lanes.remember(tx, pipelines)
-            levers.release_returned(tx, self.scope, *self._present(program))
-            return levers.hold_absent(tx, self.scope, *self._present(program))
+            return Roster(self.scope, pipelines).enforce(tx)
 
         if held := await self.database.write(store):
             log.warning("%d unfinished executions are held, because their pipelines no longer run", held)
@@ -138,16 +138,11 @@ class Engine:
         self.metrics.expect(pipeline.name for pipeline in pipelines)
         self.program = program
 
-    async def release_returned(self) -> None:
-        """A worker with an older set of pipelines may have held the work of ours."""
-        await self.database.write(
-            lambda tx: levers.release_returned(tx, self.scope, *self._present(self.program))
-        )
-
-    def _present(self, program: Program) -> tuple[list[str], list[str]]:
-        pipelines = [*program.pipelines, self._undecodables]
-        live, dry = ([each.name for each in pipelines if each.mode == mode] for mode in ("live", "dry_run"))
-        return live, dry
+    async def reassert_pipelines(self) -> None:
+        """During a rolling deploy, a worker with other pipelines may have held or released the wrong work."""
+        roster = Roster(self.scope, [*self.program.pipelines, self._undecodables])
+        if not await self.database.read(roster.is_in_force):
+            await self.database.write(roster.enforce)
 
     def sift(self, harvest: Harvest, event: Event | Undecodable, receipt: Callable[[], Receipt]) -> None:
         """Match one event. Whatever goes wrong with it, it is kept and the stream goes on."""
@@ -166,7 +161,9 @@ class Engine:
         changes, candidates = program.router.route(event)
         if candidates:
             fingerprint, _, place, _ = receipt()
-            key = ids.event_key(event.time_ms, program.form_name + fingerprint)
+            # Scopes share an event's one stored copy, unless one of them will erase it.
+            copy = program.form_name + (self.scope if event.holds_secrets else "")
+            key = ids.event_key(event.time_ms, copy + fingerprint)
             harvest.add(Arrival(key, program.stored_form(event, place), candidates, event.holds_secrets))
         if program.watched and changes and not self.dry_run:
             harvest.observations += observe(event, changes)

@@ -97,8 +97,8 @@ class Worker:
     async def _tidy(self) -> None:
         keep = self.settings.delivery.keep_history
         with contextlib.suppress(StoreUnavailable):  # The schedulers report it.
-            for engine in self.engines:
-                await engine.release_returned()
+            for engine in () if self.database.file else self.engines:
+                await engine.reassert_pipelines()
             await self.database.write(pruning.erase_secrets)
             for _ in range(_PRUNED_AT_A_TIME // pruning.BATCH):
                 if await self.database.write(lambda tx: pruning.prune(tx, keep)) < pruning.BATCH:

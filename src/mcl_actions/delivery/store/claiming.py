@@ -52,6 +52,11 @@ def _due_routes(table: Table) -> Select[Any, Any]:
     return select(routes.c.route, earliest.scalar_subquery()).where(routes.c.route.is_not(None))
 
 
+def for_a_probe(due: Select[*tuple[Any, ...]], table: Table) -> Select[*tuple[Any, ...]]:
+    """The newest that was never tried. If the old rows are what is wrong, this one shows it."""
+    return due.where(table.c.attempts == 0).order_by(None).order_by(table.c.due_at.desc())
+
+
 def take(tx: Transaction, table: Table, keys: Collection[int], lease: Lease) -> None:
     if keys:
         tx.execute(_take(table), {"keys": list(keys), "token": lease.token, "end": tx.now + lease.seconds})

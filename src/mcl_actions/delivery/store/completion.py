@@ -43,6 +43,7 @@ class _Effect:
     lease: str | None
     not_before: float
     due_at: float | None
+    attempts: int
     replies: bytes | None
     lane: int
     line: int | None
@@ -50,6 +51,7 @@ class _Effect:
     pipeline: str
     is_digest: bool
     execution_status: str
+    halted: bool = False
 
 
 _SIBLINGS = (
@@ -65,7 +67,7 @@ _SIBLINGS = (
             _e.not_before,
             _e.due_at,
         ),
-        *(_e.replies, _x.lane, _x.line, _x.scope, _x.pipeline, _x.event.is_(None), _x.status),
+        *(_e.attempts, _e.replies, _x.lane, _x.line, _x.scope, _x.pipeline, _x.event.is_(None), _x.status),
     )
     .join_from(effects, executions)
     .where(_e.execution.in_(bindparam("seqs", expanding=True)))
@@ -89,8 +91,9 @@ def record(tx: Transaction, outcomes: Sequence[Outcome], lease: Lease) -> None:
 
 def _apply(now: float, effect: _Effect, outcome: Outcome) -> dict[str, object]:
     effect.replies = outbox.with_reply(effect.replies, now, outcome.status, outcome.reply)
+    effect.attempts = outcome.streak.attempts
     if outcome.status is Status.HELD:
-        effect.status, effect.due_at = Status.HELD.value, None
+        effect.status, effect.due_at, effect.halted = Status.HELD.value, None, True
     elif outcome.status is not Status.RETRYING:
         effect.status, effect.due_at, effect.queue = outcome.status.value, None, None
     elif effect.due_at is not None:  # Otherwise it is held, or waits behind the head of its queue.
@@ -102,7 +105,7 @@ def _apply(now: float, effect: _Effect, outcome: Outcome) -> dict[str, object]:
         "queue": effect.queue,
         "lease": None,
         "replies": effect.replies,
-        "attempts": outcome.streak.attempts,
+        "attempts": effect.attempts,
         "strikes": outcome.streak.strikes,
         "failing_since": outcome.streak.failing_since,
     }
@@ -122,7 +125,7 @@ def _move_executions(tx: Transaction, siblings: list[_Effect]) -> None:
             )
         elif first.execution_status in (Status.HELD, Status.WAITING):
             continue
-        elif halted := next((effect for effect in unfinished if effect.status == Status.HELD), None):
+        elif halted := next((effect for effect in unfinished if effect.halted), None):
             lanes.hold(tx, seq, Hold.HALTED, _last_reply(halted))
         else:
             _start_next_step(tx, unfinished)
@@ -143,7 +146,7 @@ def _verdict(finished: list[_Effect]) -> tuple[Status, str | None]:
 
 
 def _start_next_step(tx: Transaction, unfinished: list[_Effect]) -> None:
-    untried = [effect for effect in unfinished if effect.replies is None]
+    untried = [effect for effect in unfinished if not effect.attempts]
     rows = [
         {"of": effect.id, "not_before": tx.now, "due_at": effect.due_at and tx.now}
         for effect in untried

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import orjson
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, delete, exists, select, update
 
 from mcl_actions.delivery import ids
 from mcl_actions.delivery.statuses import Status
@@ -20,10 +20,13 @@ from mcl_actions.pipelines.pipeline import Pipeline
 
 _x = executions.c
 _OPEN = select(_x.seq).where(_x.line == bindparam("lane"), _x.not_before > bindparam("now"))
-_GATHERED = (
-    update(executions)
-    .where(_x.seq == bindparam("of"))
-    .values(status=Status.WAITING, line=None, due_at=None, lease=None, reason="gathered for a digest")
+_GATHERED = update(executions).values(
+    status=Status.WAITING,
+    line=None,
+    due_at=None,
+    lease=None,
+    finished_at=None,
+    reason="gathered for a digest",
 )
 
 
@@ -38,7 +41,7 @@ def gather(tx: Transaction, joining: Sequence[tuple[Head, Pipeline, Sequence[str
                 digests[key] = _open_digest(tx, head, pipeline, group)
             members.append({"digest": digests[key], "member": head.seq})
     tx.insert_new(digest_members, members)
-    tx.execute_many(_GATHERED, [{"of": head.seq} for head, *_ in joining])
+    tx.execute_many(_GATHERED.where(_x.seq == bindparam("of")), [{"of": head.seq} for head, *_ in joining])
     lanes.advance(tx, {head.lane for head, *_ in joining})
 
 
@@ -61,6 +64,17 @@ def _open_digest(tx: Transaction, first: Head, pipeline: Pipeline, group: str | 
     return int(seq)
 
 
+def leave_unplanned(tx: Transaction, seqs: Sequence[int]) -> None:
+    """Take these executions out of the digests whose messages are still to be written."""
+    unplanned = exists().where(_x.seq == digest_members.c.digest, ~_x.planned)
+    tx.execute(delete(digest_members).where(digest_members.c.member.in_(seqs), unplanned))
+
+
+def revive_members(tx: Transaction, digests: Sequence[int]) -> None:
+    theirs = select(digest_members.c.member).where(digest_members.c.digest.in_(digests))
+    tx.execute(_GATHERED.where(_x.seq.in_(theirs)))
+
+
 def members(tx: Transaction, digest: int, *, after: int, most_bytes: int) -> list[tuple[int, bytes, bytes]]:
     """The next page of a digest's members: sequence, changes and event."""
     query = (
@@ -68,7 +82,6 @@ def members(tx: Transaction, digest: int, *, after: int, most_bytes: int) -> lis
         .join_from(digest_members, executions, _x.seq == digest_members.c.member)
         .join(events, events.c.key == _x.event)
         .where(digest_members.c.digest == digest, digest_members.c.member > after)
-        .where(_x.status != Status.DISCARDED)
         .order_by(digest_members.c.member)
         .limit(200)
         .execution_options(yield_per=8)

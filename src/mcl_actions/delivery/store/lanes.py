@@ -195,6 +195,7 @@ _DUE = (
     .order_by(_x.due_at)
     .limit(bindparam("most"))
 )
+_PROBE = claiming.for_a_probe(_DUE, executions)
 _HEADS = (
     select(
         *(_x.seq, _x.id, _x.pipeline, _x.revision, _x.dry_run, _x.lane, _x.planned, _x.released),
@@ -206,9 +207,11 @@ _HEADS = (
 )
 
 
-def claim(tx: Transaction, route: Route, lease: Lease, *, most: int, most_bytes: int) -> list[Head]:
-    seqs = []
-    for seq, size in tx.execute(_DUE, {"route": str(route), "now": tx.now, "most": most}).all():
+def claim(
+    tx: Transaction, route: Route, lease: Lease, *, most: int, most_bytes: int, probing: bool
+) -> list[Head]:
+    seqs, params = [], {"route": str(route), "now": tx.now, "most": most}
+    for seq, size in (probing and tx.execute(_PROBE, params).all()) or tx.execute(_DUE, params).all():
         seqs.append(seq)
         if (most_bytes := most_bytes - size) <= 0:
             break

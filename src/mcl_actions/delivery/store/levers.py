@@ -1,15 +1,16 @@
-"""What people, and edits to pipelines, do to stored work: retry, release, discard, hold and flush."""
+"""What people do to stored work: retry, release, discard and flush."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import Any
 
-from sqlalchemy import and_, bindparam, case, delete, func, or_, select, update
+from sqlalchemy import and_, bindparam, case, delete, exists, func, select, update
 
+from mcl_actions.delivery import ids
 from mcl_actions.delivery.ids import Route
 from mcl_actions.delivery.statuses import UNFINISHED, Hold, Status
-from mcl_actions.delivery.store import lanes, outbox
+from mcl_actions.delivery.store import digests, holds, lanes, marks, outbox
 from mcl_actions.delivery.store.database import Transaction, chunks
-from mcl_actions.delivery.store.tables import effects, executions
+from mcl_actions.delivery.store.tables import digest_members, effects, executions
 
 RETRYABLE = (Status.FAILED, Status.DISCARDED, Status.SKIPPED, Status.RETRYING)
 DISCARDABLE = (*UNFINISHED, Status.FAILED)
@@ -19,24 +20,42 @@ _NO_FAILURES = {"attempts": 0, "strikes": 0, "failing_since": None}
 
 
 def retry(tx: Transaction, seqs: Collection[int]) -> int:
-    """Finished executions join the tail of their lanes; one that is `retrying` is tried at once."""
+    """An execution that is `retrying` is tried at once. A finished one joins the tail of its lane."""
+    return _hurry(tx, seqs) + _start_again(tx, seqs)
+
+
+def _hurry(tx: Transaction, seqs: Collection[int]) -> int:
     hurried = tx.execute(select(_x.seq).where(_x.seq.in_(seqs), _x.status == Status.RETRYING)).scalars().all()
     for table, key in ((executions, _x.seq), (effects, _e.execution)):
         backing_off = (key.in_(hurried), table.c.status == Status.RETRYING, table.c.due_at.is_not(None))
-        tx.execute(update(table).where(*backing_off).values(due_at=tx.now))
+        routes = tx.execute(update(table).where(*backing_off).values(due_at=tx.now).returning(table.c.route))
+        marks.erase(tx, marks.PACE, {Route.parse(route).destination for route in routes.scalars().all()})
+    return len(hurried)
 
-    over = and_(_x.seq.in_(seqs), _x.status.in_(RETRYABLE), _x.finished_at.is_not(None), ~_x.erased)
-    rows = tx.execute(select(_x.seq, _x.lane, _x.scope).where(over).order_by(_x.seq)).all()
-    chosen = [row.seq for row in rows]
-    undone = (_e.execution.in_(chosen), _e.status.in_((Status.FAILED, Status.DISCARDED)))
-    tx.execute(
-        update(effects).where(*undone).values(status=Status.WAITING, not_before=tx.now, **_NO_FAILURES)
+
+def _start_again(tx: Transaction, seqs: Collection[int]) -> int:
+    over = (
+        _x.status.in_(RETRYABLE),
+        _x.finished_at.is_not(None),
+        ~_x.erased,
+        ~_x.scope.startswith(ids.DRY_RUN),
     )
+    is_member = exists().where(digest_members.c.member == _x.seq)  # It comes back with its digest.
+    columns = select(_x.seq, _x.id, _x.lane, _x.scope, _x.event)
+    rows = tx.execute(columns.where(_x.seq.in_(seqs), *over, ~is_member).order_by(_x.seq)).all()
+    if not rows:
+        return 0
+    chosen = [row.seq for row in rows]
+    digests.revive_members(tx, chosen)
+    undone = (_e.execution.in_(chosen), _e.status.in_((Status.FAILED, Status.DISCARDED)))
+    tx.execute(update(effects).where(*undone).values(status=Status.WAITING, **_NO_FAILURES))
     resumable = select(_e.execution).where(_e.execution.in_(chosen), _e.status == Status.WAITING)
     afresh = set(chosen) - set(tx.execute(resumable).scalars())
     tx.execute(delete(effects).where(_e.execution.in_(afresh)))
 
-    tail: int = tx.execute(select(func.coalesce(func.max(_x.seq), 0))).scalar_one()
+    tail: int = tx.execute(select(func.max(_x.seq))).scalar_one()
+    # A digest's own lane would put it behind the next digest, which may be a week away.
+    new_lanes = [row.lane if row.event else ids.number_of(row.id) for row in rows]
     again = update(executions).where(_x.seq == bindparam("of"))
     tx.execute_many(
         again.values(status=Status.WAITING, not_before=tx.now, finished_at=None, reason=None, **_NO_FAILURES),
@@ -44,29 +63,25 @@ def retry(tx: Transaction, seqs: Collection[int]) -> int:
             {
                 "of": row.seq,
                 "seq": tail + number,
-                "line": row.lane,
+                "lane": lane,
+                "line": lane,
                 "planned": row.seq not in afresh,
                 "route": str(Route(row.scope, lanes.FRESH)),
             }
-            for number, row in enumerate(rows, 1)
+            for number, (row, lane) in enumerate(zip(rows, new_lanes, strict=True), 1)
         ],
     )
-    if rows:
-        tx.renumbered(executions)
-    lanes.advance(tx, {row.lane for row in rows})
-    return len(hurried) + len(rows)
+    tx.renumbered(executions)
+    lanes.advance(tx, set(new_lanes))
+    return len(rows)
 
 
 def release(tx: Transaction, seqs: Collection[int]) -> int:
-    return _release(tx, _x.seq.in_(seqs), released=True)
-
-
-def _release(tx: Transaction, chosen: Any, **values: Any) -> int:
-    held = update(executions).where(chosen, _x.status == Status.HELD)
-    freed = held.values(status=Status.WAITING, line=_x.lane, hold=None, reason=None, **values)
-    freed_lanes = tx.execute(freed.returning(_x.lane)).scalars().all()
-    lanes.advance(tx, set(freed_lanes))
-    return len(freed_lanes)
+    """What each was held for no longer applies to it: its pipeline's absence, or else the limit."""
+    chosen = _x.seq.in_(seqs)
+    return holds.release(tx, chosen, _x.hold == Hold.ABSENT, hold=Hold.ABSENT) + holds.release(
+        tx, chosen, released=True
+    )
 
 
 def discard(tx: Transaction, seqs: Collection[int], reason: str = "discarded by hand") -> int:
@@ -77,6 +92,7 @@ def discard(tx: Transaction, seqs: Collection[int], reason: str = "discarded by 
     # An attempt in flight keeps its lease, so that history still learns how it went.
     tx.execute(update(effects).where(*unfinished).values(status=Status.DISCARDED, queue=None, due_at=None))
     outbox.advance(tx, queues)
+    digests.leave_unplanned(tx, [ending.seq for ending in endings])
     lanes.finish(tx, endings)
     return len(endings)
 
@@ -94,35 +110,6 @@ def abandon(tx: Transaction, scope: str) -> None:
     left = tx.execute(select(_x.seq).where(_x.scope == scope, _x.status.in_(UNFINISHED))).scalars().all()
     for chunk in chunks(left):
         discard(tx, chunk, "the dry run ended first")
-
-
-def hold_absent(tx: Transaction, scope: str, live: Sequence[str], dry: Sequence[str]) -> int:
-    """Hold the unfinished work of pipelines that are deleted, disabled or no longer live."""
-    is_digest_member = and_(_x.line.is_(None), ~_x.planned)
-    absent = and_(
-        _x.scope == scope,
-        _x.status.in_((Status.WAITING, Status.RUNNING, Status.RETRYING)),
-        ~_present(live, dry),
-        ~_x.released,
-        ~is_digest_member,
-    )
-    theirs = (_e.execution.in_(select(_x.seq).where(absent)), _e.status.in_(UNFINISHED))
-    tx.execute(update(effects).where(*theirs).values(status=Status.HELD, due_at=None))
-    reason = "its pipeline was deleted, disabled or put in dry run"
-    values = {"status": Status.HELD, "hold": Hold.ABSENT, "due_at": None, "lease": None, "reason": reason}
-    return tx.execute(update(executions).where(absent).values(values)).rowcount
-
-
-def release_returned(tx: Transaction, scope: str, live: Sequence[str], dry: Sequence[str]) -> int:
-    return _release(tx, and_(_x.scope == scope, _x.hold == Hold.ABSENT, _present(live, dry)))
-
-
-def release_halted(tx: Transaction, scope: str) -> int:
-    return _release(tx, and_(_x.scope == scope, _x.hold == Hold.HALTED))
-
-
-def _present(live: Sequence[str], dry: Sequence[str]) -> Any:
-    return or_(_x.pipeline.in_(live), and_(_x.dry_run, _x.pipeline.in_(dry)))
 
 
 def flush(tx: Transaction, scope: str) -> bool:

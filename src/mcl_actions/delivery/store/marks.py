@@ -9,6 +9,7 @@ from mcl_actions.delivery.store.database import Transaction, chunks
 from mcl_actions.delivery.store.tables import marks
 from mcl_actions.pipelines.timing import Limit
 
+PACE, PINS = "pace", "pins"
 _m = marks.c
 _LIVE = select(_m.key, _m.owner, _m.until).where(_m.book == bindparam("book"), _m.until > bindparam("now"))
 _LIVE_AMONG = _LIVE.where(_m.key.in_(bindparam("keys", expanding=True)))
@@ -17,6 +18,10 @@ _COUNT = select(func.count()).select_from(_LIVE.subquery())
 
 def put(tx: Transaction, book: str, keys: Collection[str], until: float, owner: str = "") -> None:
     tx.upsert(marks, [{"book": book, "key": key, "owner": owner, "until": until} for key in keys])
+
+
+def erase(tx: Transaction, book: str, keys: Collection[str]) -> None:
+    tx.execute(delete(marks).where(_m.book == book, _m.key.in_(keys)))
 
 
 def extend(tx: Transaction, book: str, owner: str, until: float) -> None:

@@ -113,22 +113,23 @@ def _rows(
     return rows
 
 
-def resume(tx: Transaction, head: Head) -> None:
-    """Schedule again the effects of an execution that was released or retried."""
-    stopped = select(_e.id, _e.route, _e.ordered).where(
-        _e.execution == head.seq, _e.status.in_((Status.WAITING, Status.HELD))
-    )
-    rows = [
-        {
-            "of": id_,
-            "queue": queue_of(head.lane, route) if ordered else None,
-            "due_at": None if ordered else tx.now,
-        }
-        for id_, route, ordered in tx.execute(stopped).all()
-    ]
-    waiting = update(effects).where(_e.id == bindparam("of")).values(status=Status.WAITING, lease=None)
-    tx.execute_many(waiting, rows)
+def resume(tx: Transaction, head: Head, lease: Lease) -> bool:
+    """Schedule again the effects of an execution that was released or retried. True if any holds its lane."""
+    columns = select(_e.id, _e.step, _e.route, _e.ordered, _e.holds_lane, _e.lease)
+    stopped = tx.execute(
+        columns.where(_e.execution == head.seq, _e.status.in_((Status.WAITING, Status.HELD)))
+    ).all()
+    steps = sorted({effect.step for effect in stopped})
+    rows = []
+    for effect in stopped:
+        # One that has a lease was in flight when it was held, and may be still.
+        not_before = tx.now + (lease.seconds if effect.lease else STEP_PATIENCE * steps.index(effect.step))
+        queue = queue_of(head.lane, effect.route) if effect.ordered else None
+        due_at = None if effect.ordered else not_before
+        rows.append({"of": effect.id, "queue": queue, "not_before": not_before, "due_at": due_at})
+    tx.execute_many(update(effects).where(_e.id == bindparam("of")).values(status=Status.WAITING), rows)
     advance(tx, {row["queue"] for row in rows if row["queue"] is not None})
+    return any(effect.holds_lane for effect in stopped)
 
 
 def step_aside(tx: Transaction, jobs: Sequence[Job], lease: Lease) -> None:
@@ -178,6 +179,7 @@ _DUE = (
     .order_by(_e.due_at, _e.id)
     .limit(bindparam("most"))
 )
+_PROBE = claiming.for_a_probe(_DUE, effects)
 
 
 def _jobs(tx: Transaction, route: Route, query: Any, **params: Any) -> list[Job]:
@@ -186,9 +188,11 @@ def _jobs(tx: Transaction, route: Route, query: Any, **params: Any) -> list[Job]
     ]
 
 
-def claim(tx: Transaction, route: Route, lease: Lease, *, most: int, pile_up: int) -> list[Job]:
+def claim(
+    tx: Transaction, route: Route, lease: Lease, *, most: int, pile_up: int, probing: bool
+) -> list[Job]:
     """The oldest due effects of a route. If `pile_up` or more are like the first, they come as one job."""
-    jobs = _jobs(tx, route, _DUE, most=most)
+    jobs = (probing and _jobs(tx, route, _PROBE, most=most)) or _jobs(tx, route, _DUE, most=most)
     if jobs and jobs[0].foldable and _fold(tx, jobs[0], lease, pile_up):
         return jobs[:1]
     claiming.take(tx, effects, [job.id for job in jobs], lease)
@@ -205,7 +209,7 @@ def _fold(tx: Transaction, first: Job, lease: Lease, pile_up: int) -> bool:
     )
     room = MOST_FOLDED - len(heads)
     followers = _jobs(tx, first.route, _JOBS.where(*alike, *behind_them).order_by(_e.execution).limit(room))
-    if len(heads) + len(followers) < pile_up:
+    if len(heads) + len(followers) < pile_up or first.id not in {job.id for job in heads}:
         return False
     claiming.take(tx, effects, [job.id for job in heads], lease)
     # Followers get no due time, so that after a crash they are still behind their heads.
