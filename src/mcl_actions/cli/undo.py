@@ -91,9 +91,8 @@ async def _apply(undoing: "Undo", plan: list["Reversal"], *, as_json: bool) -> i
 
 
 def _print(reversal: "Reversal", as_json: bool) -> None:
-    import orjson
-
     from mcl_actions.actions.writes.wording import describe_write
+    from mcl_actions.cli.terminal import plain, print_json
 
     write, slot = reversal.write, reversal.write.slot
     if as_json:
@@ -107,8 +106,8 @@ def _print(reversal: "Reversal", as_json: bool) -> None:
             "pipeline": write.pipeline,
             "execution": write.execution_id,
         }
-        print(orjson.dumps(line).decode())
+        print_json(line)
         return
     reason = f" ({reversal.reason})" if reversal.reason else ""
     text = f"{_VERBS[reversal.status]:<6} {slot.entity}: {write.pipeline} {describe_write(write)}{reason}"
-    print(text if text.isprintable() else repr(text)[1:-1])
+    print(plain(text))
