@@ -1,4 +1,4 @@
-"""The pieces of work. Each prepares its topics, and returns a function that makes one run of every contender."""
+"""The pieces of work. Each fills its topics, and returns a function that runs every contender once."""
 
 import statistics
 import subprocess

@@ -103,7 +103,7 @@ class Site(NamedTuple):
 
     @contextmanager
     def official(self, topic, plugin, *, pipelines=1, aspects=(), url=None):
-        """With its fastest settings: `filters`, which it applies before decoding, and asynchronous commits."""
+        """At its fastest: with `filters`, which it applies before decoding, and asynchronous commits."""
         connection = {
             "bootstrap": self.kafka.bootstrap,
             "schema_registry_url": self.datahub.registry_url,

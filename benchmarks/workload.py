@@ -1,4 +1,4 @@
-"""Change-log events made from real connector output, each with a previous value, and topics filled with them."""
+"""Topics of change-log events made from real connector output, each with a previous value."""
 
 import copy
 import itertools

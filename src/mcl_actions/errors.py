@@ -49,7 +49,7 @@ class Refused(DeliveryError):
 
 
 def http_failure(service: str, status: int, reply: str, retry_after: str | None = None) -> DeliveryError:
-    """Classify an HTTP status that is not a success. `service` is a name, never a URL, which may be secret."""
+    """Classify an HTTP status that is not a success. `service` is a name: a URL may be secret."""
     message = f"{service} answered {status}: {reply.strip()}".removesuffix(": ")
     if status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or status >= 500:
         return Unavailable(message, ambiguous=status == 500, retry_after=_seconds(retry_after))

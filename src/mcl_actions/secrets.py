@@ -1,4 +1,4 @@
-"""Secrets: given as text, a file or a command, read again as they rotate, and masked wherever text leaves us."""
+"""Secrets: given as text, a file or a command, read again as they rotate, and masked in what we print."""
 
 import asyncio
 import re

@@ -242,3 +242,11 @@ async def test_chat_messages_of_one_entity_keep_their_order_through_a_failure(st
         await rig.feed(*spread(4, tables=1))
         await rig.advance(30)
     assert [message.payload["text"][-1] for message in inbox.slack] == list("0123")
+
+
+async def test_settling_ends_waits_and_then_digests(start, inbox, datahub):
+    datahub.put(mcl.dataset("db.t0"), "status", {"removed": False})
+    async with start(TO_WEBHOOK + "wait: 1d\ndigest: {every: 1w}") as rig:
+        await rig.take(*spread(3, tables=1))
+        await rig.engine.settle()
+    assert digests(inbox) == [[0, 1, 2]]

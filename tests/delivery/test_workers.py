@@ -91,3 +91,15 @@ async def test_after_a_rolling_deploy_the_surviving_workers_pipelines_decide(sta
             await new.engine.reassert_pipelines()
             await new.advance(120)
             assert (new.statuses(), numbers(inbox)) == (["held", "held"], [])
+
+
+async def test_a_stopping_worker_hands_back_what_it_could_not_finish(start, inbox):
+    answer = threading.Event()
+    inbox.respond = lambda request: answer.wait(30) and Reply(503) if request is inbox.requests[0] else None
+    async with start(TO_WEBHOOK) as rig:
+        await rig.take(tagged(1))
+        await rig.turn_until(lambda: inbox.requests)
+    async with start(TO_WEBHOOK) as rig:
+        await rig.run_due()
+        answer.set()
+        assert rig.statuses() == ["done"]

@@ -219,7 +219,7 @@ def test_a_wrong_default_from_the_environment_is_named(tmp_path, monkeypatch):
 def test_an_unset_variable_does_not_excuse_the_whole_file(tmp_path):
     (tmp_path / "mcl-actions.yaml").write_text("${NOT_SET_ANYWHERE}")
     with pytest.raises(InputError, match="write a map"):
-        load_settings(tmp_path, need_secrets=False)
+        load_settings(tmp_path)
 
 
 def test_pipelines_can_be_checked_without_the_operators_file(write):

@@ -51,7 +51,7 @@ class Withheld:
 
 @dataclass(frozen=True, slots=True)
 class Deferred:
-    """What `perform` returns when the effect is done only once `acknowledged` is. Later effects go on meanwhile."""
+    """From `perform`: the effect is done only once `acknowledged` is. Later effects go on meanwhile."""
 
     acknowledged: Awaitable[None]
 

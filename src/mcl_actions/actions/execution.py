@@ -13,7 +13,7 @@ from mcl_actions.filters.match import Match
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """Which share of a digest this is. Both are None without `by`; `value` alone where events lack the field."""
+    """Which share of a digest this is. `value` is None without `by`, and for events that lack the field."""
 
     by: str | None = None
     value: str | None = None

@@ -113,9 +113,7 @@ class Launch:
         counts = ", ".join(f"{count} {status}" for status, count in report.statuses.items())
         print(f"{report.events} events read; executions: {counts or 'none'}")
         if report.repeated:
-            print(
-                f"{report.repeated} of them come from an earlier run of the same events, and were not repeated"
-            )
+            print(f"{report.repeated} of them come from an earlier run, and were not repeated")
         if report.bad_lines:
             print(f"{report.bad_lines} lines could not be read")
         return 0 if report.succeeded and not stop.is_set() else 1

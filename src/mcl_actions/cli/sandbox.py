@@ -30,7 +30,7 @@ def sandbox(
         bool, typer.Option(help="Run a worker and its console. Turn it off to run your own.")
     ] = True,
 ) -> None:
-    """Stay up with a Kafka broker, a stand-in DataHub, an inbox for messages and a worker. Never for production."""
+    """Stay up with a worker on stand-ins for Kafka, DataHub and Slack. Never for production."""
     import asyncio
 
     from mcl_actions.cli.trial import trial

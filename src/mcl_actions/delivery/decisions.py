@@ -54,7 +54,8 @@ def record(tx: Transaction, decided: Sequence[Decided], lease: Lease) -> None:
     outbox.add(tx, plans)
     lanes.start(tx, started)
     lanes.step_aside(tx, stepping_aside)
-    digests.gather(tx, gathered)
+    if gathered:
+        digests.gather(tx, gathered)
     lanes.finish(tx, endings)
 
 

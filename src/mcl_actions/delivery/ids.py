@@ -20,7 +20,7 @@ def file_scope(live: str) -> str:
 
 
 def live_scope(scope: str) -> str | None:
-    """The live scope whose pipelines can finish this one's work. None for a dry run, which has none to finish."""
+    """The live scope whose pipelines can finish this one's work. None for a dry run."""
     if scope.startswith(DRY_RUN):
         return None
     return LIVE if scope == _FILE or scope.startswith(BACKFILL) else scope.removeprefix(f"{_FILE} ")
@@ -41,7 +41,7 @@ def event_key(time_ms: int, fingerprint: str) -> str:
 
 @lru_cache(maxsize=4096)
 def stream(scope: str, pipeline: str, dry_run: bool) -> str:
-    """What keeps one pipeline's ids, lanes and counters apart from every other's, and from its own dry run."""
+    """Keeps a pipeline's ids, lanes and counters apart from every other's, and from its own dry run's."""
     return digest_of(scope, pipeline, str(dry_run), size=6).hex()
 
 

@@ -1,5 +1,7 @@
 """Rate limits and `Retry-After`, kept in the store so that they bind all workers and survive a restart."""
 
+from functools import cached_property
+
 from mcl_actions.actions.connection import Limits
 from mcl_actions.delivery.ids import Route
 from mcl_actions.delivery.store import marks
@@ -17,7 +19,10 @@ class Pace:
 
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
-        self._closed_until = marks.ends(tx, marks.PACE)
+
+    @cached_property
+    def _closed_until(self) -> dict[str, float]:
+        return marks.ends(self._tx, marks.PACE)
 
     def opens_at(self, route: Route) -> float:
         return max(self._closed_until.get(key, 0.0) for key in (route.destination, _channel_key(route)))

@@ -111,7 +111,7 @@ class Gate:
 
 
 def _by_status(error: BaseException) -> BaseException:
-    """What `raise_for_status()` raises in a plugin, in httpx and requests alike, is judged as our own requests are."""
+    """A plugin's `raise_for_status()`, of httpx or requests, is judged as our own requests are."""
     response: Any = getattr(error, "response", None)
     if isinstance(status := getattr(response, "status_code", None), int) and not isinstance(error, Error):
         return http_failure("the service", status, "", getattr(response, "headers", {}).get("Retry-After"))

@@ -19,7 +19,7 @@ class Revisions:
         self._known: dict[str, Pipeline] = {}
 
     def start_from(self, pipelines: Sequence[Pipeline]) -> None:
-        """Older revisions are built again when needed, so that they too use the Python actions as they now are."""
+        """Older revisions are built again when needed, with the Python actions as they are now."""
         self._known = {pipeline.revision: pipeline for pipeline in pipelines}
         for pipeline in pipelines:
             self._destinations.learn(pipeline)

@@ -42,7 +42,7 @@ def watermarks(consumer: Consumer, partition: TopicPartition) -> tuple[int, int]
 
 
 class GroupOffsets:
-    """A consumer group's offsets. The store remembers where it began, until Kafka has taken a first commit."""
+    """A consumer group's offsets. The store remembers where it began, until Kafka has a first commit."""
 
     def __init__(self, positions: Positions, start: Start, state: SourceState) -> None:
         self._positions = positions

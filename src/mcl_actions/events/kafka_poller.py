@@ -220,7 +220,7 @@ class Poller:
             self._offsets.revoke(consumer, partitions, commit=False)
 
     def _persist(self, step: Callable[[], Result], *, polling: bool) -> Result:
-        """Repeat a step until Kafka and the store both answer. Polling serves the error and OAuth callbacks."""
+        """Repeat a step until Kafka and the store answer. Polling serves the error and OAuth callbacks."""
         while not self._stopping.is_set():
             if polling:
                 self._hear_errors()

@@ -48,7 +48,7 @@ def group_of(settings: KafkaSettings) -> str:
 
 
 class KafkaSource:
-    """With `positions` it reads as a member of the consumer group. Without, it joins none and commits nothing."""
+    """With `positions` it reads in the consumer group. Without, it joins none and commits nothing."""
 
     def __init__(
         self,

@@ -37,7 +37,7 @@ class SourceState:
 
 
 class Positions(Protocol):
-    """A source's own corner of the store. The calls block, and raise `Unavailable` while the store is away."""
+    """A source's corner of the store. The calls block, and raise `Unavailable` while the store is away."""
 
     def load(self) -> dict[str, str]: ...
 

@@ -68,7 +68,7 @@ class Pipeline(ABC):
     async def confirm(
         self, event: bytes, changes: Sequence[Change], catalogue: Catalogue
     ) -> Match | Mismatch:
-        """Find the subject, look up what conditions and templates need, and judge the remaining conditions."""
+        """Find the subject, look up what conditions and templates need, and judge what was not known."""
 
     @abstractmethod
     async def recall(self, event: bytes, changes: Sequence[Change], catalogue: Catalogue) -> Match:

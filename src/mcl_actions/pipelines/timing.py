@@ -71,7 +71,7 @@ class Digest(BaseModel):
 
 
 class Limit(BaseModel):
-    """The most entities that a pipeline writes to in a period. The excess is held until someone releases it."""
+    """The most entities that a pipeline writes to in a period. The excess is held until it is released."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 

@@ -78,7 +78,7 @@ class App(faust.App):
                 async for batch in batches:
                     await intake.absorb(batch)
             except Exception as error:
-                # Faust would restart the agent without its batch, and the next commit would skip those events.
+                # Faust would restart the agent without its batch, and the next commit would skip it.
                 await self.crash(error)
 
     def every(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:

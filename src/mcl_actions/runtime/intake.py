@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 _EXECUTIONS_A_WRITE = 500
 _BYTES_A_WRITE = 2 << 20
 _YIELDS = 8
-"""A request takes several passes of the event loop. Intake allows them, or a backlog would starve delivery."""
+"""A request takes several passes of the event loop. Without them, a backlog would starve delivery."""
 _LONGEST_DELAY = 4.0
 
 log = logging.getLogger(__name__)

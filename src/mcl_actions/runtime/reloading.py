@@ -56,7 +56,7 @@ class Reloader:
             intake.follow_pipelines()
             self.workspace, self.mistake = workspace, None
             log.info(
-                "reloaded %d pipelines and the connections; other settings need a restart",
+                "reloaded the pipelines (%d) and the connections; other settings need a restart",
                 len(workspace.pipelines),
             )
         self._loaded = current

@@ -45,6 +45,7 @@ _POSTGRES_TURN = """SELECT set_config('idle_in_transaction_session_timeout', '20
     set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true),
     pg_advisory_xact_lock(hashtext('mcl-actions ' || coalesce(current_schema(), ''))),
     extract(epoch FROM clock_timestamp())::float8"""
+_POSTGRES_RIGHTS = ("42501", "3F000")  # No privilege; no schema to create tables in.
 _POSTGRES_NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
 
 
@@ -166,13 +167,19 @@ class Database:
                 if not self.file:
                     self._skew = opened.one()[-1] - time.time()
                 yield Transaction(connection, self.now())
-        except (exc.IntegrityError, exc.DataError):
-            raise
         except (exc.DBAPIError, exc.TimeoutError) as error:
+            if _is_our_bug(error):
+                raise
             cause = redact(str(getattr(error, "orig", error))).strip().partition("\n")[0]
             raise StoreUnavailable(
                 f"the store {self.file or 'on PostgreSQL'} cannot be used: {cause}"
             ) from None
+
+
+def _is_our_bug(error: Exception) -> bool:
+    """As opposed to something that waiting, or an operator, can mend."""
+    lacks_a_right = getattr(getattr(error, "orig", None), "sqlstate", None) in _POSTGRES_RIGHTS
+    return isinstance(error, exc.IntegrityError | exc.DataError | exc.ProgrammingError) and not lacks_a_right
 
 
 def _sqlite(file: Path) -> sqlalchemy.Engine:

@@ -35,7 +35,7 @@ class Roster:
     pipelines: Sequence[Pipeline]
 
     def enforce(self, tx: Transaction) -> int:
-        """Release the work of those that have returned, and hold that of any others. Says how much was held."""
+        """Release the work of those that have returned, and hold any other's. Says how much was held."""
         release(tx, self._returned())
         absent = self._absent()
         theirs = (_e.execution.in_(select(_x.seq).where(absent)), _e.status.in_(UNFINISHED))

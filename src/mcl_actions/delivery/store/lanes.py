@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Text, bindparam, exists, func, select, type_coerce, update
+from sqlalchemy import bindparam, exists, func, select, update
 
 from mcl_actions.changes.change import Change
 from mcl_actions.delivery import ids
@@ -38,7 +38,7 @@ class Arrival:
     changes: list[bytes] = field(init=False)
 
     def __post_init__(self) -> None:
-        # Here, changes that cannot be stored fail their own event. In the transaction they would fail the batch.
+        # Here, changes that cannot be stored fail one event. In the transaction they would fail the batch.
         self.changes = [encode_changes(candidate.changes) for candidate in self.candidates]
 
 
@@ -167,7 +167,6 @@ def endings_of(tx: Transaction, conditions: Iterable[Any], status: Status, reaso
 
 def of_event(key: Any, table: Any = executions) -> Any:
     """The executions of an event, found through their ids, which start with its key."""
-    key = type_coerce(key, Text)
     return table.c.id.between(key + "-", key + ".")
 
 

@@ -1,4 +1,4 @@
-"""Marks: small facts that expire, shared by all workers. They pace routes and count for `once_per` and `limit`."""
+"""Small facts that expire, shared by all workers: they pace routes and count for `once_per` and `limit`."""
 
 from collections.abc import Collection
 

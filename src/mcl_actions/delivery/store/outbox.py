@@ -25,7 +25,7 @@ from mcl_actions.delivery.store.tables import effects, executions, storable
 STEP_PATIENCE = 5.0
 MOST_FOLDED = 5000
 REST_AFTER_FOLD = 30.0
-"""New messages wait this long after a summary, so that a long ingestion gives few summaries, not one a second."""
+"""New messages wait this long after a summary, so that a long ingestion gives few summaries."""
 
 _FOLDS = "folds"
 _e, _x = effects.c, executions.c

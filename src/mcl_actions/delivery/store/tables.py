@@ -27,8 +27,16 @@ from sqlalchemy import (
 metadata = MetaData()
 
 RowNumber = BigInteger().with_variant(Integer, "sqlite")
-Key = Text().with_variant(Text(collation="C"), "postgresql")
-"""Text that is searched by range, so it must sort by its bytes."""
+
+
+class Key(TypeDecorator[str]):
+    """Text that is searched by range, so it must sort by its bytes."""
+
+    impl = Text().with_variant(Text(collation="C"), "postgresql")
+    cache_ok = True
+
+    def coerce_compared_value(self, op: Any, value: Any) -> Text:
+        return Text()  # A parameter with a collation is a syntax error in BETWEEN.
 
 
 class ForeignText(TypeDecorator[str]):
