@@ -40,7 +40,7 @@ class Program:
     stored_form: Callable[[Event, dict[str, Any]], bytes] = _whole_event
     """The bytes that the store keeps of an event read at a place, and that pipelines get back."""
     lifetime: Callable[[bool], AbstractAsyncContextManager[object]] = nullcontext
-    """Entered, with whether this is a dry run, before any work, and left before the last outcomes are stored."""
+    """Told whether this is a dry run. Entered before any work, and left before the last is recorded."""
     problems: Callable[[], Sequence[str]] = tuple
     """What `/readyz` should name, beyond what the engine sees."""
     form_name: str = ""
