@@ -93,6 +93,9 @@ class OfficialRouter:
             heeded = Rule((), [Choice(each, {}) for each in file.ending.event_types])
             self._selector = Selector([*file.selector.rules, heeded])
 
+    def wants_aspect(self, aspect: str) -> bool:
+        return True
+
     def wants(self, entity_type: str, urn: str, change_type: str, aspect: str) -> bool:
         return self._selector.wants(entity_type, urn, change_type, aspect) or bool(
             self._watcher and self._watcher.wants(entity_type, urn, change_type, aspect)

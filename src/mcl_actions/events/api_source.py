@@ -12,7 +12,7 @@ import orjson
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.errors import DeliveryError, Misconfigured, Unavailable
 from mcl_actions.events.avro_json import from_avro_json
-from mcl_actions.events.decoder import Wants
+from mcl_actions.events.decoder import Wants, WantsAspect
 from mcl_actions.events.event import Event, Undecodable
 from mcl_actions.events.json_events import event_from_json
 from mcl_actions.events.platform_events import platform_event
@@ -146,7 +146,9 @@ class ApiSource:
             await asyncio.to_thread(positions.save, {topic: reached}, replace=False)
         return reached, len(messages)
 
-    async def decode(self, messages: Sequence[Any], wants: Wants) -> list[tuple[Any, Event | Undecodable]]:
+    async def decode(
+        self, messages: Sequence[Any], wants: Wants, wants_aspect: WantsAspect = bool
+    ) -> list[tuple[Any, Event | Undecodable]]:
         return [(message, event) for message in messages if (event := _decode(message, wants))]
 
     def receipt(self, message: _Message) -> Receipt:

@@ -11,6 +11,8 @@ from mcl_actions.events.event import AspectField, Event, Undecodable
 
 Head = tuple[str, str, str, str]
 """Entity type, URN, change type and aspect name."""
+Peek = tuple[bytes, int, int, int]
+"""The aspect's name, where the entity type ends, and where the URN starts and ends."""
 
 _HEAD = {
     "auditHeader": (0, RECORD),
@@ -34,7 +36,8 @@ class Layout:
             raise Undecodable(f"not an Avro schema: {error}") from error
         self._steps: list[Step] = []
         self._sections: list[list[Step]] = []
-        self._change_types: dict[int, str] = {}
+        self._change_types: dict[bytes, str] = {}
+        """By the three bytes after the URN: no key aspect, the change type, and that an aspect name follows."""
         try:
             self._steps = [plan(schema, {})]
             fields = dict(zip((field["name"] for field in schema["fields"]), self._steps[0][2], strict=True))
@@ -44,35 +47,42 @@ class Layout:
         if head == list(_HEAD.items()) and fields["aspect"] == fields.get("previousAspectValue") == _ASPECT:
             steps, previous = list(fields.values()), list(fields).index("previousAspectValue")
             self._sections = [steps[len(_HEAD) : previous], steps[previous + 1 :]]
-            self._change_types = {2 * index: name for index, name in enumerate(fields["changeType"][2][:64])}
+            self._change_types = {
+                bytes((0, 2 * n, 2)): name for n, name in enumerate(fields["changeType"][2][:64])
+            }
 
-    def peek(self, data: bytes, at: int) -> tuple[Head, int] | None:
-        """A plain change-log event's head, and where it ends. None whenever in doubt: `read` decides."""
+    def peek(self, data: bytes, at: int) -> Peek | None:
+        """Find a plain change-log event's head, decoding nothing. None whenever in doubt: `read` decides."""
         try:
-            if data[at]:
+            type_end = at + 2 + (data[at + 1] >> 1)
+            urn_start, size = type_end + 2, data[type_end + 1]
+            if data[at] or data[at + 1] & 0x81 or data[type_end] != 2 or size & 1:
                 return None
-            end = at + 2 + (data[at + 1] >> 1)
-            entity_type = data[at + 2 : end].decode()
-            size = data[end + 1]
-            if data[end] != 2 or (data[at + 1] & 0x81) or size & 1:
-                return None
-            at = end + 2
             if size > 127:
-                if data[at] > 127:
-                    return None
-                size += (data[at] << 7) - 128
-                at += 1
-            end = at + (size >> 1)
-            urn = data[at:end].decode()
-            if data[end] or data[end + 2] != 2 or data[end + 3] & 0x81 or not urn.startswith("urn:"):
+                size += (data[urn_start] << 7) - 128
+                urn_start += 1
+            urn_end = urn_start + (size >> 1)
+            head_end = urn_end + 4 + (data[urn_end + 3] >> 1)
+            if data[urn_start - 1] > 127 or data[urn_end : urn_end + 3] not in self._change_types:
                 return None
-            change_type = self._change_types[data[end + 1]]
-            at = end + 4
-            end = at + (data[end + 3] >> 1)
-            if data[end] not in (0, 2) or at == end or not entity_type:
+            if data[urn_end + 3] & 0x81 or data[head_end] | 2 != 2:
                 return None
-            return (entity_type, urn, change_type, data[at:end].decode()), end
-        except (LookupError, UnicodeDecodeError):
+            return data[urn_end + 4 : head_end], type_end, urn_start, urn_end
+        except IndexError:
+            return None
+
+    def head(self, data: bytes, start: int, peek: Peek) -> tuple[Head, int] | None:
+        """What `peek` found, and where it ends. None if it is not what a head should hold."""
+        aspect, type_end, urn_start, urn_end = peek
+        entity_type, urn = data[start + 2 : type_end], data[urn_start:urn_end]
+        if not (entity_type and aspect and urn.startswith(b"urn:")):
+            return None
+        change_type = self._change_types[data[urn_end : urn_end + 3]]
+        try:
+            return (entity_type.decode(), urn.decode(), change_type, aspect.decode()), urn_end + 4 + len(
+                aspect
+            )
+        except UnicodeDecodeError:
             return None
 
     def event(self, head: Head, data: bytes, start: int, head_end: int) -> Event | None:

@@ -15,6 +15,8 @@ from mcl_actions.events.registry import Registry
 
 Wants = Callable[[str, str, str, str], bool]
 """Is asked with an event's entity type, URN, change type and aspect name."""
+WantsAspect = Callable[[str], bool]
+"""False if no event of this aspect is wanted, which spares asking about each."""
 
 
 class Message(Protocol):
@@ -37,11 +39,12 @@ class Decoder:
         self._layouts: dict[bytes, list[Layout]] = {}
 
     async def read(
-        self, messages: Iterable[AnyMessage], wants: Wants
+        self, messages: Iterable[AnyMessage], wants: Wants, wants_aspect: WantsAspect = bool
     ) -> list[tuple[AnyMessage, Event | Undecodable]]:
         """The wanted events and whatever cannot be read, in order. A refused proposal is always wanted."""
         results: list[tuple[AnyMessage, Event | Undecodable]] = []
         fetched: _Fetched = {}
+        unwanted: set[bytes] = set()
         for message in messages:
             data, start = message.value() or b"", NUMBERED_PREFIX_LENGTH
             try:
@@ -50,8 +53,13 @@ class Decoder:
                 if layouts is None:
                     frame = unframe(data, message.headers())
                     data, start, layouts = frame.data, frame.start, self._layouts.get(frame.prefix, [])
-                peeked = layouts[0].peek(data, start) if layouts else None
-                if peeked and not wants(*peeked[0]):
+                peek = layouts[0].peek(data, start) if layouts else None
+                if peek and peek[0] in unwanted:
+                    continue
+                peeked = peek and layouts[0].head(data, start, peek)
+                if peek and peeked and not wants(*peeked[0]):
+                    if not wants_aspect(peeked[0][3]):
+                        unwanted.add(peek[0])
                     continue
                 event = _scanned(layouts, data, start, *peeked) if peeked else None
                 if event is None:

@@ -12,9 +12,9 @@ from typing import Any
 from confluent_kafka import Message
 
 from mcl_actions.errors import DeliveryError
-from mcl_actions.events.decoder import Decoder, Wants
+from mcl_actions.events.decoder import Decoder, Wants, WantsAspect
 from mcl_actions.events.event import Event, Undecodable
-from mcl_actions.events.kafka_offsets import GroupOffsets
+from mcl_actions.events.kafka_offsets import GroupOffsets, Partition
 from mcl_actions.events.kafka_poller import Poller
 from mcl_actions.events.kafka_properties import kafka_properties
 from mcl_actions.events.platform_events import platform_event
@@ -94,10 +94,12 @@ class KafkaSource:
             raise item
         return None if item is None else Batch(item)
 
-    async def decode(self, messages: Sequence[Any], wants: Wants) -> list[tuple[Any, Event | Undecodable]]:
+    async def decode(
+        self, messages: Sequence[Any], wants: Wants, wants_aspect: WantsAspect = bool
+    ) -> list[tuple[Any, Event | Undecodable]]:
         platform = self._topics.get("platform")
         if platform is None:
-            return await self._decoder.read(messages, wants)
+            return await self._decoder.read(messages, wants, wants_aspect)
         decoded: list[tuple[Any, Event | Undecodable]] = []
         for is_platform, run in groupby(messages, lambda message: message.topic() == platform):
             if is_platform:
@@ -105,7 +107,7 @@ class KafkaSource:
                     (each, event) for each in run if (event := await self._platform_event(each, wants))
                 ]
             else:
-                decoded += await self._decoder.read(list(run), wants)
+                decoded += await self._decoder.read(list(run), wants, wants_aspect)
         return decoded
 
     async def _platform_event(self, message: Any, wants: Wants) -> Event | Undecodable | None:
@@ -135,9 +137,7 @@ class KafkaSource:
     def acknowledge(self, batch: Batch) -> None:
         messages = batch.messages
         if self._offsets:
-            partitions = zip(map(Message.topic, messages), map(Message.partition, messages), strict=True)
-            last: dict[Any, Any] = dict(zip(partitions, messages, strict=True))
-            self._offsets.stored({partition: message.offset() + 1 for partition, message in last.items()})
+            self._offsets.stored(_ends(messages, self._offsets.positions().keys()))
         self._poller.release(sum(map(len, messages)))
 
     async def close(self) -> None:
@@ -158,3 +158,14 @@ class KafkaSource:
             else:
                 del self.state.problems["registry"]
                 return
+
+
+def _ends(messages: Sequence[Message], assigned: Collection[Partition]) -> dict[Partition, int]:
+    """The offset after each partition's last message. With DataHub's one partition, that takes one look."""
+    ends: dict[Any, int] = {}
+    for message in reversed(messages):
+        if (partition := (message.topic(), message.partition())) not in ends:
+            ends[partition] = (message.offset() or 0) + 1
+            if all(each in ends for each in assigned):
+                break
+    return ends

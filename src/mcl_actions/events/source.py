@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from mcl_actions.events.decoder import Wants
+from mcl_actions.events.decoder import Wants, WantsAspect
 from mcl_actions.events.event import Event, Undecodable
 
 
@@ -57,7 +57,9 @@ class Source(Protocol):
     async def next_batch(self) -> Batch | None:
         """None once a source that was asked to stop at the end has got there."""
 
-    async def decode(self, messages: Sequence[Any], wants: Wants) -> list[tuple[Any, Event | Undecodable]]:
+    async def decode(
+        self, messages: Sequence[Any], wants: Wants, wants_aspect: WantsAspect = bool
+    ) -> list[tuple[Any, Event | Undecodable]]:
         """The wanted messages, each with its event. Raises a `DeliveryError` if it cannot tell yet."""
 
     def receipt(self, message: Any) -> Receipt: ...

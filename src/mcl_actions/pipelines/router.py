@@ -79,6 +79,9 @@ class Router:
         possible = interest.pipelines & self._of_type(entity_type)
         return bool(possible & ~self._urn_matters or (possible and possible & self._of_urn(urn)))
 
+    def wants_aspect(self, aspect: str) -> bool:
+        return self._interest(aspect) is not None
+
     def route(self, event: Event) -> tuple[list[Change], list[Candidate]]:
         """All the changes that were computed, once for every pipeline, and the pipelines that may match."""
         interest = self._interest(event.aspect) if event.error is None else self._interest_in_failure(event)

@@ -54,7 +54,10 @@ class Intake:
 
     async def absorb(self, batch: Batch) -> None:
         engine, source = self.engine, self.source
-        decoded = await self._persist(lambda: source.decode(batch.messages, engine.program.router.wants))
+        router = engine.program.router
+        decoded = await self._persist(
+            lambda: source.decode(batch.messages, router.wants, router.wants_aspect)
+        )
         harvest = Harvest()
         decoded.reverse()
         while decoded:

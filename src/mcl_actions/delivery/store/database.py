@@ -21,6 +21,7 @@ from sqlalchemy import Connection, CursorResult, Executable, Table, exc, func, s
 from sqlalchemy.dialects import postgresql, sqlite
 
 from mcl_actions.delivery.store.migrations import migrate
+from mcl_actions.delivery.store.prepared import execute_prepared
 from mcl_actions.errors import InputError, Unavailable
 from mcl_actions.secrets import redact
 
@@ -73,7 +74,9 @@ class Transaction:
         return self.connection.execute(statement, params)
 
     def execute_many(self, statement: Executable, rows: Sequence[Row]) -> None:
-        if rows:
+        if len(rows) >= 10 and self.connection.dialect.positional:
+            execute_prepared(self.connection, statement, rows)
+        elif rows:
             self.connection.execute(statement, rows)
 
     def insert_new(self, table: Table, rows: Sequence[Row]) -> None:
