@@ -37,7 +37,7 @@ class Layout:
         self._steps: list[Step] = []
         self._sections: list[list[Step]] = []
         self._change_types: dict[bytes, str] = {}
-        """By the three bytes after the URN: no key aspect, the change type, and that an aspect name follows."""
+        """By the three bytes after the URN: no key aspect, the change type, an aspect name to come."""
         try:
             self._steps = [plan(schema, {})]
             fields = dict(zip((field["name"] for field in schema["fields"]), self._steps[0][2], strict=True))
