@@ -161,7 +161,8 @@ def more_history(site):
 def more_columns(site):
     """Ten times the columns (each figure is for 1,000 columns)"""
     topics = {
-        width: fill(site.kafka, *workload.wide_schemas(2_000_000 // width, width)) for width in (200, 2000)
+        width: fill(site.kafka, *workload.wide_schemas(3_000_000 // width, width))
+        for width in (100, 1000, 10_000)
     }
 
     def per_thousand(figures, width):
