@@ -84,5 +84,5 @@ async def test_a_url_that_apprise_cannot_read_is_a_broken_set_up(step, caplog):
 
 async def test_without_the_extra_the_connection_says_what_to_install(step, inbox, monkeypatch):
     monkeypatch.setitem(sys.modules, "apprise", None)
-    with pytest.raises(ValidationError, match=r"mcl-actions\[notify\]"):
+    with pytest.raises(ValidationError, match="`notify` extra"):
         step("notify:", url=json_url(inbox))

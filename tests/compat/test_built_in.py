@@ -78,7 +78,7 @@ def test_all_six_run_with_no_official_package(tmp_path, datahub, inbox, slack, l
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
 
     refused = run(paths)
-    assert refused.returncode == 1 and "pip install 'mcl-actions[official]'" in refused.stderr
+    assert refused.returncode == 1 and "`official` extra" in refused.stderr
     done = run(paths[:-1])
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Hello world!") == 3

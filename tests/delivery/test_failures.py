@@ -171,6 +171,14 @@ async def test_a_plugin_that_hangs_meets_a_timeout(start, perform):
     assert (entry.status, entry.reason) == ("retrying", "mine gave no answer within 0.05 s")
 
 
+async def test_a_plugin_that_hangs_while_planning_meets_a_timeout(start):
+    files = plugin("def plan(self, execution): threading.Event().wait()\ndef perform(self, attempt): pass")
+    async with start(MINE, files=files, settings={"delivery": {"action_timeout": "50ms"}}) as rig:
+        await rig.feed(tagged(1))
+        (entry,) = rig.entries()
+    assert (entry.status, entry.reason) == ("retrying", "planning took longer than 0.05 s")
+
+
 @pytest.mark.parametrize(
     "perform",
     [

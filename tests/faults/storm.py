@@ -208,7 +208,7 @@ class Storm:
         mend()
 
     def _flow(self, until=None):
-        """Feed events, and return once deliveries are under way, so that the next fault strikes mid-stream."""
+        """Feed events, and return once deliveries are under way: the next fault strikes mid-stream."""
         self._feed()
         before = len(self.inbox.deliveries)
         eventually(until or (lambda: len(self.inbox.deliveries) >= before + self.share // 10), timeout=300)

@@ -5,6 +5,7 @@ import concurrent.futures
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from typing import TypeVar
 
 from mcl_actions.actions.action import Action
@@ -21,6 +22,7 @@ async def call(method: Callable[[Argument], Result | Awaitable[Result]], argumen
     return await result if isinstance(result, Awaitable) else result
 
 
+@lru_cache(maxsize=256)
 def _blocks(function: Callable[..., object]) -> bool:
     return function is not Action.plan and not inspect.iscoroutinefunction(function)
 

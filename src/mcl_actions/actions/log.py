@@ -1,6 +1,7 @@
 """The `log` action."""
 
 import logging
+import math
 import re
 from typing import ClassVar, Literal
 
@@ -21,7 +22,7 @@ class Log(Action):
     """Write one line to the worker's log."""
 
     shorthand: ClassVar[str] = "text"
-    limits: ClassVar[Limits] = Limits(concurrency=1000)
+    limits: ClassVar[Limits] = Limits(concurrency=1000, timeout=math.inf)
 
     text: Template | None = None
     """The line, as a template. By default: the entity, what changed and who changed it."""

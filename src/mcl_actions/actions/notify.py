@@ -25,7 +25,7 @@ from mcl_actions.secrets import Secret, redact
 if TYPE_CHECKING:
     from apprise import Apprise
 
-_MISSING = "`notify` needs Apprise, which is not installed; run: pip install 'mcl-actions[notify]'"
+_MISSING = "`notify` needs Apprise, which is not installed; it is in the `notify` extra of mcl-actions"
 _LONGEST_TITLE = 200
 _PING = re.compile(r"<(?=[!@#]|users/|at>)|(?<!\w)@(?=\w)")
 

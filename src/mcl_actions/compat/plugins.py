@@ -43,7 +43,7 @@ class Plugins:
         try:
             from mcl_actions.compat import chain
         except ImportError as error:
-            needs = f"needs the official package ({error}): pip install 'mcl-actions[official]'"
+            needs = f"needs the official package ({error}): install the `official` extra of mcl-actions"
             raise Mistakes(
                 [Mistake((*place, "type"), f"{part.type} {needs}") for place, part in file.plugins.items()]
             ) from None

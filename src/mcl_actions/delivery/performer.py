@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 
@@ -37,10 +38,8 @@ class Performer:
 
     async def attempt(self, job: Job, started_at: float, on_deferral: Callable[[Job], None]) -> Outcome:
         destination = job.route.destination
-        gate, effect_id = (
-            self._destinations.gate(destination),
-            ids.effect_id(job.execution_id, job.step, job.number),
-        )
+        gate = self._destinations.gate(destination)
+        effect_id = ids.effect_id(job.execution_id, job.step, job.number)
         began = time.perf_counter()
         try:
             reply = await self._perform(job, effect_id)
@@ -75,6 +74,8 @@ class Performer:
         client = self._destinations.client(step)
         attempt = Attempt(effect_id, payload, job.pipeline, job.execution_id, job.received_at, client)
         seconds = self._destinations.timeout(job.route.destination)
+        if seconds == math.inf:
+            return await call(step.action.perform, attempt)
         try:
             async with asyncio.timeout(seconds) as timeout:
                 return await call(step.action.perform, attempt)

@@ -19,7 +19,7 @@ from mcl_actions.delivery.store.lanes import Head
 from mcl_actions.delivery.store.mutes import Mute
 from mcl_actions.delivery.store.outbox import NewEffect
 from mcl_actions.delivery.store.tables import storable
-from mcl_actions.errors import Refused
+from mcl_actions.errors import Refused, Unavailable
 from mcl_actions.filters.match import Match
 from mcl_actions.pipelines.pipeline import Mismatch, Pipeline, Planned
 
@@ -59,7 +59,8 @@ Decision = Skip | Resume | Gather | Plan
 
 
 class Planner:
-    def __init__(self, database: Database, revisions: Revisions, ledger: Ledger) -> None:
+    def __init__(self, database: Database, revisions: Revisions, ledger: Ledger, timeout: float) -> None:
+        self._timeout = timeout
         self._database = database
         self._revisions = revisions
         self._ledger = ledger
@@ -86,7 +87,15 @@ class Planner:
         if pipeline.digest:
             return Gather(pipeline, pipeline.groups(match) or [None], narrowed)
         execution = Execution(head.id, head.pipeline, (match,), catalogue, self._ledger)
-        return _as_stored(head, pipeline, await pipeline.plan(execution), narrowed)
+        return _as_stored(head, pipeline, await self._plan(pipeline, execution), narrowed)
+
+    async def _plan(self, pipeline: Pipeline, execution: Execution) -> list[Planned]:
+        if not pipeline.has_plugins:  # Ours wait only for look-ups, each of which has a timeout.
+            return await pipeline.plan(execution)
+        try:
+            return await asyncio.wait_for(pipeline.plan(execution), self._timeout)
+        except TimeoutError:
+            raise Unavailable(f"planning took longer than {self._timeout:g} s") from None
 
     async def _without_repeats(self, head: Head, match: Match, period: float) -> Match:
         keys = [ids.digest_of(match.identity_of(change), size=16).hex() for change in match.changes]
@@ -108,7 +117,7 @@ class Planner:
             return Skip("the digest is empty")
         group = Group(**orjson.loads(head.changes))
         execution = Execution(head.id, head.pipeline, tuple(matches), catalogue, self._ledger, group)
-        return _as_stored(head, pipeline, await pipeline.plan(execution), None)
+        return _as_stored(head, pipeline, await self._plan(pipeline, execution), None)
 
     async def _members(self, head: Head, after: int) -> list[tuple[int, bytes, bytes]]:
         return await self._database.read(

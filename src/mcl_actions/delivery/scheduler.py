@@ -6,7 +6,7 @@ import logging
 import time
 import uuid
 from collections import Counter
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,8 +29,7 @@ from mcl_actions.pipelines.settings import DeliverySettings
 
 _POLL = 0.25
 """How soon an idle worker notices what another process added or released."""
-_PLANNING_TIMEOUTS = 10
-"""Planning may take this many action timeouts: a digest or a lineage walk makes many look-ups."""
+_LINGER = 0.01
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +63,7 @@ class Scheduler:
         self._crash: BaseException | None = None
         self._woken = asyncio.Event()
         self._stopping = False
+        self._lingers_until = 0.0
 
     @property
     def busy(self) -> bool:
@@ -74,6 +74,10 @@ class Scheduler:
 
     def wake(self) -> None:
         self._woken.set()
+
+    def make_way(self) -> None:
+        """Intake is catching up. One turn for each of its batches does the work of three, with one commit."""
+        self._lingers_until = time.monotonic() + _POLL
 
     async def run(self) -> None:
         """Until `stop`, after which it finishes the work in hand, for a bounded time."""
@@ -110,7 +114,7 @@ class Scheduler:
             min(_POLL, next_at - self._crew.database.now()), self.wake
         )
         try:
-            await asyncio.sleep(0)
+            await asyncio.sleep(_LINGER if time.monotonic() < self._lingers_until else 0)
             await self._woken.wait()
         finally:
             timer.cancel()
@@ -159,21 +163,21 @@ class Scheduler:
         # A row that is already in hand comes back only if its lease ran out while the store was away.
         for head in turn.heads:
             if self._heads.setdefault(head.seq, head) is head:
-                self._spawn(self._decide(head, turn, claimed_at))
+                self._spawn(self._decide, head, turn, claimed_at)
         for job in turn.jobs:
             if job.id not in self._deferred and self._jobs.setdefault(job.id, job) is job:
-                self._spawn(self._perform(job, turn.now))
+                self._spawn(self._perform, job, turn.now)
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._forget)
+    def _spawn(self, work: Callable[..., Awaitable[None]], *arguments: Any) -> None:
+        async def supervised() -> None:
+            try:
+                await work(*arguments)
+            except Exception as error:
+                self._crash = error
+            self._tasks.discard(task)
+            self._woken.set()
 
-    def _forget(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self._crash = error
-        self._woken.set()
+        self._tasks.add(task := asyncio.create_task(supervised()))
 
     async def _perform(self, job: Job, started_at: float) -> None:
         outcome = await self._crew.performer.attempt(job, started_at, self._defer)
@@ -193,8 +197,7 @@ class Scheduler:
         )
         decision: Decision | Sentence
         try:
-            async with asyncio.timeout(self._settings.action_timeout * _PLANNING_TIMEOUTS):
-                decision = await crew.planner.decide(head, turn.mutes, catalogue)
+            decision = await crew.planner.decide(head, turn.mutes, catalogue)
         except NotAsked as error:
             decision = Sentence(Status.RETRYING, str(error), head.streak)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
@@ -203,6 +206,7 @@ class Scheduler:
                 gate = Gate(head.pipeline, self._settings.retry_for)
             decision = gate.judge(head.id, error, head.streak, turn.now, crew.database.now())
             log_failure(head.pipeline, head.id, decision, error)
+        head.event = head.event and b""  # It may be megabytes, and only its presence matters from here on.
         self._ended.decided.append((head, decision))
 
 

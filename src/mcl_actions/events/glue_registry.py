@@ -13,7 +13,7 @@ try:
     from botocore import exceptions
     from botocore.config import Config
 except ImportError as error:
-    raise InputError("AWS Glue's schema registry needs an extra: pip install 'mcl-actions[glue]'") from error
+    raise InputError("AWS Glue's schema registry needs the `glue` extra of mcl-actions") from error
 
 _NAME = "AWS Glue's schema registry"
 _NOT_FOUND = ("EntityNotFoundException", "InvalidInputException")

@@ -17,7 +17,8 @@ Result = TypeVar("Result")
 
 _MOST_MESSAGES = 10_000
 _BATCH_BYTES = 6 << 20
-_GATHER_SECONDS = 0.02
+_GATHER_SECONDS = 0.015
+_GATHER_IN_A_BACKLOG = 0.002
 _MOST_BATCHES = 3
 _MOST_BYTES = 9 << 20
 _PAUSE_AFTER = 1.0
@@ -142,7 +143,9 @@ class Poller:
 
     def _poll(self) -> None:
         self._wait_for_room()
-        messages = self._consumer.consume(self._batch_length, _GATHER_SECONDS)
+        # In a backlog the queue is full, and a longer wait would only let giant events pile up.
+        gather = _GATHER_IN_A_BACKLOG if self._bytes > _BATCH_BYTES // 4 else _GATHER_SECONDS
+        messages = self._consumer.consume(self._batch_length, gather)
         if any(map(Message.error, messages)):
             messages = [message for message in messages if not self._is_error(message)]
         now = time.monotonic()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from mcl_actions.actions.action import Effect
 from mcl_actions.actions.calling import call
@@ -27,6 +27,8 @@ from mcl_actions.pipelines.findings import finding_of_if, why_not
 from mcl_actions.pipelines.pipeline import Mismatch, Pipeline, Planned
 from mcl_actions.pipelines.rules import If, Rules
 from mcl_actions.pipelines.steps import NativeStep
+
+_SMALL_EVENT = 100_000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -74,7 +76,7 @@ class NativePipeline(Pipeline):
         return match
 
     async def recall(self, event: bytes, changes: Sequence[Change], catalogue: Catalogue) -> Match:
-        loaded = Event.load(event)
+        loaded = _load(event) if len(event) < _SMALL_EVENT else Event.load(event)
         urn, changes = await resolve_subject(loaded, changes, catalogue)
         overlay = None if self.wait else loaded
         provenance = loaded.provenance
@@ -121,6 +123,12 @@ class NativePipeline(Pipeline):
                     raise Refused(f"the plan of {step.name} gave a {type(effect).__name__}, not an Effect")
                 planned.append(Planned(number, effect))
         return planned
+
+
+@lru_cache(maxsize=1)
+def _load(event: bytes) -> Event:
+    """The executions of one event come one after another."""
+    return Event.load(event)
 
 
 def _as_if_present(entity: Entity) -> Entity:

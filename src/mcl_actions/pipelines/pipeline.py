@@ -64,6 +64,10 @@ class Pipeline(ABC):
     def revision(self) -> str:
         return hashlib.blake2b(self.definition.encode(), digest_size=8).hexdigest()
 
+    @cached_property
+    def has_plugins(self) -> bool:
+        return any(not type(step.action).__module__.startswith("mcl_actions.") for step in self.steps)
+
     @abstractmethod
     async def confirm(
         self, event: bytes, changes: Sequence[Change], catalogue: Catalogue

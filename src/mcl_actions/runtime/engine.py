@@ -76,7 +76,7 @@ class Engine:
         self._undecodables = Undecodables(reread=self._reread)
         crew = Crew(
             database,
-            Planner(database, self._revisions, ledger),
+            Planner(database, self._revisions, ledger, program.settings.delivery.action_timeout),
             Performer(self._revisions, self.destinations, metrics, database.now),
             self.destinations,
             LiveCatalogue(self.gms, time.monotonic),

@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 
 _EXECUTIONS_A_WRITE = 500
 _BYTES_A_WRITE = 2 << 20
+_SIGN_OF_A_BACKLOG = 1000
 _YIELDS = 8
 """A request takes several passes of the event loop. Without them, a backlog would starve delivery."""
 _LONGEST_DELAY = 4.0
@@ -54,6 +55,8 @@ class Intake:
 
     async def absorb(self, batch: Batch) -> None:
         engine, source = self.engine, self.source
+        if len(batch.messages) >= _SIGN_OF_A_BACKLOG:
+            engine.scheduler.make_way()
         router = engine.program.router
         decoded = await self._persist(
             lambda: source.decode(batch.messages, router.wants, router.wants_aspect)

@@ -4,10 +4,11 @@ import ctypes
 import gc
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def tune_memory() -> None:
+    """Call it before any thread starts."""
     # Batches hold no cycles, so searching them often is time thrown away.
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)
@@ -16,3 +17,4 @@ def tune_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 2 << 20)
         mallopt(_M_TRIM_THRESHOLD, 8 << 20)
+        mallopt(_M_ARENA_MAX, 1)  # What one thread frees, another can then use.

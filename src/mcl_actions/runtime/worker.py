@@ -46,6 +46,7 @@ class Worker:
 
     async def run(self, stop: asyncio.Event, *, listen: bool = True) -> None:
         """Until `stop` is set. A part that fails ends the whole, with its error."""
+        tune_memory()
         async with AsyncExitStack() as stack:
             app = App()
             for assignment, engine in zip(self.assignments, self.engines, strict=True):
@@ -60,7 +61,6 @@ class Worker:
             app.every(_TIDY_EVERY, self._tidy)
             stack.push_async_callback(app.stop)
             await app.start()
-            tune_memory()
 
             waits = [asyncio.create_task(stop.wait()), asyncio.create_task(app.wait_until_stopped())]
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
