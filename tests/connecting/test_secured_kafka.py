@@ -23,6 +23,7 @@ from tests.rig import mcl
 from tests.rig.kafka import ApacheKafka, unique
 from tests.rig.official import install, official, problem_with, statuses, working
 from tests.rig.waiting import eventually, eventually_async
+from tests.rig.worker import WorkerProcess
 
 PASSWORD = "correct-horse"
 SECURITY = "org.apache.kafka.common.security"
@@ -185,3 +186,24 @@ async def test_a_refusal_is_named_without_the_password(
     async with working(tmp_path, ready=False) as worker:
         problem = await problem_with(worker, words)
     assert "the-wrong-one" not in problem + caplog.text
+
+
+async def test_refused_commits_show_in_the_probe_and_the_metrics(tmp_path, connect, secured):
+    topic, group = secured.create_topic(unique("readable")), unique("readable")
+    # A heartbeat would meet the refusal first, and leave the group with nothing to commit.
+    rare_heartbeats = {"heartbeat.interval.ms": 50_000, "session.timeout.ms": 200_000}
+    connect("SASL", login("PLAIN"), topics={"versioned": topic}, group=group, properties=rare_heartbeats)
+    rule = (ResourceType.GROUP, group, ResourcePatternType.LITERAL, "User:*", "*", AclOperation.READ)
+    denial = AclBindingFilter(*rule, AclPermissionType.DENY)
+
+    with WorkerProcess(tmp_path) as worker:
+        worker.wait_until_ready()
+        secured.admin.create_acls([AclBinding(*rule, AclPermissionType.DENY)])
+        eventually(lambda: secured.admin.describe_acls(denial).result())
+        secured.produce(topic, [TAGGED])
+        assert "authorization failed" in worker.wait_for_problem("refuses our offset commits")
+        assert worker.metric("commits_total", result="failed") >= 1
+
+        secured.admin.delete_acls([denial])[denial].result()
+        worker.wait_until_ready()
+    assert statuses(tmp_path) == ["done"]
