@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 from tests.actions.samples import ORDERS, column_dropped, described, many_columns_dropped
+from tests.rig import mcl
 
 
 async def test_with_no_keys_it_logs_one_line_and_reads_nothing(step, datahub, caplog):
@@ -19,6 +20,17 @@ async def test_catalogue_text_forges_no_line(step, caplog):
     )
     line = r"alerts: 100%s\nERROR \x1b[31m\u2028é"
     assert caplog.record_tuples == [("mcl_actions.log", logging.WARNING, line)]
+
+
+async def test_a_template_prints_a_property_before_and_after(step):
+    def valued(text):
+        return {
+            "properties": [{"propertyUrn": "urn:li:structuredProperty:tier", "values": [{"string": text}]}]
+        }
+
+    template = "log: '{{ change.before | join }} became {{ change.after | join }}'"
+    (effect,) = await step(template).plan(mcl.event("structuredProperties", valued("x"), valued("y")))
+    assert effect.summary["text"] == "x became y"
 
 
 async def test_many_changes_are_counted(step):

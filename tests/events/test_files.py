@@ -118,7 +118,8 @@ def test_a_record_past_the_limit_is_refused_alone(read):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [(gzip.compress(b"{}", mtime=0), "gzip archive"), (b"Obj\x01\0\0\0", "not a text file")]
+    ("content", "cause"),
+    [(gzip.compress(b"{}", mtime=0), "gzip archive"), (b"Obj\x01\0\0\0", "not a text file")],
 )
 def test_what_is_not_text_is_named(read, content, cause):
     with pytest.raises(InputError, match=cause):
