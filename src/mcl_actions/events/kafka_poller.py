@@ -11,7 +11,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from mcl_actions.errors import InputError, Misconfigured, Unavailable
 from mcl_actions.events import kafka_offsets
 from mcl_actions.events.kafka_offsets import GroupOffsets
-from mcl_actions.events.source import SourceState
+from mcl_actions.events.source import Batch, SourceState
 
 Result = TypeVar("Result")
 
@@ -66,7 +66,7 @@ class Poller:
         self,
         properties: Mapping[str, Any],
         state: SourceState,
-        deliver: Callable[[list[Message] | BaseException | None], None],
+        deliver: Callable[[Batch | BaseException | None], None],
         *,
         offsets: GroupOffsets | None,
         since: float | None = None,
@@ -156,7 +156,7 @@ class Poller:
                 self._bytes += size
             # A batch is asked for by count, but it is bytes that must be bounded.
             self._batch_length = min(_MOST_MESSAGES, 1 + _BATCH_BYTES * len(messages) // (size + 1))
-            self._deliver(messages)
+            self._deliver(Batch(messages, size=size))
             self._probe_at = now + _PROBE_EVERY
             self._state.problems.pop("broker", None)
         elif now >= self._probe_at:

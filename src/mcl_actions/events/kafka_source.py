@@ -63,7 +63,7 @@ class KafkaSource:
         self.state = SourceState()
         self._topics = settings.topics.model_dump() if topics is None else topics
         self._loop = asyncio.get_running_loop()
-        self._arrived: asyncio.Queue[list[Message] | BaseException | None] = asyncio.Queue()
+        self._arrived: asyncio.Queue[Batch | BaseException | None] = asyncio.Queue()
         properties = {"bootstrap.servers": settings.bootstrap, **kafka_properties(settings.properties)}
         earliest = properties.get("auto.offset.reset") in ("earliest", "smallest", "beginning")
         start = "earliest" if earliest else settings.start
@@ -84,7 +84,7 @@ class KafkaSource:
     def subscribe(self, topics: Collection[str]) -> None:
         self._poller.subscribe([self._topics[role] for role in topics if role in self._topics])
 
-    def _hand_over(self, item: list[Message] | BaseException | None) -> None:
+    def _hand_over(self, item: Batch | BaseException | None) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed, and nobody is waiting.
             self._loop.call_soon_threadsafe(self._arrived.put_nowait, item)
 
@@ -92,7 +92,7 @@ class KafkaSource:
         item = await self._arrived.get()
         if isinstance(item, BaseException):
             raise item
-        return None if item is None else Batch(item)
+        return item
 
     async def decode(
         self, messages: Sequence[Any], wants: Wants, wants_aspect: WantsAspect = bool
@@ -135,10 +135,9 @@ class KafkaSource:
         return _StoredMessage(place, raw)
 
     def acknowledge(self, batch: Batch) -> None:
-        messages = batch.messages
         if self._offsets:
-            self._offsets.stored(_ends(messages, self._offsets.positions().keys()))
-        self._poller.release(sum(map(len, messages)))
+            self._offsets.stored(_ends(batch.messages, self._offsets.positions().keys()))
+        self._poller.release(batch.size)
 
     async def close(self) -> None:
         self._registry_check.cancel()

@@ -24,6 +24,8 @@ class Batch:
     messages: list[Any]
     positions: Mapping[str, str] = field(default_factory=dict)
     """To be saved in the transaction that stores the batch's executions."""
+    size: int = 0
+    """Its bytes, for a source that bounds what it holds by them."""
 
 
 @dataclass(slots=True)

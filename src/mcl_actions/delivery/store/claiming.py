@@ -9,7 +9,8 @@ from sqlalchemy import Executable, Select, Table, Update, bindparam, func, selec
 
 from mcl_actions.delivery.ids import Route
 from mcl_actions.delivery.statuses import Status
-from mcl_actions.delivery.store.database import Transaction, chunks
+from mcl_actions.delivery.store.among import among
+from mcl_actions.delivery.store.database import Transaction
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +60,7 @@ def for_a_probe(due: Select[*tuple[Any, ...]], table: Table) -> Select[*tuple[An
 
 def take(tx: Transaction, table: Table, keys: Collection[int], lease: Lease) -> None:
     if keys:
-        tx.execute(_take(table), {"keys": list(keys), "token": lease.token, "end": tx.now + lease.seconds})
+        tx.execute(_take(table), {"keys": keys, "token": lease.token, "end": tx.now + lease.seconds})
 
 
 @cache
@@ -69,8 +70,8 @@ def _take(table: Table) -> Executable:
 
 def renew(tx: Transaction, table: Table, keys: Sequence[int], lease: Lease) -> None:
     ours = _by_keys(table).where(table.c.lease == lease.token, table.c.due_at.is_not(None))
-    for chunk in chunks(keys):
-        tx.execute(ours.values(due_at=tx.now + lease.seconds), {"keys": chunk})
+    if keys:
+        tx.execute(ours.values(due_at=tx.now + lease.seconds), {"keys": keys})
 
 
 def hand_back(tx: Transaction, table: Table, scope: str, token: str | None) -> None:
@@ -84,4 +85,4 @@ def hand_back(tx: Transaction, table: Table, scope: str, token: str | None) -> N
 
 def _by_keys(table: Table) -> Update:
     (key,) = table.primary_key
-    return update(table).where(key.in_(bindparam("keys", expanding=True)))
+    return update(table).where(among(key, "keys"))

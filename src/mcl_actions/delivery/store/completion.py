@@ -11,8 +11,9 @@ from sqlalchemy import bindparam, select, update
 
 from mcl_actions.delivery.statuses import UNFINISHED, Hold, Status
 from mcl_actions.delivery.store import lanes, outbox
+from mcl_actions.delivery.store.among import among
 from mcl_actions.delivery.store.claiming import Lease, Streak
-from mcl_actions.delivery.store.database import Transaction, chunks
+from mcl_actions.delivery.store.database import Transaction
 from mcl_actions.delivery.store.lanes import Ending
 from mcl_actions.delivery.store.outbox import Job
 from mcl_actions.delivery.store.tables import effects, executions
@@ -70,7 +71,7 @@ _SIBLINGS = (
         *(_e.attempts, _e.replies, _x.lane, _x.line, _x.scope, _x.pipeline, _x.event.is_(None), _x.status),
     )
     .join_from(effects, executions)
-    .where(_e.execution.in_(bindparam("seqs", expanding=True)))
+    .where(among(_e.execution, "seqs"))
     .order_by(_e.execution, _e.id)
 )
 _SET = update(effects).where(_e.id == bindparam("of"))
@@ -78,10 +79,8 @@ _SET = update(effects).where(_e.id == bindparam("of"))
 
 def record(tx: Transaction, outcomes: Sequence[Outcome], lease: Lease) -> None:
     by_effect = {job.id: outcome for outcome in outcomes for job in outcome.job.folded or [outcome.job]}
-    seqs = list({job.execution for outcome in outcomes for job in outcome.job.folded or [outcome.job]})
-    siblings = [
-        _Effect(*row) for chunk in chunks(seqs) for row in tx.execute(_SIBLINGS, {"seqs": chunk}).all()
-    ]
+    seqs = {job.execution for outcome in outcomes for job in outcome.job.folded or [outcome.job]}
+    siblings = [_Effect(*row) for row in tx.execute(_SIBLINGS, {"seqs": seqs}).all()]
     ours = [effect for effect in siblings if effect.id in by_effect and effect.lease == lease.token]
     queues = {effect.queue for effect in ours if effect.queue is not None}
     tx.execute_many(_SET, [_apply(tx.now, effect, by_effect[effect.id]) for effect in ours])

@@ -13,8 +13,9 @@ from mcl_actions.delivery import ids
 from mcl_actions.delivery.ids import Route
 from mcl_actions.delivery.statuses import UNFINISHED, Hold, Status
 from mcl_actions.delivery.store import claiming
+from mcl_actions.delivery.store.among import among
 from mcl_actions.delivery.store.claiming import Lease, Streak
-from mcl_actions.delivery.store.database import Transaction, chunks
+from mcl_actions.delivery.store.database import Transaction
 from mcl_actions.delivery.store.tables import digest_members, events, executions, outcomes, revisions
 from mcl_actions.pipelines.pipeline import Candidate, Pipeline
 
@@ -201,7 +202,7 @@ _HEADS = (
         *(_x.attempts, _x.strikes, _x.failing_since, _x.changes, events.c.body, _x.secret, _x.entity),
     )
     .outerjoin(events, events.c.key == _x.event)
-    .where(_x.seq.in_(bindparam("seqs", expanding=True)))
+    .where(among(_x.seq, "seqs"))
     .order_by(_x.seq)
 )
 
@@ -218,7 +219,7 @@ def claim(
     return [Head(route, *row) for row in tx.execute(_HEADS, {"seqs": seqs}).all()]
 
 
-_LEASED = select(_x.seq).where(_x.seq.in_(bindparam("seqs", expanding=True)), _x.lease == bindparam("token"))
+_LEASED = select(_x.seq).where(among(_x.seq, "seqs"), _x.lease == bindparam("token"))
 
 
 def still_leased(tx: Transaction, seqs: list[int], lease: Lease) -> set[int]:
@@ -239,8 +240,9 @@ def hold(tx: Transaction, seq: int, why: Hold, reason: str | None) -> None:
 
 
 _SET = update(executions).where(_x.seq == bindparam("of"))
-_ALL_OF = update(executions).where(_x.seq.in_(bindparam("seqs", expanding=True)))
+_ALL_OF = update(executions).where(among(_x.seq, "seqs"))
 _START = _ALL_OF.values(planned=True, due_at=None, lease=None, reason=None)
+_STEP_ASIDE = _ALL_OF.values(line=None)
 
 
 def start(tx: Transaction, seqs: list[int]) -> None:
@@ -265,7 +267,7 @@ def report(tx: Transaction, seq: int, status: Status, reason: str | None) -> Non
 def step_aside(tx: Transaction, lanes_by_seq: dict[int, int]) -> None:
     """Let the lanes go on, though these executions are unfinished."""
     if lanes_by_seq:
-        tx.execute(_ALL_OF.values(line=None), {"seqs": list(lanes_by_seq)})
+        tx.execute(_STEP_ASIDE, {"seqs": lanes_by_seq.keys()})
         advance(tx, set(lanes_by_seq.values()))
 
 
@@ -285,8 +287,7 @@ def finish(tx: Transaction, endings: Sequence[Ending]) -> None:
     for ending in endings:
         alike.setdefault((ending.status, ending.reason), []).append(ending.seq)
     for (status, reason), seqs in alike.items():
-        for chunk in chunks(seqs):
-            tx.execute(_FINISH, {"seqs": chunk, "now": tx.now, "to": status, "why": reason})
+        tx.execute(_FINISH, {"seqs": seqs, "now": tx.now, "to": status, "why": reason})
     advance(tx, {ending.lane for ending in endings})
     counts = Counter((ending.scope, ending.pipeline, ending.status.value) for ending in endings)
     for ending in endings:

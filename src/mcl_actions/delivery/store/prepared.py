@@ -3,8 +3,9 @@
 For each row of an `executemany`, SQLAlchemy spends as long arranging parameters as SQLite spends writing it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -17,21 +18,18 @@ class _Prepared:
         compiled: SQLCompiler = statement.compile(
             dialect=dialect, column_keys=list(keys), for_executemany=True
         )
-        names = compiled.positiontup or []
         self.sql = compiled.string
-        self._fixed = {name: compiled.binds[name].value for name in names if name not in keys}
-        self._pick = itemgetter(*names, names[0])  # One name too many, so that it always gives a tuple.
-        processors = (
-            compiled.binds[name].type.dialect_impl(dialect).bind_processor(dialect) for name in names
-        )
-        self._processors = [(index, each) for index, each in enumerate(processors) if each]
+        self._binds = [
+            (name, bind.value, bind.type.dialect_impl(dialect).bind_processor(dialect))
+            for name in compiled.positiontup or ()
+            for bind in [compiled.binds[name]]
+        ]
 
     def parameters(self, rows: Sequence[Mapping[str, Any]]) -> list[tuple[Any, ...]]:
-        columns: list[Any] = list(zip(*(self._pick({**self._fixed, **row}) for row in rows), strict=True))[
-            :-1
-        ]
-        for index, processor in self._processors:
-            columns[index] = map(processor, columns[index])
+        columns: list[Iterable[Any]] = []
+        for name, fixed, processor in self._binds:
+            column = map(itemgetter(name), rows) if name in rows[0] else repeat(fixed, len(rows))
+            columns.append(map(processor, column) if processor else column)
         return list(zip(*columns, strict=True))
 
 
