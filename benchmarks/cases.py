@@ -93,6 +93,17 @@ def diffing(site):
     return run
 
 
+def official_plugin(site):
+    """Every event to an official plugin that logs it, from the same file"""
+    topic = fill(site.kafka, *workload.all_changing(20_000))
+
+    def through(*program):
+        with site.official(topic, "Log", program=program) as running:
+            return measure(running, topic)
+
+    return lambda: {"ours": through(OURS), "official": through(OFFICIAL)}
+
+
 def latency(site):
     """Produce to webhook at 200 events a second, in ms"""
     messages = list(workload.all_changing(1601)[0])
@@ -226,6 +237,6 @@ def workers(site):
 
 
 CASES = (
-    *(filter_one_partition, filter_eight_partitions, twenty_pipelines, webhook, diffing, latency),
-    *(many_pipelines, more_events, more_history, more_columns, backlog, start_up, workers),
+    *(filter_one_partition, filter_eight_partitions, twenty_pipelines, webhook, diffing, official_plugin),
+    *(latency, many_pipelines, more_events, more_history, more_columns, backlog, start_up, workers),
 )

@@ -21,7 +21,7 @@ class Limits:
     rate: Rate | None = None
     channel_rate: Rate | None = None
     exclusive: bool = False
-    """Whether one worker keeps all of it to itself, for an action that holds state between calls."""
+    """Whether one worker keeps all of it to itself, for an action that takes one call at a time, unpaced."""
 
 
 class Client(Protocol):

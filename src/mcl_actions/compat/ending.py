@@ -18,7 +18,6 @@ class Ending(BaseModel):
     """A built-in action of the official framework. Its fields are the keys of its `config`."""
 
     event_types: ClassVar[Collection[str]] = EVENT_TYPES
-    is_one_lane: ClassVar[bool] = False
     needs_datahub: ClassVar[bool] = False
 
     @abstractmethod

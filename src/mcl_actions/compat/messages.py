@@ -23,7 +23,7 @@ _ONE_A_SECOND = "1/s"
 
 
 class _Greet(EnvelopeAction):
-    limits: ClassVar[Limits] = Limits(concurrency=1)
+    limits: ClassVar[Limits] = Limits(concurrency=1, exclusive=True)
 
     to_upper: bool
 
@@ -37,8 +37,6 @@ class _Greet(EnvelopeAction):
 
 
 class HelloWorld(Ending):
-    is_one_lane: ClassVar[bool] = True
-
     to_upper: bool | None = None
 
     def step(self) -> Step:

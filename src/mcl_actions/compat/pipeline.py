@@ -41,8 +41,7 @@ class OfficialPipeline(Pipeline):
         return self
 
     def lane_of(self, entity: str) -> str:
-        ending = self.file.ending
-        return entity if ending and not ending.is_one_lane and not self.plugins else ""
+        return "" if self.is_serial or self.plugins else entity
 
     def action_takes(self, envelope: Envelope) -> bool:
         ending = self.file.ending

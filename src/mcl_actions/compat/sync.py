@@ -28,7 +28,7 @@ _OWN_KEYS = {"server": "gms_server", "token": "gms_auth_token"}
 
 class _Propose(EnvelopeAction):
     model_config = ConfigDict(arbitrary_types_allowed=True)
-    limits: ClassVar[Limits] = Limits(concurrency=1)
+    limits: ClassVar[Limits] = Limits(concurrency=1, exclusive=True)
 
     gms: Gms
 
@@ -50,7 +50,6 @@ class _Propose(EnvelopeAction):
 
 class Sync(Ending):
     event_types: ClassVar[tuple[str, ...]] = (CHANGE_LOG,)
-    is_one_lane: ClassVar[bool] = True
 
     gms_server: str
     gms_auth_token: str | None = Field(None, repr=False)

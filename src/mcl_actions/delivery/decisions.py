@@ -5,22 +5,31 @@ from collections.abc import Sequence
 from mcl_actions.delivery.planner import Decision, Gather, Plan, Resume, Skip
 from mcl_actions.delivery.retrying import Sentence
 from mcl_actions.delivery.statuses import Hold, Status
-from mcl_actions.delivery.store import digests, lanes, marks, outbox
+from mcl_actions.delivery.store import claiming, digests, lanes, marks, outbox
 from mcl_actions.delivery.store.claiming import Lease
 from mcl_actions.delivery.store.database import Transaction
 from mcl_actions.delivery.store.lanes import Head
+from mcl_actions.delivery.store.tables import executions
 from mcl_actions.durations import format_duration
 
 Decided = tuple[Head, Decision | Sentence]
 
 
+def frees_lane(decision: Decision | Sentence) -> bool:
+    """Whether the next execution of its lane can be planned before this is stored."""
+    if isinstance(decision, Plan):
+        return not decision.writes_to and not any(effect.holds_lane for effect in decision.effects)
+    return isinstance(decision, Skip)
+
+
 def record(tx: Transaction, decided: Sequence[Decided], lease: Lease) -> None:
-    ours = lanes.still_leased(tx, [head.seq for head, _ in decided], lease)
+    ours = _still_ours(tx, [head for head, _ in decided], lease)
     endings, gathered, plans, started, narrowed = [], [], [], [], []
     stepping_aside = {}
     for head, decision in sorted(decided, key=lambda each: each[0].seq):
         if head.seq not in ours:
             continue
+        ours.remove(head.seq)  # A follower may have been decided again, as the head that it became.
         if isinstance(decision, Plan | Gather) and (match := decision.narrowed):
             narrowed.append((head.seq, match.entity.urn, match.changes))
         match decision:
@@ -57,6 +66,18 @@ def record(tx: Transaction, decided: Sequence[Decided], lease: Lease) -> None:
     if gathered:
         digests.gather(tx, gathered)
     lanes.finish(tx, endings)
+
+
+def _still_ours(tx: Transaction, heads: Sequence[Head], lease: Lease) -> set[int]:
+    """Followers are ours if the head of their lane still is."""
+    seqs = {head.seq for head in heads}
+    ours = lanes.still_leased(tx, seqs, lease)
+    if followers := [
+        each.seq for head in heads if head.seq in ours for each in head.followers if each.seq in seqs
+    ]:
+        claiming.take(tx, executions, followers, lease, if_waiting=True)
+        ours |= lanes.still_leased(tx, followers, lease)
+    return ours
 
 
 def _within_limit(tx: Transaction, head: Head, plan: Plan) -> bool:

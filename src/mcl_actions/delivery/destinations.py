@@ -25,6 +25,8 @@ class Destinations:
         self._clients: dict[str, Client] = {}
         self._replaced: dict[Client, asyncio.Task[None]] = {}
         self.gates: dict[str, Gate] = {}
+        self.serial: set[str] = set()
+        """The revisions of the serial pipelines."""
 
     def connect(self, settings: Settings) -> None:
         """Use these connections from the next attempt on."""
@@ -44,6 +46,8 @@ class Destinations:
         await client.close()
 
     def learn(self, pipeline: Pipeline) -> None:
+        if pipeline.is_serial:
+            self.serial.add(pipeline.revision)
         for step in pipeline.steps:
             if step.connection is None:
                 self._limits[destination_of(step)] = step.action.limits

@@ -6,18 +6,21 @@ import logging
 import time
 import uuid
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
+from mcl_actions.delivery.decisions import frees_lane
 from mcl_actions.delivery.destinations import Destinations
 from mcl_actions.delivery.lookups import GatedCatalogue, NotAsked
 from mcl_actions.delivery.metrics import Metrics
 from mcl_actions.delivery.performer import Performer, log_failure, reraise_if_stopping
 from mcl_actions.delivery.planner import Decision, Planner
 from mcl_actions.delivery.retrying import Gate, Sentence
-from mcl_actions.delivery.statuses import Status
+from mcl_actions.delivery.runs import Runs
+from mcl_actions.delivery.statuses import UNFINISHED, Status
 from mcl_actions.delivery.store import claiming, lanes, marks
 from mcl_actions.delivery.store.claiming import Lease
 from mcl_actions.delivery.store.database import Database, StoreUnavailable, Transaction
@@ -60,6 +63,7 @@ class Scheduler:
         self._deferred: dict[int, Job] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._ended = Ended()
+        self._planning_runs, self._performing_runs = Runs(), Runs()
         self._crash: BaseException | None = None
         self._woken = asyncio.Event()
         self._stopping = False
@@ -150,7 +154,10 @@ class Scheduler:
             self._renew_at = now + self._lease.seconds / 3
         jobs = list(self._jobs.values())
         busy = Counter(job.route.destination for job in jobs)
-        load = Load(list(self._heads.values()), [*jobs, *self._deferred.values()] if renewing else (), busy)
+        leased = [*jobs, *self._deferred.values()] if renewing else ()
+        load = Load(
+            list(self._heads.values()), leased, busy, self._planning_runs.length, self._performing_runs.length
+        )
         return Turn(
             self._scope, self._lease, self._crew.destinations, load, ended, renewing, not self._stopping
         )
@@ -163,10 +170,11 @@ class Scheduler:
         # A row that is already in hand comes back only if its lease ran out while the store was away.
         for head in turn.heads:
             if self._heads.setdefault(head.seq, head) is head:
-                self._spawn(self._decide, head, turn, claimed_at)
+                self._spawn(self._plan, head, turn, claimed_at)
         for job in turn.jobs:
             if job.id not in self._deferred and self._jobs.setdefault(job.id, job) is job:
-                self._spawn(self._perform, job, turn.now)
+                run = self._performing_runs.begin(job.followers) if job.followers else iter(())
+                self._spawn(self._perform, job, turn.now, run)
 
     def _spawn(self, work: Callable[..., Awaitable[None]], *arguments: Any) -> None:
         async def supervised() -> None:
@@ -174,22 +182,43 @@ class Scheduler:
                 await work(*arguments)
             except Exception as error:
                 self._crash = error
+                self.wake()
             self._tasks.discard(task)
-            self._woken.set()
 
         self._tasks.add(task := asyncio.create_task(supervised()))
 
-    async def _perform(self, job: Job, started_at: float) -> None:
-        outcome = await self._crew.performer.attempt(job, started_at, self._defer)
+    async def _perform(self, job: Job, started_at: float, run: Iterator[Job]) -> None:
+        outcome = await self._crew.performer.attempt(job, started_at, partial(self._defer, run))
         self._ended.outcomes.append(outcome)
+        if job.id in self._deferred or outcome.status in UNFINISHED:
+            self.wake()
+        else:
+            self._go_on(run)
 
-    def _defer(self, job: Job) -> None:
-        job.payload = b""
+    def _defer(self, run: Iterator[Job], job: Job) -> None:
+        job.payload, job.followers = b"", ()
         self._deferred[job.id] = self._jobs.pop(job.id)
         self._ended.deferred.append(job)
+        self._go_on(run)
+
+    def _go_on(self, run: Iterator[Job]) -> None:
+        """Start the next of a run, or else report."""
+        if self._stopping or (job := next(run, None)) is None:
+            self.wake()
+            return
+        self._jobs[job.id] = job
+        self._ended.followers.append(job.id)
+        self._spawn(self._perform, job, self._crew.database.now(), run)
+
+    async def _plan(self, head: Head, turn: Turn, claimed_at: float) -> None:
+        run = self._planning_runs.begin(head.followers) if head.followers else iter(())
+        decided = [(head, await self._decide(head, turn, claimed_at))]
+        while head.followers and frees_lane(decided[-1][1]) and (follower := next(run, None)):
+            decided.append((follower, await self._decide(follower, turn, claimed_at)))
+        self._ended.decided.extend(decided)
         self.wake()
 
-    async def _decide(self, head: Head, turn: Turn, claimed_at: float) -> None:
+    async def _decide(self, head: Head, turn: Turn, claimed_at: float) -> Decision | Sentence:
         crew = self._crew
         gate = crew.destinations.gate(lanes.LOOKUPS)
         catalogue = GatedCatalogue(
@@ -207,7 +236,7 @@ class Scheduler:
             decision = gate.judge(head.id, error, head.streak, turn.now, crew.database.now())
             log_failure(head.pipeline, head.id, decision, error)
         head.event = head.event and b""  # It may be megabytes, and only its presence matters from here on.
-        self._ended.decided.append((head, decision))
+        return decision
 
 
 def hand_back(tx: Transaction, scope: str, token: str | None) -> None:

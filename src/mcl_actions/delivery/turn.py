@@ -9,7 +9,7 @@ from mcl_actions.delivery.decisions import Decided
 from mcl_actions.delivery.destinations import Destinations
 from mcl_actions.delivery.ids import Route
 from mcl_actions.delivery.pacing import Pace
-from mcl_actions.delivery.store import claiming, completion, lanes, marks, mutes, outbox
+from mcl_actions.delivery.store import claiming, completion, followers, lanes, marks, mutes, outbox
 from mcl_actions.delivery.store.claiming import Lease
 from mcl_actions.delivery.store.completion import Outcome
 from mcl_actions.delivery.store.database import Transaction
@@ -30,6 +30,8 @@ class Load:
     jobs: Collection[Job]
     busy: Counter[str]
     """Requests in flight, by destination."""
+    heads_a_run: int
+    jobs_a_run: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,13 +41,18 @@ class Ended:
     decided: list[Decided] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
     deferred: list[Job] = field(default_factory=list)
+    followers: list[int] = field(default_factory=list)
+    """Effects that were started in a run, and are not claimed yet."""
 
     def __bool__(self) -> bool:
-        return bool(self.decided or self.outcomes or self.deferred)
+        return bool(self.decided or self.outcomes or self.deferred or self.followers)
 
     def __add__(self, later: "Ended") -> "Ended":
         return Ended(
-            self.decided + later.decided, self.outcomes + later.outcomes, self.deferred + later.deferred
+            self.decided + later.decided,
+            self.outcomes + later.outcomes,
+            self.deferred + later.deferred,
+            self.followers + later.followers,
         )
 
 
@@ -73,6 +80,7 @@ class Turn:
         pace, ended = Pace(tx), self.ended
         if ended.decided:
             decisions.record(tx, ended.decided, self.lease)
+        claiming.take(tx, effects, ended.followers, self.lease, if_waiting=True)
         outbox.step_aside(tx, ended.deferred, self.lease)
         if ended.outcomes:
             completion.record(tx, ended.outcomes, self.lease)
@@ -105,6 +113,9 @@ class Turn:
                 self.heads += lanes.claim(
                     tx, route, self.lease, most=room, most_bytes=room_in_bytes, probing=gate.is_down
                 )
+        for head in self.heads:
+            if head.revision in self.destinations.serial:
+                head.followers = followers.of_head(tx, head, self.load.heads_a_run)
         if self.heads:
             self.mutes = mutes.active(tx)
 
@@ -126,6 +137,8 @@ class Turn:
                 pile_up=pacing.pile_up(route, limits),
                 probing=gate.is_down and not limits.exclusive,
             )
+            if jobs and limits.exclusive:
+                jobs[0].followers = followers.of_job(tx, jobs[0], self.load.jobs_a_run)
             pace.spend(route, limits, len(jobs))
             self.load.busy[name] += len(jobs)
             self.jobs += jobs

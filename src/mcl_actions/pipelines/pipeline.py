@@ -68,6 +68,11 @@ class Pipeline(ABC):
     def has_plugins(self) -> bool:
         return any(not type(step.action).__module__.startswith("mcl_actions.") for step in self.steps)
 
+    @cached_property
+    def is_serial(self) -> bool:
+        """Whether all its effects are performed by one worker, one at a time."""
+        return bool(self.steps) and all(step.action.limits.exclusive for step in self.steps)
+
     @abstractmethod
     async def confirm(
         self, event: bytes, changes: Sequence[Change], catalogue: Catalogue

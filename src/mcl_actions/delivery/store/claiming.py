@@ -58,14 +58,22 @@ def for_a_probe(due: Select[*tuple[Any, ...]], table: Table) -> Select[*tuple[An
     return due.where(table.c.attempts == 0).order_by(None).order_by(table.c.due_at.desc())
 
 
-def take(tx: Transaction, table: Table, keys: Collection[int], lease: Lease) -> None:
+def take(
+    tx: Transaction, table: Table, keys: Collection[int], lease: Lease, *, if_waiting: bool = False
+) -> None:
+    """`if_waiting` is for rows read in an earlier turn, which may since have been held or discarded."""
     if keys:
-        tx.execute(_take(table), {"keys": keys, "token": lease.token, "end": tx.now + lease.seconds})
+        params = {"keys": keys, "token": lease.token, "end": tx.now + lease.seconds}
+        tx.execute(_take(table, if_waiting), params)
 
 
 @cache
-def _take(table: Table) -> Executable:
-    return _by_keys(table).values(status=Status.RUNNING, lease=bindparam("token"), due_at=bindparam("end"))
+def _take(table: Table, if_waiting: bool) -> Executable:
+    rows = _by_keys(table)
+    if if_waiting:
+        # As an expression, it keeps SQLite from searching by a status that the whole backlog has.
+        rows = rows.where(table.c.status.concat("") == Status.WAITING.value)
+    return rows.values(status=Status.RUNNING, lease=bindparam("token"), due_at=bindparam("end"))
 
 
 def renew(tx: Transaction, table: Table, keys: Sequence[int], lease: Lease) -> None:

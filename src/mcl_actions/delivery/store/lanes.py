@@ -63,6 +63,7 @@ class Head:
     event: bytes | None
     secret: bool
     entity: str
+    followers: Sequence["Head"] = ()
 
     @property
     def scope(self) -> str:
@@ -216,13 +217,17 @@ def claim(
         if (most_bytes := most_bytes - size) <= 0:
             break
     claiming.take(tx, executions, seqs, lease)
-    return [Head(route, *row) for row in tx.execute(_HEADS, {"seqs": seqs}).all()]
+    return read_heads(tx, route, seqs)
+
+
+def read_heads(tx: Transaction, route: Route, seqs: list[int]) -> list[Head]:
+    return [Head(route, *row) for row in tx.execute(_HEADS, {"seqs": seqs}).all()] if seqs else []
 
 
 _LEASED = select(_x.seq).where(among(_x.seq, "seqs"), _x.lease == bindparam("token"))
 
 
-def still_leased(tx: Transaction, seqs: list[int], lease: Lease) -> set[int]:
+def still_leased(tx: Transaction, seqs: Collection[int], lease: Lease) -> set[int]:
     return set(tx.execute(_LEASED, {"seqs": seqs, "token": lease.token}).scalars().all())
 
 

@@ -17,6 +17,7 @@ from mcl_actions.delivery import ids
 from mcl_actions.delivery.ids import Route
 from mcl_actions.delivery.statuses import Status
 from mcl_actions.delivery.store import claiming, marks
+from mcl_actions.delivery.store.among import among
 from mcl_actions.delivery.store.claiming import Lease, Streak
 from mcl_actions.delivery.store.database import Transaction
 from mcl_actions.delivery.store.lanes import Head
@@ -61,6 +62,7 @@ class Job:
     revision: str
     received_at: float
     folded: Sequence["Job"] = ()
+    followers: Sequence["Job"] = ()
 
     @property
     def streak(self) -> Streak:
@@ -180,12 +182,17 @@ _DUE = (
     .limit(bindparam("most"))
 )
 _PROBE = claiming.for_a_probe(_DUE, effects)
+_BY_ID = _JOBS.where(among(_e.id, "ids")).order_by(_e.execution, _e.id)
 
 
 def _jobs(tx: Transaction, route: Route, query: Any, **params: Any) -> list[Job]:
     return [
         Job(route, *row) for row in tx.execute(query, {"route": str(route), "now": tx.now, **params}).all()
     ]
+
+
+def read_jobs(tx: Transaction, route: Route, effect_ids: list[int]) -> list[Job]:
+    return _jobs(tx, route, _BY_ID, ids=effect_ids) if effect_ids else []
 
 
 def claim(
