@@ -15,13 +15,6 @@ from mcl_actions.durations import format_duration
 Decided = tuple[Head, Decision | Sentence]
 
 
-def frees_lane(decision: Decision | Sentence) -> bool:
-    """Whether the next execution of its lane can be planned before this is stored."""
-    if isinstance(decision, Plan):
-        return not decision.writes_to and not any(effect.holds_lane for effect in decision.effects)
-    return isinstance(decision, Skip)
-
-
 def record(tx: Transaction, decided: Sequence[Decided], lease: Lease) -> None:
     ours = _still_ours(tx, [head for head, _ in decided], lease)
     endings, gathered, plans, started, narrowed = [], [], [], [], []

@@ -18,7 +18,7 @@ class Runs:
 
     def begin(self, followers: Sequence[Item]) -> Iterator[Item]:
         """Call it as the first item starts. It gives the next one for as long as there is time."""
-        return self._until(time.monotonic() + _SECONDS, followers)
+        return self._until(time.monotonic() + _SECONDS, followers) if followers else iter(())
 
     def _until(self, deadline: float, followers: Sequence[Item]) -> Iterator[Item]:
         for started, follower in enumerate(followers):

@@ -11,17 +11,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from mcl_actions.datahub.live_catalogue import LiveCatalogue
-from mcl_actions.delivery.decisions import frees_lane
+from mcl_actions.delivery.decider import Decider
 from mcl_actions.delivery.destinations import Destinations
-from mcl_actions.delivery.lookups import GatedCatalogue, NotAsked
 from mcl_actions.delivery.metrics import Metrics
-from mcl_actions.delivery.performer import Performer, log_failure, reraise_if_stopping
-from mcl_actions.delivery.planner import Decision, Planner
-from mcl_actions.delivery.retrying import Gate, Sentence
+from mcl_actions.delivery.performer import Performer
 from mcl_actions.delivery.runs import Runs
-from mcl_actions.delivery.statuses import UNFINISHED, Status
-from mcl_actions.delivery.store import claiming, lanes, marks
+from mcl_actions.delivery.statuses import UNFINISHED
+from mcl_actions.delivery.store import claiming, marks
 from mcl_actions.delivery.store.claiming import Lease
 from mcl_actions.delivery.store.database import Database, StoreUnavailable, Transaction
 from mcl_actions.delivery.store.lanes import Head
@@ -42,10 +38,9 @@ class Crew:
     """What a scheduler works with."""
 
     database: Database
-    planner: Planner
+    decider: Decider
     performer: Performer
     destinations: Destinations
-    catalogue: LiveCatalogue
     metrics: Metrics
 
 
@@ -170,11 +165,10 @@ class Scheduler:
         # A row that is already in hand comes back only if its lease ran out while the store was away.
         for head in turn.heads:
             if self._heads.setdefault(head.seq, head) is head:
-                self._spawn(self._plan, head, turn, claimed_at)
+                self._spawn(self._decide, head, turn, claimed_at)
         for job in turn.jobs:
             if job.id not in self._deferred and self._jobs.setdefault(job.id, job) is job:
-                run = self._performing_runs.begin(job.followers) if job.followers else iter(())
-                self._spawn(self._perform, job, turn.now, run)
+                self._spawn(self._perform, job, turn.now, self._performing_runs.begin(job.followers))
 
     def _spawn(self, work: Callable[..., Awaitable[None]], *arguments: Any) -> None:
         async def supervised() -> None:
@@ -210,33 +204,10 @@ class Scheduler:
         self._ended.followers.append(job.id)
         self._spawn(self._perform, job, self._crew.database.now(), run)
 
-    async def _plan(self, head: Head, turn: Turn, claimed_at: float) -> None:
-        run = self._planning_runs.begin(head.followers) if head.followers else iter(())
-        decided = [(head, await self._decide(head, turn, claimed_at))]
-        while head.followers and frees_lane(decided[-1][1]) and (follower := next(run, None)):
-            decided.append((follower, await self._decide(follower, turn, claimed_at)))
+    async def _decide(self, head: Head, turn: Turn, claimed_at: float) -> None:
+        decided = await self._crew.decider.decide(head, turn, claimed_at, self._planning_runs)
         self._ended.decided.extend(decided)
         self.wake()
-
-    async def _decide(self, head: Head, turn: Turn, claimed_at: float) -> Decision | Sentence:
-        crew = self._crew
-        gate = crew.destinations.gate(lanes.LOOKUPS)
-        catalogue = GatedCatalogue(
-            crew.catalogue.since(claimed_at), gate, is_probe=head.retried, started_at=turn.now
-        )
-        decision: Decision | Sentence
-        try:
-            decision = await crew.planner.decide(head, turn.mutes, catalogue)
-        except NotAsked as error:
-            decision = Sentence(Status.RETRYING, str(error), head.streak)
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            reraise_if_stopping(error)
-            if not catalogue.has_failed:  # It says nothing about DataHub.
-                gate = Gate(head.pipeline, self._settings.retry_for)
-            decision = gate.judge(head.id, error, head.streak, turn.now, crew.database.now())
-            log_failure(head.pipeline, head.id, decision, error)
-        head.event = head.event and b""  # It may be megabytes, and only its presence matters from here on.
-        return decision
 
 
 def hand_back(tx: Transaction, scope: str, token: str | None) -> None:

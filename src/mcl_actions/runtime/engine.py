@@ -14,6 +14,7 @@ from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.ledger import Observation
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
 from mcl_actions.delivery import ids
+from mcl_actions.delivery.decider import Decider
 from mcl_actions.delivery.destinations import Destinations, destination_of
 from mcl_actions.delivery.metrics import Metrics
 from mcl_actions.delivery.performer import Performer
@@ -22,10 +23,10 @@ from mcl_actions.delivery.retrying import reason_of
 from mcl_actions.delivery.revisions import Revisions
 from mcl_actions.delivery.scheduler import Crew, Scheduler, hand_back
 from mcl_actions.delivery.store import lanes, levers, positions, pruning
+from mcl_actions.delivery.store.admission import Arrival, admit
 from mcl_actions.delivery.store.database import Clock, Database, StoreUnavailable, Transaction
 from mcl_actions.delivery.store.exclusive import sole_worker
 from mcl_actions.delivery.store.holds import Roster, release_halted
-from mcl_actions.delivery.store.lanes import Arrival
 from mcl_actions.delivery.store.ledger import StoredLedger, record_observations
 from mcl_actions.errors import Misconfigured, Refused
 from mcl_actions.events.event import Event, Undecodable
@@ -74,15 +75,17 @@ class Engine:
             database, self.destinations, lambda definition: self.program.restore(definition)
         )
         self._undecodables = Undecodables(reread=self._reread)
+        delivery = program.settings.delivery
+        planner = Planner(database, self._revisions, ledger, delivery.action_timeout)
+        catalogue = LiveCatalogue(self.gms, time.monotonic)
         crew = Crew(
             database,
-            Planner(database, self._revisions, ledger, program.settings.delivery.action_timeout),
+            Decider(planner, self.destinations, catalogue, database.now, delivery.retry_for),
             Performer(self._revisions, self.destinations, metrics, database.now),
             self.destinations,
-            LiveCatalogue(self.gms, time.monotonic),
             metrics,
         )
-        self.scheduler = Scheduler(scope, program.settings.delivery, crew)
+        self.scheduler = Scheduler(scope, delivery, crew)
 
     @classmethod
     @asynccontextmanager
@@ -177,7 +180,7 @@ class Engine:
             if harvest.observations:
                 record_observations(tx, harvest.observations)
             positions.save(tx, *harvest.positions)
-            return lanes.admit(tx, self.scope, harvest.arrivals, dry_run=self.dry_run), tx
+            return admit(tx, self.scope, harvest.arrivals, dry_run=self.dry_run), tx
 
         execution_ids, tx = await self.database.write(write)
         self.metrics.count_finished(tx.finished)

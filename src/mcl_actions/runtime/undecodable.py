@@ -8,7 +8,7 @@ from mcl_actions.actions.execution import Execution
 from mcl_actions.changes.change import Change
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.delivery import ids
-from mcl_actions.delivery.store.lanes import Arrival
+from mcl_actions.delivery.store.admission import Arrival
 from mcl_actions.events.event import SECRET_ASPECTS, Undecodable
 from mcl_actions.events.source import Receipt
 from mcl_actions.filters.match import Match

@@ -13,6 +13,7 @@ from sqlalchemy import bindparam, delete, exists, select, update
 from mcl_actions.delivery import ids
 from mcl_actions.delivery.statuses import Status
 from mcl_actions.delivery.store import lanes
+from mcl_actions.delivery.store.admission import new_row
 from mcl_actions.delivery.store.database import Transaction
 from mcl_actions.delivery.store.lanes import Head
 from mcl_actions.delivery.store.tables import digest_members, events, executions
@@ -49,7 +50,7 @@ def _open_digest(tx: Transaction, first: Head, pipeline: Pipeline, group: str | 
     assert pipeline.digest is not None
     lane_name = f"digest {pipeline.digest!r} {group!r}"
     key = ids.event_key(int(tx.now * 1000), f"{first.id} {first.seq} {lane_name}")
-    row = lanes.new_row(tx, first.scope, pipeline, first.dry_run, key, lane_name)
+    row = new_row(tx, first.scope, pipeline, first.dry_run, key, lane_name)
     wanted = {"lane": row["lane"], "now": tx.now}
     if (seq := tx.execute(_OPEN, wanted).scalar()) is None:
         row.update(

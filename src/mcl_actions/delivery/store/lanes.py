@@ -1,8 +1,8 @@
-"""Executions in their lanes: admitted at the tail, claimed at the head, and finished."""
+"""Executions in their lanes: claimed at the head, and finished."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import orjson
@@ -17,30 +17,14 @@ from mcl_actions.delivery.store.among import among
 from mcl_actions.delivery.store.claiming import Lease, Streak
 from mcl_actions.delivery.store.database import Transaction
 from mcl_actions.delivery.store.tables import digest_members, events, executions, outcomes, revisions
-from mcl_actions.pipelines.pipeline import Candidate, Pipeline
+from mcl_actions.pipelines.pipeline import Pipeline
 
 FRESH = "fresh"
 LOOKUPS = "datahub look-ups"
 """The route of executions whose look-ups failed. They wait there while others pass."""
 
-_LONGEST_INDEXED_URN = 600
+LONGEST_INDEXED_URN = 600
 _x = executions.c
-
-
-@dataclass(slots=True)
-class Arrival:
-    """An event with the pipelines that it may fire. With a `failure`, they are stored as failed."""
-
-    key: str
-    body: bytes
-    candidates: Sequence[Candidate]
-    secret: bool = False
-    failure: str | None = None
-    changes: list[bytes] = field(init=False)
-
-    def __post_init__(self) -> None:
-        # Here, changes that cannot be stored fail one event. In the transaction they would fail the batch.
-        self.changes = [encode_changes(candidate.changes) for candidate in self.candidates]
 
 
 @dataclass(slots=True)
@@ -112,52 +96,6 @@ def remember(tx: Transaction, pipelines: Iterable[Pipeline]) -> None:
 def definition_of(tx: Transaction, revision: str) -> str:
     stored: bytes = tx.execute(select(revisions.c.definition).where(revisions.c.id == revision)).scalar_one()
     return stored.decode()
-
-
-def new_row(
-    tx: Transaction, scope: str, pipeline: Pipeline, dry_run: bool, key: str, lane_name: str
-) -> dict[str, Any]:
-    """The columns that an event's execution and a digest share."""
-    stream = ids.stream(scope, pipeline.name, dry_run)
-    lane = ids.number_of(stream, lane_name)
-    return {
-        "id": f"{key}-{stream}",
-        "scope": scope,
-        "pipeline": pipeline.name,
-        "revision": pipeline.revision,
-        "dry_run": dry_run,
-        "lane": lane,
-        "line": lane,
-        "status": Status.WAITING.value,
-        "route": f"{scope}\t{FRESH}\t",
-        "created_at": tx.now,
-    }
-
-
-def admit(tx: Transaction, scope: str, arrivals: Sequence[Arrival], *, dry_run: bool) -> list[str]:
-    """Store a batch, ignoring what is already there, and return its executions' ids."""
-    rows = []
-    for arrival in arrivals:
-        for candidate, changes in zip(arrival.candidates, arrival.changes, strict=True):
-            pipeline = candidate.pipeline
-            dry = dry_run or pipeline.mode == "dry_run"
-            row = new_row(tx, scope, pipeline, dry, arrival.key, pipeline.lane_of(candidate.entity))
-            row.update(
-                entity=candidate.entity[:_LONGEST_INDEXED_URN],
-                event=arrival.key,
-                secret=arrival.secret,
-                not_before=tx.now + pipeline.wait,
-                changes=changes,
-            )
-            rows.append(row)
-    tx.insert_new(events, [{"key": arrival.key, "body": arrival.body} for arrival in arrivals])
-    tx.insert_new(executions, rows)
-    for arrival in arrivals:
-        if arrival.failure:
-            new = (of_event(arrival.key), _x.scope == scope, _x.status == Status.WAITING)
-            finish(tx, endings_of(tx, new, Status.FAILED, arrival.failure))
-    advance(tx, {row["lane"] for row in rows})
-    return [row["id"] for row in rows]
 
 
 def endings_of(tx: Transaction, conditions: Iterable[Any], status: Status, reason: str) -> list[Ending]:
@@ -259,7 +197,7 @@ def start(tx: Transaction, seqs: list[int]) -> None:
 def narrow(tx: Transaction, survivors: Sequence[tuple[int, str, Sequence[Change]]]) -> None:
     """Keep, for each execution, the subject and the changes that the look-ups left."""
     rows = [
-        {"of": seq, "entity": entity[:_LONGEST_INDEXED_URN], "changes": encode_changes(changes)}
+        {"of": seq, "entity": entity[:LONGEST_INDEXED_URN], "changes": encode_changes(changes)}
         for seq, entity, changes in survivors
     ]
     tx.execute_many(_SET, rows)
