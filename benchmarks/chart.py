@@ -2,7 +2,7 @@
 
 from html import escape
 
-_WIDTH, _LEFT, _LONGEST, _ROW = 760, 16, 520, 68
+_WIDTH, _LEFT, _LONGEST, _ROW = 810, 16, 520, 68
 _STYLE = """text { font: 13px system-ui, sans-serif; fill: #1f2328 } .title { font-weight: 600 }
 .back { fill: #fff } .ours { fill: #2f6feb } .official { fill: #9aa4b2 }
 @media (prefers-color-scheme: dark) { text { fill: #e6edf3 } .back { fill: #0d1117 } }"""
