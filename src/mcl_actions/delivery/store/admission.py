@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mcl_actions.delivery import ids
+from mcl_actions.delivery.ids import Route
 from mcl_actions.delivery.statuses import Status
 from mcl_actions.delivery.store.database import Transaction
 from mcl_actions.delivery.store.lanes import (
@@ -53,7 +54,7 @@ def new_row(
         "lane": lane,
         "line": lane,
         "status": Status.WAITING.value,
-        "route": f"{scope}\t{FRESH}\t",
+        "route": str(Route(scope, FRESH)),
         "created_at": tx.now,
     }
 

@@ -11,6 +11,7 @@ from mcl_actions.delivery.ids import Route
 from mcl_actions.delivery.statuses import Status
 from mcl_actions.delivery.store.among import among
 from mcl_actions.delivery.store.database import Transaction
+from mcl_actions.delivery.store.tables import unindexed
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,8 +72,7 @@ def take(
 def _take(table: Table, if_waiting: bool) -> Executable:
     rows = _by_keys(table)
     if if_waiting:
-        # As an expression, it keeps SQLite from searching by a status that the whole backlog has.
-        rows = rows.where(table.c.status.concat("") == Status.WAITING.value)
+        rows = rows.where(unindexed(table.c.status) == Status.WAITING.value)
     return rows.values(status=Status.RUNNING, lease=bindparam("token"), due_at=bindparam("end"))
 
 

@@ -15,7 +15,15 @@ from mcl_actions.delivery.ids import Route
 from mcl_actions.delivery.statuses import UNFINISHED, Status
 from mcl_actions.delivery.store import lanes
 from mcl_actions.delivery.store.database import Transaction, chunks
-from mcl_actions.delivery.store.tables import digest_members, effects, events, executions, outcomes, storable
+from mcl_actions.delivery.store.tables import (
+    digest_members,
+    effects,
+    events,
+    executions,
+    outcomes,
+    storable,
+    unindexed,
+)
 
 _e, _x = effects.c, executions.c
 _FEW = 200
@@ -59,8 +67,7 @@ class Search:
 
 
 def _column(column: Any, *, indexed: bool) -> Any:
-    """SQLite keeps no statistics here, and would walk a million `done` rows to find one entity's."""
-    return column if indexed else column.concat("")
+    return column if indexed else unindexed(column)
 
 
 def _contains(column: Any, text: str) -> Any:

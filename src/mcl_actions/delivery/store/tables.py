@@ -53,6 +53,11 @@ def storable(value: str) -> str:
     return value.encode(errors="replace").decode().replace("\0", "\ufffd")
 
 
+def unindexed(column: Any) -> Any:
+    """A text column that SQLite will not search by. With no statistics, it would walk a million alike."""
+    return column.concat("")
+
+
 def _partial_index(name: str, *columns: str, where: str) -> Index:
     options: dict[str, Any] = {"sqlite_where": text(where), "postgresql_where": text(where)}
     return Index(name, *columns, **options)
