@@ -97,7 +97,7 @@ def official_plugin(site):
     """Every event to an official plugin that logs it, from the same file"""
     topic = fill(site.kafka, *workload.all_changing(20_000))
 
-    def through(*program):
+    def through(program):
         with site.official(topic, "Log", program=program) as running:
             return measure(running, topic)
 

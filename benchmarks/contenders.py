@@ -102,7 +102,7 @@ class Site(NamedTuple):
                 yield running
 
     @contextmanager
-    def official(self, topic, plugin, *, pipelines=1, aspects=(), url=None, program=(OFFICIAL,)):
+    def official(self, topic, plugin, *, pipelines=1, aspects=(), url=None, program=OFFICIAL):
         """At its fastest: with `filters`, which it applies before decoding, and asynchronous commits."""
         connection = {
             "bootstrap": self.kafka.bootstrap,
@@ -112,7 +112,7 @@ class Site(NamedTuple):
         source = {"connection": connection, "topic_routes": {"mcl": topic.name}, "async_commit_enabled": True}
         wanted = {"MetadataChangeLogEvent_v1": {"event": [{"aspectName": name} for name in aspects]}}
         with tempfile.TemporaryDirectory(prefix="official-") as folder:
-            command = [*program, "actions"]
+            command = [program, "actions"]
             for number in range(pipelines):
                 pipeline = {
                     "name": unique("official"),

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
@@ -55,20 +56,12 @@ def events(count):
     return [tagged(number) for number in range(count)]
 
 
-async def turns_until_idle(rig):
-    scheduler, turns = rig.engine.scheduler, 1
-    await scheduler.turn()
-    while scheduler.busy:
-        await scheduler.rest()
-        await scheduler.turn()
-        turns += 1
-    return turns
-
-
 async def test_a_backlog_takes_far_fewer_turns_than_calls(serial):
     async with serial() as rig:
         await rig.take(*events(500))
-        assert await turns_until_idle(rig) < 50
+        with patch.object(rig.engine.scheduler, "turn", wraps=rig.engine.scheduler.turn) as turn:
+            await rig.run_due()
+        assert 0 < turn.await_count < 50
         assert (script.calls, rig.statuses()) == (list(range(500)), ["done"] * 500)
 
 
