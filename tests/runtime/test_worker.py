@@ -237,8 +237,10 @@ def test_events_that_retention_takes_during_a_pause_are_reported(site, inbox, re
     site.datahub.fail_registry(503)
     with site.worker(TO_WEBHOOK, source={"kafka": {"start": "earliest"}}) as worker:
         site.kafka.produce(site.topic, [filler] * 100)
-        site.produce([1])
         worker.wait_for_problem("intake is paused")
+        site.produce([1])
+        # Lag is next measured once fetching has paused too. A prefetch would meet the gap a second time.
+        eventually(lambda: worker.metric("lag") == 101)
         deletions = site.kafka.admin.delete_records([TopicPartition(site.topic, 0, 100)])
         assert [deletion.result(30).low_watermark for deletion in deletions.values()] == [100]
         site.datahub.recover()
