@@ -1,10 +1,11 @@
-"""The `slack` action."""
+"""The `slack` action: posts to channels and people, and keeps a finding's messages in one thread."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, TypedDict, cast
 
 import orjson
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
@@ -24,15 +25,27 @@ from mcl_actions.actions.slack.blocks import (
     escape,
     mentions_in,
     slack_message,
+    with_banner,
     without_markup,
 )
 from mcl_actions.actions.slack.connection import SlackConnection
-from mcl_actions.actions.slack.threads import Thread, continued, started
 from mcl_actions.errors import Refused, Unreachable
 from mcl_actions.filters.templates.template import Template
 
 if TYPE_CHECKING:
     from mcl_actions.actions.slack.client import Posted, SlackClient
+
+
+class Thread(TypedDict):
+    """The result of each effect for one finding and recipient."""
+
+    url: str | None
+    """The first message's link."""
+    places: list[tuple[str, str | None]]
+    """Its channel and `ts`: several if fallbacks took it, and no `ts` from an incoming webhook."""
+    message: dict[str, Any]
+    """As it was posted, because an update replaces all of it."""
+    closed: bool
 
 
 class Slack(ChatMessage):
@@ -136,7 +149,7 @@ class Slack(ChatMessage):
         message = slack_message(letter["notice"], mentions)
         if thread:
             try:
-                return await continued(thread, message, closing, client)
+                return await _reply_in(thread, message, closing, client)
             except Unreachable:
                 if closing:
                     raise
@@ -148,7 +161,7 @@ class Slack(ChatMessage):
                 raise
             posts, outcome = await _forward(letter, mentions, attempt)
             reply = f"{error}; {outcome}"
-        thread = started(posts, message)
+        thread = _thread_of(posts, message)
         return Performed(reply, thread if in_thread else {"url": thread["url"]})
 
 
@@ -209,3 +222,23 @@ async def _forward(letter: Letter, mentions: list[str], attempt: Attempt) -> "tu
     if not outcomes:
         raise Refused(f"could reach neither {name} nor the fallback: {'; '.join(refusals)}")
     return posts, "; ".join(outcomes + refusals)
+
+
+def _thread_of(posts: "list[Posted]", message: dict[str, Any]) -> Thread:
+    places = [(post.channel, post.ts) for post in posts]
+    return Thread(url=posts[0].url if posts else None, places=places, message=message, closed=False)
+
+
+async def _reply_in(
+    thread: Thread, message: dict[str, Any], closing: str | None, client: "SlackClient"
+) -> Performed:
+    """`closing` is shown on the first message, until a relapse takes it off again."""
+    replies = []
+    for channel, ts in thread["places"]:
+        # The update comes first, since it can be repeated harmlessly if the reply fails.
+        if ts and not client.is_webhook and (closing or thread["closed"]):
+            first = with_banner(thread["message"], closing) if closing else thread["message"]
+            with suppress(Refused):  # It was deleted, or is too old to edit. The reply still tells.
+                await client.update(channel, ts, first)
+        replies.append((await client.post(channel, message, thread_ts=ts)).reply)
+    return Performed("; ".join(replies), {**thread, "closed": closing is not None})
