@@ -19,7 +19,7 @@ def types_in(value):
 
 
 def test_any_change_log_event_is_built_as_the_sdk_reads_it():
-    from mcl_actions.compat.sdk_objects import change_log_event
+    from mcl_actions.compat.chain import change_log_event
 
     chance = random.Random(16)
 

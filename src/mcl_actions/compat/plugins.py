@@ -1,11 +1,14 @@
-"""Runs a file's plugins: one call at a time, with their `retry_count`, `failure_mode` and deferrals."""
+"""Runs an official file's plugins on one thread, with their `retry_count`, `failure_mode` and deferrals."""
 
 import asyncio
 import json
 import logging
+import queue
 import re
+import threading
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -16,7 +19,6 @@ from mcl_actions.actions.action import Attempt
 from mcl_actions.compat.acknowledgements import Acknowledgements, Expected
 from mcl_actions.compat.envelopes import Envelope
 from mcl_actions.compat.official_action import EnvelopeAction
-from mcl_actions.compat.plugin_thread import PluginThread
 from mcl_actions.compat.reading import OfficialFile
 from mcl_actions.config.problems import WorkspaceError, counted
 from mcl_actions.config.settings import DeliverySettings
@@ -50,6 +52,46 @@ class Call:
     acknowledged: Expected | None = None
     """None if a filter or a transformer dropped it."""
     failure: str | None = None
+
+
+class PluginThread:
+    """Makes all the calls of a file's plugins, one at a time, since they may hold what is tied to a thread.
+
+    A daemon, so that a call that hangs does not keep the process alive.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
+        self._began: float | None = None
+        threading.Thread(target=self._serve, name=name, daemon=True).start()
+
+    @property
+    def busy_for(self) -> float:
+        began = self._began
+        return 0.0 if began is None else time.monotonic() - began
+
+    def call(self, work: Callable[[], Result]) -> Awaitable[Result]:
+        outcome: Future[Result] = Future()
+        self._calls.put((outcome, work))
+        return asyncio.wrap_future(outcome)
+
+    def stop(self) -> None:
+        self._calls.put(None)
+
+    def _serve(self) -> None:
+        for outcome, work in iter(self._calls.get, None):
+            if not outcome.set_running_or_notify_cancel():
+                continue
+            self._began = time.monotonic()
+            try:
+                result = work()
+            except BaseException as error:
+                # An asyncio future can carry neither of these.
+                is_plain = isinstance(error, Exception) and not isinstance(error, StopIteration)
+                outcome.set_exception(error if is_plain else RuntimeError(f"the plugin raised {error!r}"))
+            else:
+                outcome.set_result(result)
+            self._began = None
 
 
 class Plugins:
