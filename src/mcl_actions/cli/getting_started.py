@@ -65,6 +65,6 @@ def migrate(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A pipeline file of acryl-datahub-actions.")],
 ) -> None:
     """Print the equivalent pipeline and settings, and what has no equivalent. It writes nothing."""
-    from mcl_actions.compat.migration.printing import migrated
+    from mcl_actions.compat.migration.pipelines import migrated
 
     typer.echo(migrated(file).encode(), nl=False)  # YAML is UTF-8, whatever the terminal is.

@@ -1,26 +1,33 @@
-"""An official file's filters and action, as pipelines of our own."""
+"""Rewrites an official file as our own YAML for `migrate`, with remarks on what has no equivalent."""
 
 import re
+import textwrap
 import unicodedata
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+import yaml
 
 from mcl_actions.compat import reading
 from mcl_actions.compat.envelopes import CHANGE_LOG, ENTITY_CHANGE, EVENT_TYPES
 from mcl_actions.compat.form import KafkaSourceForm
 from mcl_actions.compat.messages import Chat, HelloWorld, SlackChat, TeamsChat
 from mcl_actions.compat.migration.conditions import Trigger, one_or_all, triggers_of
-from mcl_actions.compat.migration.settings import settings_left_out
+from mcl_actions.compat.migration.settings import settings_left_out, settings_of
 from mcl_actions.compat.patterns import Choice, Rule
 from mcl_actions.compat.propagation import TO_DATASETS, Propagation, TagPropagation, TermPropagation
 from mcl_actions.compat.reading import OfficialFile
+from mcl_actions.config.problems import printable
 from mcl_actions.events.event import SYSTEM_ACTOR
+from mcl_actions.secrets import redact
 
 _ADVICE = {
     "doc_propagation": "For much the same, use `propagate` on description.changed.",
     "executor": "Keep running this file with `mcl-actions actions`, or ingestion from the UI stops.",
 }
 _KEEP = "Keep running this file with `mcl-actions actions -c`, or write the step as a Python action."
+_WIDTH = 110
 
 
 @dataclass(slots=True)
@@ -128,3 +135,43 @@ def _note_differences(file: OfficialFile, triggers: list[Trigger], notes: list[s
         notes.append(
             "`options` are not needed: transient failures are retried for a day, and others kept in history."
         )
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, indentless=False)
+
+
+def migrated(path: Path) -> str:
+    """YAML documents, each under the name of its file, and remarks as comments."""
+    file = reading.read(reading.parse(path, str(path)), need_secrets=False)
+    migration = migrate(file)
+    warnings = [f"{each.position}: {each.message}" for each in file.document.locate(file.warnings())]
+    documents = [_document(f"pipelines/{each['name']}.yaml", each) for each in migration.pipelines]
+    documents.append(_document("mcl-actions.yaml", settings_of(file, takes_over=not migration.lost)))
+    is_held_back = any(each.get("mode") == "dry_run" for each in migration.pipelines)
+    heading = "No equivalent" + (
+        ", so the pipeline is in dry_run until you have seen to it" if is_held_back else ""
+    )
+    return redact(
+        "---\n".join(documents)
+        + _remarks(heading, migration.lost)
+        + _remarks("Notes", migration.notes + warnings)
+    )
+
+
+def _document(name: str, data: dict[str, Any]) -> str:
+    return f"# {name}\n{yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)}"
+
+
+def _remarks(heading: str, remarks: list[str]) -> str:
+    items = [
+        textwrap.fill(
+            printable(each), _WIDTH, initial_indent="# - ", subsequent_indent="#   ", break_on_hyphens=False
+        )
+        for each in dict.fromkeys(remarks)
+    ]
+    return "\n".join(["", f"# {heading}:", *items, ""]) if items else ""
