@@ -13,8 +13,8 @@ from pathlib import Path
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from mcl_actions.sandbox.broker import EmbeddedBroker
 from mcl_actions.sandbox.gms.change_log import Topics
+from mcl_actions.sandbox.sandbox import EmbeddedBroker
 from tests.rig.waiting import eventually, free_port
 
 JARS_VARIABLE = "MCL_ACTIONS_TEST_KAFKA"

@@ -15,8 +15,7 @@ from mcl_actions.cli.sandbox_connections import connections_of
 from mcl_actions.cli.trial import trial
 from mcl_actions.config.settings import Settings
 from mcl_actions.sandbox import shop
-from mcl_actions.sandbox.connections import NamedConnection
-from mcl_actions.sandbox.sandbox import Sandbox
+from mcl_actions.sandbox.sandbox import NamedConnection, Sandbox
 from tests.rig.harness import write_workspace
 from tests.rig.worker import COMMAND
 

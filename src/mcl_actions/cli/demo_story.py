@@ -17,7 +17,7 @@ from mcl_actions.events.event import Event
 from mcl_actions.pipelines.cookbook import cookbook_folder
 from mcl_actions.sandbox.inbox import Delivery
 from mcl_actions.sandbox.sandbox import Sandbox
-from mcl_actions.sandbox.story import RECOVERY, SCENES
+from mcl_actions.sandbox.shop import RECOVERY, SCENES
 from mcl_actions.store import scores
 
 _WIDTH = 88

@@ -11,9 +11,8 @@ import typer
 from mcl_actions.cli.terminal import plain
 
 if TYPE_CHECKING:
-    from mcl_actions.sandbox.connections import NamedConnection
     from mcl_actions.sandbox.inbox import Delivery
-    from mcl_actions.sandbox.sandbox import Sandbox
+    from mcl_actions.sandbox.sandbox import NamedConnection, Sandbox
     from mcl_actions.sandbox.tracker import Ticket
 
 
@@ -43,7 +42,7 @@ def sandbox(
     from mcl_actions.pipelines.cookbook import cookbook_folder
     from mcl_actions.runtime.process import configure_logging, run_stoppable
     from mcl_actions.sandbox.sandbox import Sandbox
-    from mcl_actions.sandbox.story import SCENES
+    from mcl_actions.sandbox.shop import SCENES
 
     async def stay_up(stop: asyncio.Event) -> None:
         if not worker:

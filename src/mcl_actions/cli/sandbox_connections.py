@@ -10,7 +10,7 @@ from mcl_actions.actions.tickets.tracker import TRACKER
 from mcl_actions.config.settings_file import read_settings
 from mcl_actions.config.yaml_reader import read_file
 from mcl_actions.pipelines.workspace import yaml_files
-from mcl_actions.sandbox.connections import USUAL, NamedConnection
+from mcl_actions.sandbox.sandbox import USUAL, NamedConnection
 
 
 def connections_of(root: Path) -> list[NamedConnection]:

@@ -1,18 +1,18 @@
-"""The stand-ins, started together."""
+"""Starts the stand-ins and a Kafka broker together, and gives the settings that point a worker at them."""
 
 import base64
 import html
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import astuple
+from dataclasses import astuple, dataclass, field
 from typing import Any, Self
 from urllib.parse import quote
 
+from confluent_kafka import Producer
+
 from mcl_actions.sandbox import shop
-from mcl_actions.sandbox.broker import EmbeddedBroker
-from mcl_actions.sandbox.connections import USUAL, NamedConnection
 from mcl_actions.sandbox.github import GitHub
 from mcl_actions.sandbox.gms.change_log import Topics
 from mcl_actions.sandbox.gms.stand_in import DataHub
@@ -20,6 +20,47 @@ from mcl_actions.sandbox.inbox import Delivery, Inbox
 from mcl_actions.sandbox.jira import Jira
 
 _SLACK_LINK = re.compile(r"<(https?://[^|>]+)\|([^>]+)>")
+
+
+@dataclass(frozen=True, slots=True)
+class NamedConnection:
+    """A connection that the sandbox is to stand in for."""
+
+    name: str
+    kind: str
+    written: Mapping[str, Any] = field(default_factory=dict)
+    """Its keys in the workspace's settings, with no variable filled in."""
+
+    def literal(self, key: str, default: str) -> str:
+        """For a setting that steps depend on, such as a topic. Never use it for an address or a secret."""
+        value = self.written.get(key)
+        return value if value and isinstance(value, str) and "${" not in value else default
+
+
+USUAL = (
+    NamedConnection("slack", "slack"),
+    NamedConnection("audit", "webhook"),
+    NamedConnection("teams", "teams"),
+)
+
+
+class EmbeddedBroker:
+    """librdkafka's mock cluster: the real wire protocol on loopback, alive as long as its owning client.
+
+    A topic appears when a producer first asks for it, and keeps about 5 MB a partition.
+    """
+
+    def __enter__(self) -> Self:
+        self._owner = Producer({"test.mock.num.brokers": 1, "log_level": 3})
+        (broker,) = self._owner.list_topics(timeout=30).brokers.values()
+        self.bootstrap = f"{broker.host}:{broker.port}"
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        del self._owner
+
+    def create_topic(self, name: str) -> None:
+        self._owner.list_topics(name, timeout=30)
 
 
 class Sandbox:

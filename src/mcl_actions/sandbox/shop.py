@@ -1,8 +1,11 @@
-"""An invented catalogue: a shop's tables, the job that reads them, and the chart and dashboard downstream."""
+"""An invented shop's catalogue, and a morning of changes to it, which `demo` and `sandbox` play."""
 
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 from mcl_actions.sandbox.gms.model import Json
+from mcl_actions.sandbox.gms.stand_in import DataHub
 
 CUSTOMERS = "urn:li:dataset:(urn:li:dataPlatform:postgres,shop.customers,PROD)"
 ORDERS = "urn:li:dataset:(urn:li:dataPlatform:postgres,shop.orders,PROD)"
@@ -95,3 +98,45 @@ def _revenue_lineage() -> Json:
             for source, derived in (("placed_at", "day"), ("amount", "revenue"))
         ],
     }
+
+
+class Scene(NamedTuple):
+    title: str
+    actor: str
+    urn: str
+    aspect: str
+    value: Json | Callable[[], Json]
+
+    def play(self, datahub: DataHub) -> None:
+        value = self.value() if callable(self.value) else self.value
+        datahub.put(self.urn, self.aspect, value, actor=f"urn:li:corpuser:{self.actor}")
+
+
+def _loaded_just_now() -> Json:
+    now = round(time.time() * 1000)
+    return {"timestampMillis": now, "lastUpdatedTimestamp": now, "operationType": "INSERT"}
+
+
+_WITHOUT_AMOUNT = {name: native for name, native in COLUMNS[ORDERS].items() if name != "amount"}
+_WITH_EMAIL = {**COLUMNS[CUSTOMERS], "contact_email": "varchar", "email_verified": "boolean"}
+
+SCENES = (
+    Scene("An owner leaves", "ana", CUSTOMERS, "ownership", ownership("ana")),
+    Scene("A column is dropped", "ben", ORDERS, "schemaMetadata", schema(ORDERS, _WITHOUT_AMOUNT)),
+    Scene(
+        "An e-mail column appears",
+        "ana",
+        CUSTOMERS,
+        "schemaMetadata",
+        schema(CUSTOMERS, _WITH_EMAIL),
+    ),
+    Scene(
+        "A stale table is marked as gold, and a finding opens",
+        "chen",
+        REVENUE,
+        "globalTags",
+        {"tags": [{"tag": "urn:li:tag:gold"}]},
+    ),
+)
+RECOVERY = Scene("It is loaded again, and the finding closes", "chen", REVENUE, "operation", _loaded_just_now)
+"""Only the demo plays it, so that the sandbox has an open finding to show."""

@@ -1,4 +1,4 @@
-"""The aspects that the stand-in holds, and the change logs that writing them gives."""
+"""The aspects that the stand-in DataHub holds, and the change logs that writing them gives."""
 
 import json
 import threading
@@ -11,7 +11,6 @@ from mcl_actions.metadata_model import is_timeseries
 from mcl_actions.sandbox.gms import rules
 from mcl_actions.sandbox.gms.change_log import ChangeLog, generic_aspect
 from mcl_actions.sandbox.gms.graph import Graph, without_references
-from mcl_actions.sandbox.gms.incidents import summary_with
 from mcl_actions.sandbox.gms.model import (
     LINEAGE,
     SYSTEM_ACTOR,
@@ -99,7 +98,7 @@ class Store:
                 self._log.changed(change)
             for (urn, aspect), row in staged.items():
                 for asset in row.value.get("entities", ()) if aspect == "incidentInfo" else ():
-                    summary = summary_with(self.value(asset, "incidentsSummary"), urn, row.value)
+                    summary = _summary_with(self.value(asset, "incidentsSummary"), urn, row.value)
                     self.write([Proposal(asset, "incidentsSummary", summary)], SYSTEM_ACTOR, checked=False)
 
     def queue(self, proposals: Iterable[Proposal], actor: str) -> list[Rejection]:
@@ -255,3 +254,23 @@ def _change(change_type: str, urn: str, aspect: str, old: Row | None, new: Row |
         "previousSystemMetadata": old.system if old else None,
         "created": created,
     }
+
+
+def _summary_with(summary: Json | None, urn: str, incident: Json) -> Json:
+    """The `incidentsSummary` that DataHub itself keeps on each entity that has incidents."""
+    status = incident.get("status", {})
+    details = {
+        "urn": urn,
+        "type": incident.get("customType", incident.get("type")),
+        "createdAt": incident.get("created", {}).get("time"),
+        "priority": incident.get("priority"),
+    }
+    is_resolved = status.get("state") == "RESOLVED"
+    if is_resolved:
+        details["resolvedAt"] = status.get("lastUpdated", {}).get("time")
+    active, resolved = (
+        [each for each in (summary or {}).get(key, ()) if each["urn"] != urn]
+        for key in ("activeIncidentDetails", "resolvedIncidentDetails")
+    )
+    (resolved if is_resolved else active).append({key: it for key, it in details.items() if it is not None})
+    return {"activeIncidentDetails": active, "resolvedIncidentDetails": resolved}
