@@ -11,8 +11,7 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from mcl_actions.actions.connection_kinds import ConnectionEntry
-from mcl_actions.cli.sandbox_connections import connections_of
-from mcl_actions.cli.trial import trial
+from mcl_actions.cli.trial import connections_of, trial
 from mcl_actions.config.settings import Settings
 from mcl_actions.sandbox import shop
 from mcl_actions.sandbox.sandbox import NamedConnection, Sandbox

@@ -37,8 +37,7 @@ def sandbox(
     """Stay up with a worker on stand-ins for Kafka, DataHub and Slack. Never for production."""
     import asyncio
 
-    from mcl_actions.cli.sandbox_connections import connections_of
-    from mcl_actions.cli.trial import trial
+    from mcl_actions.cli.trial import connections_of, trial
     from mcl_actions.pipelines.cookbook import cookbook_folder
     from mcl_actions.runtime.process import configure_logging, run_stoppable
     from mcl_actions.sandbox.sandbox import Sandbox

@@ -1,23 +1,28 @@
-"""The real worker, in this process, on the sandbox: what `demo` and `sandbox` share."""
+"""Runs a workspace in this process for `demo` and `sandbox`, with a stand-in for each of its connections."""
 
 import asyncio
 import math
 import os
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import yaml
 
+from mcl_actions.actions.connection_kinds import kind_of
+from mcl_actions.actions.registry import built_in
+from mcl_actions.actions.tickets.tracker import TRACKER
 from mcl_actions.cli.launch import Launch, workspace_fleet
-from mcl_actions.cli.sandbox_connections import connections_of
+from mcl_actions.config.settings_file import read_settings
+from mcl_actions.config.yaml_reader import read_file
 from mcl_actions.errors import Unavailable
-from mcl_actions.pipelines.workspace import FOLDERS
+from mcl_actions.pipelines.workspace import FOLDERS, yaml_files
 from mcl_actions.runtime.worker import Worker
-from mcl_actions.sandbox.sandbox import Sandbox
+from mcl_actions.sandbox.sandbox import USUAL, NamedConnection, Sandbox
 from mcl_actions.sandbox.server import HOST
 from mcl_actions.store import entities, history
 from mcl_actions.store.database import Database, Transaction
@@ -83,7 +88,7 @@ class Trial:
 async def trial(
     sandbox: Sandbox, pipelines: Path, stop: asyncio.Event, *, port: int = 0
 ) -> AsyncIterator[Trial]:
-    """Runs the workspace in a folder, with a stand-in for each of its connections."""
+    """Runs the real worker on the workspace in a folder."""
     os.environ["DATAHUB_ACTIONS_KAFKA_ENV_PROPERTIES_ENABLED"] = "false"
     # A proxy named in the environment would otherwise be sent all that is meant for the stand-ins.
     if not proxy_bypass(HOST):
@@ -108,3 +113,48 @@ async def trial(
             finally:
                 stop.set()
                 await started.running
+
+
+def connections_of(root: Path) -> list[NamedConnection]:
+    """Those in the settings and in any step's `via`, and one of each other kind that is usual or is used.
+
+    Mistakes are passed over here: the worker reports them when it loads the same files.
+    """
+    steps = list(_steps(root))
+    named = {via: NamedConnection(via, kind) for kind, via in steps if via}
+    named |= {each.name: each for each in _in_settings(root)}
+    for spare in (*USUAL, *(NamedConnection(kind, kind) for kind, _ in steps)):
+        if all(kind_of(each.kind) != kind_of(spare.kind) for each in named.values()):
+            named.setdefault(spare.name, spare)
+    return list(named.values())
+
+
+def _in_settings(root: Path) -> Iterator[NamedConnection]:
+    file = read_settings(root, [], need_secrets=False)
+    for name, kind in (file.connections.kinds or {}).items():
+        written = file.document.data["connections"][name].get(kind)
+        yield NamedConnection(name, kind, written if isinstance(written, dict) else {})
+
+
+def _steps(root: Path) -> Iterator[tuple[str, str | None]]:
+    """The kind of connection that each step needs, and its `via`."""
+    actions = built_in().actions
+    for path in yaml_files(root / "pipelines"):
+        for document in read_file(path, path.name, []):
+            is_disabled = (
+                isinstance(document.data, dict) and str(document.data.get("mode")).lower() == "disabled"
+            )
+            for name, keys in _actions_in(document.data):
+                if name in actions and (kind := actions[name].connection_kind):
+                    via = keys.get("via") if isinstance(keys, dict) else None
+                    if kind == TRACKER:
+                        project = keys.get("project") if isinstance(keys, dict) else keys
+                        kind = "github" if via == "github" or "/" in str(project) else "jira"
+                    yield kind, None if via is None or is_disabled else str(via)
+
+
+def _actions_in(pipeline: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(pipeline, dict):
+        for written in filter(None, map(pipeline.get, ("do", "on_close"))):
+            for step in written if isinstance(written, list) else [written]:
+                yield from step.items() if isinstance(step, dict) else [(str(step), None)]

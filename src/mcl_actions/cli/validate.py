@@ -1,15 +1,17 @@
-"""`validate`: every mistake in a workspace, in one pass."""
+"""`validate`: finds every mistake in a workspace in one pass, and prints each with its place."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mcl_actions.cli.options import JsonOption
+from mcl_actions.cli.terminal import console, print_json, say
+from mcl_actions.config.problems import Problem, counted
 from mcl_actions.errors import InputError
 
 if TYPE_CHECKING:
-    from mcl_actions.config.problems import Problem
     from mcl_actions.pipelines.workspace import Workspace
 
 TargetArgument = Annotated[
@@ -26,9 +28,6 @@ def validate(
     as_json: JsonOption = False,
 ) -> None:
     """Find every mistake in a workspace, with its file, line and column."""
-    from mcl_actions.cli.terminal import console, print_json
-    from mcl_actions.cli.validate_report import print_problems, print_verdict
-
     workspace = open_target(target, need_secrets=online)
     problems = [*workspace.problems, *check_official_files(workspace)]
     if online and all(problem.is_warning for problem in problems):
@@ -42,13 +41,13 @@ def validate(
         for problem in problems:
             print_json(problem.to_json())
     else:
-        print_problems(problems)
-        print_verdict(workspace, problems, online=online)
+        _print_problems(problems)
+        _print_verdict(workspace, problems, online=online)
     if not all(problem.is_warning for problem in problems):
         raise typer.Exit(1)
 
 
-def check_official_files(workspace: "Workspace") -> list["Problem"]:
+def check_official_files(workspace: "Workspace") -> list[Problem]:
     if not workspace.foreign:
         return []
 
@@ -96,3 +95,27 @@ def _root_of(path: Path) -> Path:
         return folder
     parts = (each for each in (folder, *folder.parents[:3]) if each.name in FOLDERS)
     return next((each.parent for each in parts), folder)
+
+
+def _print_problems(problems: Sequence[Problem]) -> None:
+    for problem in problems:
+        colour = "yellow" if problem.is_warning else "red"
+        say((f"{problem.position}: ", "bold"), (f"{problem.severity}: ", f"bold {colour}"), problem.message)
+        if problem.text:
+            line, caret = problem.excerpt()
+            say((f"{problem.line:>5} | ", "dim"), line)
+            say(("      | ", "dim"), (caret, f"bold {colour}"))
+    if problems:
+        say()
+
+
+def _print_verdict(workspace: "Workspace", problems: Sequence[Problem], *, online: bool) -> None:
+    warnings = sum(problem.is_warning for problem in problems)
+    and_warnings = f" and {counted(warnings, 'warning')}" if warnings else ""
+    if mistakes := len(problems) - warnings:
+        say((f"{counted(mistakes, 'mistake')}{and_warnings}.", "bold red"))
+        return
+    pipelines = len(workspace.pipelines) + len(workspace.foreign)
+    checked = f"{counted(pipelines, 'pipeline')} and {counted(len(workspace.filters), 'filter')}"
+    services = f", DataHub and {counted(len(workspace.settings.connections), 'connection')}" if online else ""
+    say((f"No mistakes{and_warnings}", "bold green"), f" in {checked}{services}.")
