@@ -174,7 +174,7 @@ async def test_copies_stop_at_a_column_made_from_two_but_a_sibling_is_no_second(
 async def test_readers_past_the_graphs_paging_limit_are_never_left_out_in_silence(
     datahub, catalogue, monkeypatch, can_scroll
 ):
-    monkeypatch.setattr("mcl_actions.datahub.relationships._MOST_PAGED", 20)
+    monkeypatch.setattr("mcl_actions.datahub.live_catalogue._MOST_PAGED", 20)
     monkeypatch.setattr("mcl_actions.sandbox.gms.restli._RESULT_WINDOW", 20)
     for number in range(21):
         datahub.put(dataset(f"reader{number}"), "upstreamLineage", upstreams(A))
