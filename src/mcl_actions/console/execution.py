@@ -12,7 +12,7 @@ from aiohttp import web
 
 from mcl_actions.actions.action import Execution
 from mcl_actions.console.comparison import Comparison, compare
-from mcl_actions.console.operations import newer_version, operations_for
+from mcl_actions.console.history import newer_version, operations_for
 from mcl_actions.console.pages import WORKER, catalogue_for, read, render
 from mcl_actions.datahub.ledger import id_from
 from mcl_actions.errors import InputError, Refused

@@ -14,9 +14,8 @@ from mcl_actions.console import (
     execution,
     export,
     findings,
-    listing,
+    history,
     muting,
-    operations,
     overview,
     pipeline,
     playground,
@@ -63,7 +62,7 @@ def add_console(worker: Worker) -> None:
     open_to_all = {route.handler for route in site.router.routes()}
     for_viewers = [
         web.get("/", overview.show),
-        web.get("/executions", listing.show),
+        web.get("/executions", history.show),
         web.get("/executions.csv", export.download, allow_head=False),
         web.get("/executions/{id}", execution.show),
         web.get("/executions/{id}/event", execution.download_event),
@@ -80,8 +79,8 @@ def add_console(worker: Worker) -> None:
         web.get("/audit.csv", audit_log.download, allow_head=False),
     ]
     for_operators = [
-        web.post("/executions", operations.operate_on_search),
-        web.post("/executions/{id}", operations.operate_on_one),
+        web.post("/executions", history.operate_on_search),
+        web.post("/executions/{id}", history.operate_on_one),
         web.post("/mutes", muting.mute),
         web.post("/mutes/lift", muting.lift),
         web.get("/undo", undoing.show),

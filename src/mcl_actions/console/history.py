@@ -1,16 +1,26 @@
-"""The buttons on executions: retry, release and discard."""
+"""The History page: searching executions, and the buttons that retry, release or discard them."""
 
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from aiohttp import web
 
 from mcl_actions.config.problems import counted
 from mcl_actions.console import forms
-from mcl_actions.console.pages import VISITOR, WORKER, link, pipelines_of, read, redirect
-from mcl_actions.console.search import search_of, search_terms
+from mcl_actions.console.names import entities_named
+from mcl_actions.console.pages import (
+    EXECUTION_ID,
+    VISITOR,
+    WORKER,
+    link,
+    pipelines_of,
+    read,
+    redirect,
+    render,
+)
 from mcl_actions.errors import InputError
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.store import history, ids
@@ -21,10 +31,64 @@ from mcl_actions.store.operations import OPERATIONS, retry
 from mcl_actions.store.states import Status
 
 _AT_A_TIME = 500
+_FIELDS = ("entity", "pipeline", "status", "since", "until", "digest")
+_PAGE = 50
+_MOST_COUNTED = 10_000
 _OUTCOMES = {"retry": "will be tried again", "release": "released", "discard": "discarded"}
 _WHY_LEFT = "had moved on, or its event has been erased"
 
 log = logging.getLogger(__name__)
+
+
+def search_terms(fields: Mapping[str, str]) -> dict[str, str]:
+    return forms.filled_in(fields, _FIELDS)
+
+
+async def search_of(
+    request: web.Request, terms: Mapping[str, str]
+) -> tuple[history.Search, dict[str, str] | None]:
+    """The search, and what `entities_named` gave for it: an entity may go by the name that DataHub shows."""
+    status = terms.get("status", "").lower()
+    if status and status not in set(Status):
+        raise InputError(f"'{status}' is not a status; choose from {', '.join(Status)}")
+    search = history.Search(
+        statuses=[Status(status)] if status else [],
+        pipeline=terms.get("pipeline"),
+        entity=terms.get("entity"),
+        since=forms.moment(terms, "since"),
+        until=forms.moment(terms, "until"),
+        digest=forms.number(terms, "digest"),
+    )
+    named = await entities_named(request, terms.get("entity", ""))
+    return replace(search, or_entities=list(named or ())), named
+
+
+async def show(request: web.Request) -> web.Response:
+    terms = search_terms(request.query)
+    if EXECUTION_ID.fullmatch(terms.get("entity", "")):
+        raise web.HTTPSeeOther(f"/executions/{terms['entity']}")
+    names = {*pipelines_of(request), *filter(None, [terms.get("pipeline")])}
+    page = partial(render, request, "listing.html", terms=terms, pipelines=sorted(names), statuses=Status)
+    try:
+        (search, named), before = await search_of(request, terms), forms.number(request.query, "before")
+    except InputError as error:
+        return await page(status=400, refusal=str(error))
+    entries = await read(request, partial(history.page, search=search, most=_PAGE + 1, before=before))
+    may_operate = entries and before is None and request[VISITOR].is_operator
+    operations = [name for status in search.statuses for name in operations_for(status) if may_operate]
+    total = len(entries)
+    if operations and total > _PAGE:
+        total = await read(request, partial(history.count, search=search, most=_MOST_COUNTED + 1))
+    return await page(
+        refusal=None,
+        named=named,
+        entries=entries[:_PAGE],
+        older=entries[_PAGE - 1].seq if len(entries) > _PAGE else None,
+        is_first_page=before is None,
+        operations=operations,
+        total=f"{total:,}" if total <= _MOST_COUNTED else f"of over {_MOST_COUNTED:,}",
+        is_outdated=any(newer_version(request, entry) for entry in entries),
+    )
 
 
 def operations_for(status: Status) -> list[str]:
