@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from mcl_actions.errors import Unavailable
 from tests.rig.harness import Clock, running
 from tests.rig.mcl import dataset, ownership, schema, tags
 from tests.writes.support import TABLE, WAYS, define, fire, on_columns, on_demand, tags_on, writing
@@ -167,10 +168,57 @@ def test_a_column_write_is_undone_where_it_has_moved_to(tmp_path, datahub, comma
     assert on_columns(datahub) == {}
 
 
-def test_it_heeds_the_rate(datahub, play, command):
-    play("first", urns=[TABLE, OTHER])
-    play(settings={"datahub": {"rate": "20/s"}})
-    datahub.requests.clear()
-    assert command("undo", "--pipeline", "first", "--yes").exit_code == 0
+@pytest.fixture
+def write_to_tables(datahub, play, state):
+    """Writes four aspects of each table, on either store, and leaves these `datahub` settings for `undo`.
+
+    Work on one aspect shares a request, so it takes several for requests to overlap.
+    """
+    steps = ("add_tag: one", "set_description: First", "add_term: Revenue", "set_domain: Finance")
+
+    def write(count, **limits):
+        define(datahub)
+        urns, pipelines = [dataset(f"t{number}") for number in range(count)], [on_demand("p", *steps)]
+        play("p", pipelines=pipelines, settings={"state": state}, urns=urns)
+        play(pipelines=pipelines, settings={"state": state, "datahub": limits})
+        datahub.requests.clear()
+
+    return write
+
+
+def test_it_heeds_the_rate(datahub, write_to_tables, command):
+    write_to_tables(1, rate="20/s")
+    assert "4 undone" in command("undo", "--pipeline", "p", "--yes").stdout
     times = [each.time for each in datahub.requests]
     assert len(times) > 4 and times[-1] - times[0] >= (len(times) - 1) / 20 / 2
+
+
+def test_it_heeds_the_concurrency(datahub, write_to_tables, command):
+    write_to_tables(1, concurrency=2)  # One table, so that all four aspects are undone together.
+    in_flight = []
+    datahub.delay = 0.02
+    datahub.respond = lambda _: in_flight.append(sum(each.status is None for each in datahub.requests))
+    assert "4 undone" in command("undo", "--pipeline", "p", "--yes").stdout
+    assert max(in_flight) == 2
+
+
+def test_a_datahub_that_answers_500_to_everything_gets_a_few_requests(datahub, write_to_tables, command):
+    write_to_tables(25)
+    datahub.fail(500)
+    with pytest.raises(Unavailable, match="DataHub answered 500"):
+        command("undo", "--pipeline", "p", "--yes")
+    assert len(datahub.requests) <= 10
+
+
+def test_a_datahub_that_goes_down_after_the_plan_gets_a_few_requests(
+    datahub, write_to_tables, command, monkeypatch
+):
+    def go_down(*question, **options):
+        datahub.requests.clear()
+        datahub.fail(500)
+
+    write_to_tables(25)
+    monkeypatch.setattr("typer.confirm", go_down)
+    result = command("undo", "--pipeline", "p")
+    assert result.exit_code == 1 and "0 undone, 0 left, 100 failed" in result.stdout
+    assert len(datahub.requests) <= 10
