@@ -1,6 +1,10 @@
 """`propagate`."""
 
+import itertools
 import random
+import sys
+import threading
+from contextlib import contextmanager
 
 import pytest
 
@@ -289,3 +293,48 @@ async def test_a_columns_tag_goes_on_the_chart_that_shows_it_and_its_description
         await rig.follow()
     assert on_columns(datahub, B) == {"total": ["pii"], "code": ["pii", "Currency"]}
     assert tagged(datahub) == {"urn:li:chart:(tableau,code)"}
+
+
+@contextmanager
+def counting_lines():
+    """Gives a function for how many lines of ours have run, in this thread and in those that start later.
+
+    Lines rather than calls, since a loop that grows with the work need not call anything.
+    """
+    lines = itertools.count()
+
+    def on_line(frame, event, _):
+        next(lines)
+        return on_line
+
+    def on_call(frame, event, _):
+        return on_line if frame.f_globals.get("__name__", "").startswith("mcl_actions.") else None
+
+    own, others = sys.gettrace(), threading.gettrace()
+    sys.settrace(on_call)
+    threading.settrace(on_call)
+    try:
+        yield lambda: next(lines)
+    finally:
+        sys.settrace(own)
+        threading.settrace(others)
+
+
+@pytest.mark.slow
+async def test_ten_times_the_tables_cost_the_same_work_for_each(tmp_path, state, datahub):
+    async def lines_for_each(count):
+        tables = [dataset(f"of_{count}.t{number}") for number in range(count + 1)]
+        for number, table in enumerate(tables[1:]):
+            datahub.put(table, "upstreamLineage", upstreams(tables[number // 5]))
+        with counting_lines() as lines:
+            async with running(tmp_path, PROPAGATE, datahub=datahub, settings={"state": state}) as rig:
+                datahub.put(tables[0], "globalTags", tags("pii"))
+                earlier = lines()
+                await rig.follow()
+                spent = lines() - earlier
+        assert tagged(datahub) >= set(tables)
+        return spent / count
+
+    await lines_for_each(2)  # What is loaded or compiled on first use is not the work of either size.
+    few, many = await lines_for_each(20), await lines_for_each(200)
+    assert many == pytest.approx(few, rel=0.2)
