@@ -16,7 +16,8 @@ from pathlib import Path
 from mcl_actions.console.pages import iso
 from mcl_actions.runtime.process import tune_memory
 from mcl_actions.sandbox.gms.stand_in import DataHub
-from mcl_actions.store import entities, findings, ids, scores
+from mcl_actions.store import ids
+from mcl_actions.store.findings import entities, findings, scores
 from tests.rig import mcl, stories
 from tests.rig.console import BEHIND_PROXY, serving
 

@@ -21,7 +21,7 @@ from mcl_actions.runtime.process import tune_memory
 from mcl_actions.sandbox.gms.change_log import Topics
 from mcl_actions.sandbox.gms.stand_in import DataHub
 from mcl_actions.sandbox.inbox import Inbox
-from mcl_actions.store import findings, scores
+from mcl_actions.store.findings import findings, scores
 from tests.rig import mcl
 from tests.rig.harness import settings_for, write_workspace
 from tests.rig.kafka import open_broker, unique

@@ -18,12 +18,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.workload import catalogue
+from mcl_actions.batching import chunks
 from mcl_actions.operations.backfill import Backfill
 from mcl_actions.runtime.process import tune_memory
 from mcl_actions.sandbox.gms.stand_in import DataHub
 from mcl_actions.sandbox.inbox import Inbox
 from mcl_actions.store import history
-from mcl_actions.store.database import chunks
 from tests.rig import mcl
 from tests.rig.harness import running, settings_for
 from tests.rig.postgres import Distant, Postgres, stored_bytes

@@ -96,7 +96,7 @@ def _cheap_stores():
         patch.setattr(
             sqlalchemy, "create_engine", partial(sqlalchemy.create_engine, execution_options=options)
         )
-        patch.setattr(database, "_SQLITE_PRAGMAS", (*database._SQLITE_PRAGMAS, "synchronous=OFF"))
+        patch.setattr(database, "_SQLITE_PRAGMAS", database._SQLITE_PRAGMAS + "PRAGMA synchronous=OFF")
         yield
 
 

@@ -1,6 +1,6 @@
 """Rules, and the few words in which the tests speak of tables and of what was told."""
 
-from mcl_actions.store import scores
+from mcl_actions.store.findings import scores
 from tests.rig import mcl
 
 HOUR, DAY = 3600, 86400

@@ -9,8 +9,8 @@ from contextlib import closing
 
 import pytest
 
-from mcl_actions.store import scores
 from mcl_actions.store.database import Database
+from mcl_actions.store.findings import scores
 from tests.findings.support import DAY, ORDERS, check, own, rule, told
 from tests.pipelines.conftest import command  # noqa: F401
 from tests.rig import mcl

@@ -3,7 +3,8 @@
 import pytest
 
 from mcl_actions.sandbox.jira import Jira
-from mcl_actions.store import findings, mutes
+from mcl_actions.store import mutes
+from mcl_actions.store.findings import findings
 from tests.findings.support import (
     DAY,
     HOUR,

@@ -12,8 +12,8 @@ from mcl_actions.findings import scanning
 from mcl_actions.operations.scan import scan_now
 from mcl_actions.runtime.finite_runs import drain
 from mcl_actions.sandbox.jira import Jira
-from mcl_actions.store import scores
 from mcl_actions.store.database import Database
+from mcl_actions.store.findings import scores
 from tests.findings.support import (
     DAY,
     HOUR,

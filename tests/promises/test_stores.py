@@ -20,10 +20,12 @@ from alembic.runtime.migration import MigrationContext
 from mcl_actions.errors import InputError
 from mcl_actions.sandbox.gms.stand_in import DataHub
 from mcl_actions.sandbox.inbox import Inbox
-from mcl_actions.store import findings, mutes, tables
+from mcl_actions.store import mutes
 from mcl_actions.store.database import Database
+from mcl_actions.store.findings import findings
+from mcl_actions.store.leases import sole_worker
 from mcl_actions.store.migrations import HEAD, VERSION_TABLE
-from mcl_actions.store.worker_lock import sole_worker
+from mcl_actions.store.tables import metadata
 from tests.findings.support import DAY, HOUR, check, own, rule, score, states, tags_of, told
 from tests.rig import mcl
 from tests.rig.approvals import decide, waiting
@@ -200,7 +202,7 @@ def test_the_current_format_has_its_stores():
 def test_the_migrations_make_the_tables_that_the_code_declares(stored, tmp_path):
     def differences(tx):
         context = MigrationContext.configure(tx.connection, opts={"version_table": VERSION_TABLE})
-        return compare_metadata(context, tables.metadata)
+        return compare_metadata(context, metadata)
 
     with closing(Database.open(stored, tmp_path)) as database:
         assert database.read_now(differences) == []

@@ -17,7 +17,8 @@ from mcl_actions.events.event import Event
 from mcl_actions.pipelines.workspace import load_workspace
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.program import Program
-from mcl_actions.store import findings, history, operations
+from mcl_actions.store import history, operations
+from mcl_actions.store.findings import findings
 from tests.rig.mcl import TIME_MS
 from tests.rig.waiting import free_port
 

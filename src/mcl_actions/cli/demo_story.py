@@ -18,7 +18,7 @@ from mcl_actions.pipelines.cookbook import cookbook_folder
 from mcl_actions.sandbox.inbox import Delivery
 from mcl_actions.sandbox.sandbox import Sandbox
 from mcl_actions.sandbox.shop import RECOVERY, SCENES
-from mcl_actions.store import scores
+from mcl_actions.store.findings import scores
 
 _WIDTH = 88
 

@@ -121,8 +121,8 @@ def _add_operation(name: str, done: str, usual: tuple[Status, ...], summary: str
     ) -> None:
         from functools import partial
 
+        from mcl_actions.batching import chunks
         from mcl_actions.store import history, operations
-        from mcl_actions.store.database import chunks
 
         if not (execution_ids or status or pipeline or entity or since or until or everything):
             raise typer.BadParameter(

@@ -14,7 +14,7 @@ from mcl_actions.errors import InputError
 if TYPE_CHECKING:
     from mcl_actions.datahub.catalogue import Catalogue
     from mcl_actions.store.database import Database
-    from mcl_actions.store.findings import FindingRecord, Search
+    from mcl_actions.store.findings.findings import FindingRecord, Search
 
 app = typer.Typer(help="What is wrong now, and what was.", no_args_is_help=True)
 
@@ -42,7 +42,7 @@ def _search(
     age: float | None,
     **more: Any,
 ) -> "Search":
-    from mcl_actions.store.findings import Search
+    from mcl_actions.store.findings.findings import Search
 
     check_pipeline(database, more["pipeline"])
     return Search(
@@ -90,7 +90,7 @@ def list_findings(
     from mcl_actions.cli.terminal import print_json, say
     from mcl_actions.findings import views
     from mcl_actions.pipelines.workspace import load_settings
-    from mcl_actions.store import findings
+    from mcl_actions.store.findings import findings
 
     statuses = [each.lower() for each in status or findings.UNCLOSED]
     if wrong := set(statuses) - set(_STATUSES):
@@ -195,7 +195,7 @@ def waive(
 ) -> None:
     """Excuse findings for a time: nobody is reminded, and the score counts them apart."""
     from mcl_actions.pipelines.forms import end_of_waiver
-    from mcl_actions.store import findings
+    from mcl_actions.store.findings import findings
 
     _need_a_choice(finding_ids, pipeline, entity, owner, domain, age)
     if (until is None) == (period is None) or not reason.strip():
@@ -228,7 +228,7 @@ def close(
     age: AgeOption = None,
 ) -> None:
     """Close findings as fixed. One whose rule still fails opens again; waive that instead."""
-    from mcl_actions.store import findings
+    from mcl_actions.store.findings import findings
 
     _need_a_choice(finding_ids, pipeline, entity, owner, domain, age)
     with open_store(workspace) as database:

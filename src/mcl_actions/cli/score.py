@@ -13,7 +13,7 @@ from mcl_actions.errors import DeliveryError, InputError
 if TYPE_CHECKING:
     from mcl_actions.datahub.catalogue import Catalogue
     from mcl_actions.store.database import Database
-    from mcl_actions.store.scores import Score
+    from mcl_actions.store.findings.scores import Score
 
 Answer = TypeVar("Answer")
 
@@ -49,7 +49,8 @@ def ask_datahub(workspace: Path, question: "Callable[[Catalogue], Awaitable[Answ
 def check_pipeline(database: "Database", name: str | None) -> None:
     """A misspelt name must not pass for a rule with nothing wrong."""
     from mcl_actions.filters.mistakes import unknown
-    from mcl_actions.store import ids, rules
+    from mcl_actions.store import ids
+    from mcl_actions.store.findings import rules
 
     known = [each.pipeline for each in database.read_now(lambda tx: rules.load(tx, ids.LIVE))]
     if name is not None and name not in known:
@@ -73,7 +74,7 @@ def score(
 ) -> None:
     """Show how many entities pass each rule now, with the daily trend: by default of 30 days."""
     from mcl_actions.cli.terminal import print_json, say
-    from mcl_actions.store import entities, rules, scores
+    from mcl_actions.store.findings import entities, rules, scores
 
     field = next(
         (each for each in entities.GROUPED_BY if by and by.lower() in (each, each.removesuffix("s"))), None

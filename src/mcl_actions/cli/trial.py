@@ -24,9 +24,11 @@ from mcl_actions.pipelines.workspace import FOLDERS, yaml_files
 from mcl_actions.runtime.worker import Worker
 from mcl_actions.sandbox.sandbox import USUAL, NamedConnection, Sandbox
 from mcl_actions.sandbox.server import HOST
-from mcl_actions.store import entities, history
-from mcl_actions.store.database import Database, Transaction
+from mcl_actions.store import history
+from mcl_actions.store.database import Database
+from mcl_actions.store.findings import entities
 from mcl_actions.store.ids import LIVE
+from mcl_actions.store.sql import Transaction
 
 _GROUP = "sandbox-worker"
 _PATIENCE = 60.0

@@ -16,13 +16,12 @@ from mcl_actions.compat.plugins import DROPPED, STEP, Call, Plugins
 from mcl_actions.delivery.claiming import Claim
 from mcl_actions.delivery.scheduler import Scheduler
 from mcl_actions.store import leases, operations, outbox, queues
+from mcl_actions.store.admission import Admission
 from mcl_actions.store.mutes import why_muted
-from mcl_actions.store.outbox import NewEffect, Outcome
 from mcl_actions.store.plans import Decision
-from mcl_actions.store.queues import ClaimedExecution
 from mcl_actions.store.states import EffectState as E
 from mcl_actions.store.states import ExecutionState as X
-from mcl_actions.store.transitions import Transitions
+from mcl_actions.store.work import ClaimedExecution, NewEffect
 
 _MOST_BYTES = 4 << 20
 _DESTINATION = f"action {STEP}"
@@ -32,7 +31,7 @@ class WithoutPluginAction(Scheduler):
     """For a file with an action of ours. What a plugin in its place left unacknowledged must not wait on."""
 
     def _claim(self, claim: Claim) -> None:
-        if self._last_time is None:
+        if not self._turns:
             operations.put_in_line(claim.tx, self._scope, X.PARKED)
         super()._claim(claim)
 
@@ -45,43 +44,37 @@ class SerialRunner(Scheduler):
         self._plugins = plugins
         self._has_lease = False
         self._acknowledged: dict[int, NewEffect] = {}
-        self._recording: dict[int, NewEffect] = {}
 
     @property
     def busy(self) -> bool:
         return bool(self._acknowledged) or super().busy
 
-    def _ended_work(self) -> tuple[list[Decision], list[Outcome]]:
-        self._recording = dict(self._acknowledged)
-        return super()._ended_work()
-
-    def _record(self, moves: Transitions, decisions: Sequence[Decision], outcomes: Sequence[Outcome]) -> None:
-        super()._record(moves, decisions, outcomes)
-        if recording := self._recording:
-            moves.settle()
-            parked = queues.parked(moves.tx, recording)
-            outbox.add(moves.tx, [(each, [recording[each.seq]]) for each in parked])
-            for each in parked:
-                moves.move(each, X.DONE)
+    async def _turn(self, batch: Admission | None) -> None:
+        done = dict(
+            self._acknowledged
+        )  # The decisions that park these are stored by this turn at the latest.
+        await super()._turn(batch)
+        if done:
+            await self._database.write(partial(outbox.end_parked, done=done))
+        for seq in done:
+            del self._acknowledged[seq]
 
     def _claim(self, claim: Claim) -> None:
         tx, had_lease = claim.tx, self._has_lease
         self._has_lease = leases.hold(tx, f"plugins of {self._scope}", *self._lease)
         if self._has_lease and not had_lease:
             # What an earlier process was halted on, or never acknowledged, is offered again, in order.
-            operations.put_in_line(tx, self._scope, X.READY, X.PARKED, X.HELD)
+            operations.put_in_line(tx, self._scope, X.PARKED, X.HELD)
         if self._has_lease:
             claim.take(self._scope)
         if head := next((each for each in claim.executions if each.revision == self._revision), None):
             room = _MOST_BYTES
-            waiting = queues.queued_in(tx, head.identity.lane, self._plugins.batch_length)
+            waiting = queues.queued_in(tx, head.lane, self._plugins.batch_length)
             followers = [each for each in waiting if (room := room - each.size) > 0]
             queues.claim_executions(tx, followers, self._lease)
             claim.executions += followers
 
     def _plan_all(self, executions: Sequence[ClaimedExecution], claim: Claim) -> None:
-        for seq in self._recording:  # The turn that stored them has committed.
-            del self._acknowledged[seq]
         super()._plan_all([each for each in executions if each.revision != self._revision], claim)
         if own := [each for each in executions if each.revision == self._revision]:
             self._spawn(self._call(own, claim))
@@ -89,7 +82,7 @@ class SerialRunner(Scheduler):
     async def _call(self, executions: Sequence[ClaimedExecution], claim: Claim) -> None:
         decisions, calls = [], []
         for each in executions:
-            if why := why_muted(claim.mutes, each.identity.pipeline, each.entity):
+            if why := why_muted(claim.active_mutes, each.pipeline, each.entity):
                 decisions.append(Decision(each, X.SKIPPED, why))
             else:
                 calls.append((each, Call(orjson.loads(each.event))))
@@ -114,7 +107,7 @@ class SerialRunner(Scheduler):
         if call.acknowledged is None:
             return Decision(execution, X.SKIPPED, DROPPED, effects=[record(state=E.SKIPPED, reply=DROPPED)])
         note = partial(
-            asyncio.get_running_loop().call_soon_threadsafe, self._acknowledge, execution.identity.seq, record
+            asyncio.get_running_loop().call_soon_threadsafe, self._acknowledge, execution.seq, record
         )
         if self._plugins.acknowledgements.wait_for(call.acknowledged, note):
             return Decision(execution, X.PARKED, "the plugin has yet to acknowledge it")

@@ -21,9 +21,11 @@ from mcl_actions.console.visitors import AT_LOOPBACK, WITH_TOKEN, Directory, Rol
 from mcl_actions.datahub.names import urn_for
 from mcl_actions.errors import DeliveryError, InputError
 from mcl_actions.runtime.worker import Worker
-from mcl_actions.store import audit, sessions
-from mcl_actions.store.database import Clock, Transaction
-from mcl_actions.store.sql import storable
+from mcl_actions.store import audit
+from mcl_actions.store.database import Clock
+from mcl_actions.store.ids import storable
+from mcl_actions.store.people import sessions
+from mcl_actions.store.sql import Transaction
 
 _SESSION_SECONDS = 12 * 3600
 _SIGN_IN, _SIGN_OUT = "/sign-in", "/sign-out"

@@ -9,10 +9,10 @@ from aiohttp import web
 from mcl_actions.console import forms
 from mcl_actions.console.pages import VISITOR, WORKER, link, read, redirect, render
 from mcl_actions.errors import InputError
-from mcl_actions.store import approvals
-from mcl_actions.store.approvals import Approval, ApprovalStatus, Search
-from mcl_actions.store.database import Transaction
-from mcl_actions.store.notices import Notice
+from mcl_actions.store.people import approvals
+from mcl_actions.store.people.approvals import Approval, ApprovalStatus, Search
+from mcl_actions.store.people.sessions import Notice
+from mcl_actions.store.sql import Transaction
 
 _PAGE = 500
 _VIEWS = {"mine": "For you to decide", "waiting": "All that wait", "decided": "Decided"}

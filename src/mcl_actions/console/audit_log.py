@@ -8,7 +8,7 @@ from mcl_actions.console import forms
 from mcl_actions.console.export import Sheet, spreadsheet
 from mcl_actions.console.pages import iso, read, render
 from mcl_actions.store import audit
-from mcl_actions.store.database import Transaction
+from mcl_actions.store.sql import Transaction
 
 _PAGE = 50
 _COLUMNS = ["at", "who", "operation", "subject", "note"]

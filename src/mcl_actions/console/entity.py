@@ -19,9 +19,11 @@ from mcl_actions.operations.recent_changes import ExplainedEvent, RecentChanges,
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.runtime.program import NAME as BUILT_IN
 from mcl_actions.secrets import redact
-from mcl_actions.store import findings, history, ids, ledger, mutes
+from mcl_actions.store import history, ids, mutes
 from mcl_actions.store.admission import LONGEST_INDEXED_URN
+from mcl_actions.store.findings import findings
 from mcl_actions.store.history import ExecutionRecord
+from mcl_actions.store.people import past_writes
 
 _SHOWN = 20
 _LOOKED_AT = 500
@@ -44,7 +46,7 @@ class EntityPage:
             lambda tx: (
                 history.page(tx, search, most=_LOOKED_AT if period else _SHOWN + 1),
                 findings.page(tx, findings.Search(or_entities=[urn]), most=_LOOKED_AT),
-                ledger.writes_on(tx, urn),
+                past_writes.writes_on(tx, urn),
                 mutes.active(tx),
             ),
         )
@@ -100,7 +102,7 @@ def _made_of(each: ExplainedEvent, entries: Sequence[ExecutionRecord]) -> dict[s
     return {
         entry.pipeline: entry
         for entry in entries
-        if any(change.kind in kinds for change in entry.changes) and ids.is_of_time(entry.id, times)
+        if any(change.kind in kinds for change in entry.changes) and ids.time_ms_of(entry.id) in times
     }
 
 

@@ -27,9 +27,10 @@ from mcl_actions.pipelines.pipeline import Mismatch
 from mcl_actions.runtime.program import Program
 from mcl_actions.runtime.undecodable import UNDECODABLE
 from mcl_actions.simulation.rehearsal import Intent, failure_of
-from mcl_actions.store import approvals, history, ids
+from mcl_actions.store import history, ids
 from mcl_actions.store.history import Detail, ExecutionRecord
 from mcl_actions.store.ledger import StoredLedger
+from mcl_actions.store.people import approvals
 from mcl_actions.store.states import ExecutionState
 
 

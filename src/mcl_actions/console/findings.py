@@ -16,10 +16,11 @@ from mcl_actions.errors import DeliveryError, InputError, Unavailable
 from mcl_actions.filters.lookups import look_up
 from mcl_actions.findings import views
 from mcl_actions.pipelines.forms import end_of_waiver
-from mcl_actions.store import findings, ids, rules
-from mcl_actions.store.database import Transaction
-from mcl_actions.store.findings import FindingRecord, FindingStatus, Search
-from mcl_actions.store.notices import Notice
+from mcl_actions.store import ids
+from mcl_actions.store.findings import findings, rules
+from mcl_actions.store.findings.findings import FindingRecord, FindingStatus, Search
+from mcl_actions.store.people.sessions import Notice
+from mcl_actions.store.sql import Transaction
 
 _FIELDS = ("mine", "entity", "pipeline", "status", "owner", "domain", "age")
 _STATUSES = get_args(FindingStatus)

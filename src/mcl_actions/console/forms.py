@@ -7,7 +7,7 @@ from aiohttp import web
 
 from mcl_actions.durations import parse_duration
 from mcl_actions.errors import InputError
-from mcl_actions.store.sql import storable
+from mcl_actions.store.ids import storable
 
 _LONGEST_FIELD = 2000
 _LONGEST_NUMBER = 18

@@ -8,6 +8,7 @@ from functools import partial
 
 from aiohttp import web
 
+from mcl_actions.batching import chunks
 from mcl_actions.config.problems import counted
 from mcl_actions.console import forms
 from mcl_actions.console.names import entities_named
@@ -24,10 +25,9 @@ from mcl_actions.console.pages import (
 from mcl_actions.errors import InputError
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.store import history, ids
-from mcl_actions.store.database import chunks
 from mcl_actions.store.history import ExecutionRecord
-from mcl_actions.store.notices import Notice
 from mcl_actions.store.operations import OPERATIONS, retry
+from mcl_actions.store.people.sessions import Notice
 from mcl_actions.store.states import Status
 
 _AT_A_TIME = 500
@@ -78,7 +78,7 @@ async def show(request: web.Request) -> web.Response:
     operations = [name for status in search.statuses for name in operations_for(status) if may_operate]
     total = len(entries)
     if operations and total > _PAGE:
-        total = await read(request, partial(history.count, search=search, most=_MOST_COUNTED + 1))
+        total = (await read(request, lambda tx: history.count(tx, search, most=_MOST_COUNTED + 1))).total()
     return await page(
         refusal=None,
         named=named,

@@ -10,7 +10,7 @@ from mcl_actions.console.pages import VISITOR, WORKER, pipelines_of, read, redir
 from mcl_actions.errors import InputError
 from mcl_actions.operations.muting import check_mute
 from mcl_actions.store import mutes
-from mcl_actions.store.notices import Notice
+from mcl_actions.store.people.sessions import Notice
 
 
 async def mute(request: web.Request) -> web.Response:

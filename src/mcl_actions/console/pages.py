@@ -27,10 +27,10 @@ from mcl_actions.findings.views import age_of, problems_of
 from mcl_actions.pipelines.pipeline import Pipeline
 from mcl_actions.runtime.undecodable import UNDECODABLE
 from mcl_actions.runtime.worker import Worker
-from mcl_actions.store import notices
-from mcl_actions.store.database import Transaction
 from mcl_actions.store.history import ExecutionRecord
-from mcl_actions.store.notices import Notice
+from mcl_actions.store.people import sessions
+from mcl_actions.store.people.sessions import Notice
+from mcl_actions.store.sql import Transaction
 
 WORKER = web.AppKey("worker", Worker)
 READERS = web.AppKey("readers", asyncio.Semaphore)
@@ -150,7 +150,7 @@ def catalogue_for(request: web.Request) -> Catalogue:
 
 async def redirect(request: web.Request, target: str, notice: Notice) -> web.Response:
     """The page shows the notice once. It is kept in the store, so no link can put its own words there."""
-    key = await request.app[WORKER].database.write(partial(notices.leave, notice=notice))
+    key = await request.app[WORKER].database.write(partial(sessions.leave_notice, notice=notice))
     return web.Response(
         status=303, headers={"Location": f"{target}{'&' if '?' in target else '?'}notice={key}"}
     )
@@ -160,7 +160,7 @@ async def render(request: web.Request, template: str, *, status: int = 200, **va
     worker, key = request.app[WORKER], request.query.get("notice", "")
     has_notice = status == HTTPStatus.OK and _NOTICE_KEY.fullmatch(key)
     values |= {
-        "notice": await worker.database.write(partial(notices.take, key=key)) if has_notice else None,
+        "notice": await worker.database.write(partial(sessions.take_notice, key=key)) if has_notice else None,
         "pipeline_names": pipelines_of(request),
         "now": worker.database.now(),
         "path": request.path,

@@ -12,9 +12,10 @@ from mcl_actions.console.pages import WORKER, pipelines_of, read, render
 from mcl_actions.errors import InputError
 from mcl_actions.pipelines.definition import read_definition
 from mcl_actions.pipelines.native import NativePipeline
-from mcl_actions.store import findings, history, mutes, scores
-from mcl_actions.store.database import Transaction
-from mcl_actions.store.findings import FindingRecord
+from mcl_actions.store import history, mutes
+from mcl_actions.store.findings import findings, scores
+from mcl_actions.store.findings.findings import FindingRecord
+from mcl_actions.store.sql import Transaction
 from mcl_actions.store.states import Status
 
 _SHOWN = 10

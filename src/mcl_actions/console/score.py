@@ -13,10 +13,11 @@ from mcl_actions.console import forms
 from mcl_actions.console.names import names_of
 from mcl_actions.console.pages import read, render
 from mcl_actions.errors import InputError
-from mcl_actions.store import ids, rules, scores
-from mcl_actions.store.database import Transaction
-from mcl_actions.store.rules import Rule
-from mcl_actions.store.scores import DAY, Counts, Score
+from mcl_actions.store import ids
+from mcl_actions.store.findings import rules, scores
+from mcl_actions.store.findings.rules import Rule
+from mcl_actions.store.findings.scores import DAY, Counts, Score
+from mcl_actions.store.sql import Transaction
 
 _FIELDS = {"domain": "domain", "owner": "owners"}
 _PERIODS = (30, 90, 365)

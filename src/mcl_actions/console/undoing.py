@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 
 from aiohttp import web
 
@@ -15,7 +14,7 @@ from mcl_actions.datahub.ledger import id_from
 from mcl_actions.errors import InputError
 from mcl_actions.operations.undo import Reversal, Selection, Undo
 from mcl_actions.store.ledger import StoredLedger
-from mcl_actions.store.notices import Notice
+from mcl_actions.store.people.sessions import Notice
 
 _FIELDS = ("write", "execution", "pipeline", "since", "until")
 _MOST_WRITES = 1000
@@ -67,7 +66,7 @@ async def _plan(request: web.Request, terms: Mapping[str, str]) -> tuple[Undo, l
         raise InputError("say which writes: choose Undo on an execution, an entity or a pipeline")
     worker = request.app[WORKER]
     ledger = StoredLedger(worker.database)
-    if len(await ledger.writes(**asdict(selection), most=_MOST_WRITES + 1)) > _MOST_WRITES:
+    if len(await selection.writes_in(ledger, _MOST_WRITES + 1)) > _MOST_WRITES:
         raise InputError(
             f"that is over {_MOST_WRITES:,} writes; choose a shorter time, or use `mcl-actions undo`"
         )

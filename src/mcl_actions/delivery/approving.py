@@ -24,15 +24,47 @@ from mcl_actions.delivery.destinations import Destinations
 from mcl_actions.errors import Refused
 from mcl_actions.events.event import TIMESERIES_ASPECTS, Event
 from mcl_actions.pipelines.pipeline import Approval, Pipeline, Planned, Step, side_step
-from mcl_actions.store import approvals
-from mcl_actions.store.approvals import ApprovalStatus, Request, Update
 from mcl_actions.store.database import Database
-from mcl_actions.store.queues import ClaimedExecution
+from mcl_actions.store.people import approvals
+from mcl_actions.store.people.approvals import ApprovalStatus, Request, Update
+from mcl_actions.store.plans import Decision
+from mcl_actions.store.states import ExecutionState
+from mcl_actions.store.work import ClaimedExecution, NewEffect
 
 _CHANGED = "the entity or the value changed after approval was asked for"
 
 
-class ApprovalOutcome(NamedTuple):
+class Approver:
+    def __init__(
+        self,
+        database: Database,
+        destinations: Destinations,
+        plan: Callable[[Pipeline, Execution, Sequence[int]], Awaitable[list[Planned]]],
+        as_stored: Callable[[Pipeline, Planned], NewEffect],
+    ) -> None:
+        self._review = partial(_Review, database, destinations)
+        self._plan, self._as_stored = plan, as_stored
+        self._requests = database.batched(approvals.of_steps)
+
+    async def decide(self, claimed: ClaimedExecution, pipeline: Pipeline, execution: Execution) -> Decision:
+        """About the step at the cursor."""
+        if (number := claimed.next_step) < 0:  # It asks about DataHub as it is, not overlaid with the event.
+            return Decision(claimed, ExecutionState.SENDING, next_step=0)
+        approval, plan = pipeline.steps[number].approval, partial(self._plan, pipeline, execution, [number])
+        assert approval
+        review = self._review(claimed, pipeline, number, execution, plan)
+        planned, update = await review.outcome(
+            approval, await self._requests.submit((claimed.seq, number)), claimed.claimed_at
+        )
+        effects = [self._as_stored(pipeline, each) for each in planned]
+        decided = partial(Decision, claimed, effects=effects, approval=update)
+        if update and update.status is ApprovalStatus.WAITING:
+            reason = f"waiting for approval by {some_of(update.request.asked) or 'an operator'}"
+            return decided(ExecutionState.PARKED, reason, update.request.expires_at)
+        return decided(ExecutionState.SENDING, pipeline=pipeline, next_step=number + 1)
+
+
+class _Outcome(NamedTuple):
     """The effects to store, and what becomes of the request. While that waits, they are its messages."""
 
     planned: Sequence[Planned]
@@ -50,7 +82,7 @@ class _Proposal:
 
 
 @dataclass(slots=True)
-class Approving:
+class _Review:
     """One look at one step of one execution."""
 
     database: Database
@@ -65,33 +97,31 @@ class Approving:
     def __post_init__(self) -> None:
         self._step = self.pipeline.steps[self.number]
 
-    async def review(
-        self, approval: Approval, stored: approvals.Approval | None, now: float
-    ) -> ApprovalOutcome:
+    async def outcome(self, approval: Approval, stored: approvals.Approval | None, now: float) -> _Outcome:
         if stored is None:
             return await self._ask(approval, now)
         request, unchanged = stored.request, Update(stored.request, stored.status, stored.status)
         if stored.status is ApprovalStatus.WAITING:
-            return ApprovalOutcome((), unchanged)
+            return _Outcome((), unchanged)
         if stored.status is not ApprovalStatus.APPROVED:
             reason = f"the request was {stored.outcome}" + (f": {stored.note}" if stored.note else "")
             is_expired = stored.status is ApprovalStatus.EXPIRED
-            return ApprovalOutcome(
+            return _Outcome(
                 self._skipped(request, "nobody approved it in time" if is_expired else reason), unchanged
             )
         proposals, fingerprint = await self._propose(request.asked_at)
         if fingerprint == request.fingerprint:
-            return ApprovalOutcome([Planned(self.number, each.effect) for each in proposals], unchanged)
+            return _Outcome([Planned(self.number, each.effect) for each in proposals], unchanged)
         withheld = [each.effect.withheld for each in proposals if each.effect.withheld]
         why = _CHANGED + (f" ({withheld[0]})" if withheld else "")
         told = await self._letters(approval.lapse, request, f"{stored.decided_by} approved, but {why}.")
         skipped = self._skipped(request, f"the approval lapsed: {why}")
-        return ApprovalOutcome([*skipped, *told], unchanged._replace(status=ApprovalStatus.LAPSED))
+        return _Outcome([*skipped, *told], unchanged._replace(status=ApprovalStatus.LAPSED))
 
-    async def _ask(self, approval: Approval, now: float) -> ApprovalOutcome:
+    async def _ask(self, approval: Approval, now: float) -> _Outcome:
         proposals, fingerprint = await self._propose(now)
         if not (shown := [each.shown for each in proposals if each.shown]):
-            return ApprovalOutcome([Planned(self.number, each.effect) for each in proposals])
+            return _Outcome([Planned(self.number, each.effect) for each in proposals])
         approvers = await approvers_of(approval.written, self.execution)
         request = Request(
             # A request that is made again for other effects has another id, which no old button holds.
@@ -110,7 +140,7 @@ class Approving:
         for each in letters:
             ask = Ask(ids=[request.id], expires_at=request.expires_at, console=self.destinations.console_url)
             each.effect.payload["ask"] = ask
-        return ApprovalOutcome(letters, Update(request, None, ApprovalStatus.WAITING))
+        return _Outcome(letters, Update(request, None, ApprovalStatus.WAITING))
 
     async def _propose(self, asked_at: float) -> tuple[list[_Proposal], str]:
         """The clock stands at the request, or a template with `now` in it could never be approved."""
@@ -208,10 +238,6 @@ class Approving:
                 effect.summary["text"] = as_text(notice)
                 letters.append(Planned(side_step(self.number, is_lapse=bool(lapse)), effect))
         return letters
-
-
-def waiting_for(request: Request) -> str:
-    return f"waiting for approval by {some_of(request.asked) or 'an operator'}"
 
 
 def _dumped(value: object) -> bytes:

@@ -1,9 +1,9 @@
 """The destinations of effects, by name: their clients, limits and circuit breakers."""
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
-from mcl_actions.actions.connection import DATAHUB, Client, Connection, Limits
+from mcl_actions.actions.connection import DATAHUB, Client, Limits
 from mcl_actions.actions.writes.writer import Writer
 from mcl_actions.config.settings import DeliverySettings, Settings
 from mcl_actions.delivery.retrying import CircuitBreaker
@@ -17,13 +17,11 @@ def destination_of(step: Step) -> str:
 
 
 class Destinations:
-    def __init__(self, delivery: DeliverySettings, writer: Writer, writer_limits: Limits) -> None:
-        self.delivery = delivery
-        self.writer = writer
+    def __init__(self, delivery: DeliverySettings, writer: Writer) -> None:
+        self.delivery, self.writer = delivery, writer
         self.console_url = ""
-        self._limits = {DATAHUB: writer_limits}
-        self._connections: Mapping[str, Connection] = {}
-        self._kinds: dict[str, str] = {}
+        self._limits = {DATAHUB: writer.limits}
+        self._settings: Settings | None = None
         self._clients: dict[str, Client] = {}
         self._replaced: dict[Client, asyncio.Task[None]] = {}
         self.breakers: dict[str, CircuitBreaker] = {}
@@ -31,11 +29,10 @@ class Destinations:
     def connect(self, settings: Settings) -> None:
         """Use these connections from the next attempt on."""
         self.console_url = settings.console.url or self.console_url or f"http://{settings.listen}"
-        if settings.connection is self._connections:
+        if self._settings and settings.connection is self._settings.connection:
             return
-        self._connections = settings.connection
-        self._kinds = {name: entry.kind for name, entry in settings.connections.items()}
-        self._limits.update((name, connection.limits) for name, connection in self._connections.items())
+        self._settings = settings
+        self._limits.update((name, connection.limits) for name, connection in settings.connection.items())
         for name, client in self._clients.items():
             self._replaced[client] = asyncio.create_task(self._close_later(client, self.timeout(name)))
         self._clients = {}
@@ -73,10 +70,10 @@ class Destinations:
             return None
         if name == DATAHUB:
             return self.writer
-        if self._kinds.get(name) != kind:
+        if not (self._settings and (entry := self._settings.connections.get(name)) and entry.kind == kind):
             raise Misconfigured(f"mcl-actions.yaml has no {kind} connection named '{name}'")
         if name not in self._clients:
-            self._clients[name] = self._connections[name].open(name)
+            self._clients[name] = self._settings.connection[name].open(name)
         return self._clients[name]
 
     async def close(self) -> None:

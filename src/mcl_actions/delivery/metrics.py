@@ -28,9 +28,7 @@ class Metrics:
         )
         self.lag = gauge("lag", "Events not yet stored.", "source", "topic", "partition")
         self.finished = counter("executions", "Executions finished, by status.", "pipeline", "status")
-        self.unfinished = gauge(
-            "unfinished_executions", "Unfinished executions in the store.", "pipeline", "status"
-        )
+        self.unfinished = gauge("unfinished_executions", "Executions not yet finished.", "pipeline", "status")
         self.oldest = gauge(
             "oldest_unfinished_seconds", "How long the oldest unfinished execution has been due.", "pipeline"
         )
@@ -39,13 +37,8 @@ class Metrics:
         self.scan_age = gauge("scan_age_seconds", "Time since a rule's last finished scan.", "pipeline")
         self.problems = gauge("problems", "How many problems /readyz names.")
         attempts = counter("attempts", "Attempts at effects, by result.", "connection", "result")
-        seconds = Histogram(
-            "mcl_actions_attempt_seconds",
-            "How long attempts take.",
-            ["connection"],
-            registry=registry,
-            buckets=_SECONDS,
-        )
+        name, summary = "mcl_actions_attempt_seconds", "How long attempts take."
+        seconds = Histogram(name, summary, ["connection"], registry=registry, buckets=_SECONDS)
         self._attempts, self._seconds = cache(attempts.labels), cache(seconds.labels)
 
     def expect(self, pipelines: Iterable[str]) -> None:

@@ -4,20 +4,21 @@ import asyncio
 import logging
 import random
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from mcl_actions.datahub.catalogue import Aspects, Catalogue, Direction
 from mcl_actions.errors import DeliveryError, Error, Misconfigured, Refused, Unavailable, http_failure
 from mcl_actions.secrets import redact
-from mcl_actions.store.outbox import Streak
 from mcl_actions.store.states import EffectState as E
+from mcl_actions.store.work import ClaimedEffect, ClaimedExecution, Outcome, Streak
 
 Answer = TypeVar("Answer")
 
-FIRST_DELAY = 1.0
-LONGEST_DELAY = 60.0
-LONGEST_PROBE_DELAY = 8.0
-FAILURES_TO_CLOSE = 3
+FAILURES = (Exception, SystemExit, asyncio.CancelledError)
+"""All that a plugin may raise."""
+FIRST_DELAY, LONGEST_DELAY, LONGEST_PROBE_DELAY = 1.0, 60.0, 8.0
+FAILURES_TO_TRIP = 3
 STRIKES_TO_FAIL = 6
 TRIES_OF_A_BUG = 3
 _REASON_LENGTH = 1000
@@ -32,77 +33,73 @@ def backoff(failures: int, longest: float = LONGEST_DELAY) -> float:
     return random.uniform(max(FIRST_DELAY, ceiling / 2), ceiling)
 
 
-class RetryDecision(NamedTuple):
-    state: E
-    reason: str
-    streak: Streak
-    delay: float = 0.0
-
-
 class CircuitBreaker:
     """One destination's health, as this worker sees it.
 
     After a failure it lets one request through at a time. Once several different ones have failed in a row
-    it also waits between them. Any answer from the destination opens it again.
+    it also waits between them. Any answer from the destination resets it.
     """
 
     def __init__(self, name: str, retry_for: float) -> None:
-        self.name = name
+        self.name, self._retry_for = name, retry_for
+        self.failing_since, self._last_success = 0.0, float("-inf")
+        self.reset()
+
+    def reset(self) -> None:
         self.error: DeliveryError | None = None
-        self.closed_until = 0.0
-        self.failing_since = 0.0
-        self._retry_for = retry_for
-        self._failed: set[str] = set()
-        self._probes = 0
-        self._last_success = float("-inf")
+        self.paused_until, self._probes, self._failed = 0.0, 0, set[str]()
 
     @property
     def is_down(self) -> bool:
-        return len(self._failed) >= FAILURES_TO_CLOSE
+        return len(self._failed) >= FAILURES_TO_TRIP
 
     def width(self, concurrency: int) -> int:
         return 1 if self.error else concurrency
 
-    def succeeded(self, started_at: float) -> None:
-        self._last_success = max(self._last_success, started_at)
+    def succeeded(self, began: float) -> None:
+        self._last_success = max(self._last_success, began)
         if self.error:
             log.info("%s answers again", self.name)
             self.reset()
 
-    def reset(self) -> None:
-        self.error, self.closed_until, self._probes = None, 0.0, 0
-        self._failed.clear()
+    def judge(self, work: ClaimedExecution | ClaimedEffect, raised: BaseException, now: float) -> Outcome:
+        """Decide between trying again and failing. A cancellation from outside, not a plugin's, is raised."""
+        task = asyncio.current_task()
+        if isinstance(raised, asyncio.CancelledError) and task and task.cancelling():
+            raise raised
+        state, reason, *_ = outcome = self._judge(work, raised, now)
+        if state is E.FAILED:
+            where = {"pipeline": work.pipeline, "execution": work.execution_id}
+            bug = None if isinstance(raised, Error) else raised
+            log.error("%s: execution %s failed: %s", *where.values(), reason, exc_info=bug, extra=where)
+        return outcome
 
-    def judge(
-        self, request: str, raised: BaseException, streak: Streak, started_at: float, now: float
-    ) -> RetryDecision:
-        """Decide between trying `request` again and failing it."""
-        raised = _by_status(raised)
-        error, reason = _classified(raised), reason_of(raised)
-        since = started_at if streak.failing_since is None else streak.failing_since
-        streak = Streak(streak.attempts + 1, streak.strikes, since)
+    def _judge(self, work: ClaimedExecution | ClaimedEffect, raised: BaseException, now: float) -> Outcome:
+        reason = reason_of((error := _classified(raised)) or raised)
+        since = work.claimed_at if work.failing_since is None else work.failing_since
+        streak = Streak(work.attempts + 1, work.strikes, since)
         if isinstance(error, Refused):
             self.reset()
-            return RetryDecision(E.FAILED, reason, streak)
+            return Outcome(E.FAILED, reason, streak)
         if error is None:
             streak = streak._replace(strikes=streak.strikes + 1)
             state = E.FAILED if streak.strikes >= TRIES_OF_A_BUG else E.RETRYING
-            return RetryDecision(state, reason, streak, backoff(streak.attempts))
-        sent_while_up = not self.is_down or started_at <= self.failing_since
+            return Outcome(state, reason, streak, backoff(streak.attempts))
+        sent_while_up = not self.is_down or work.claimed_at <= self.failing_since
         if error.ambiguous and self._last_success >= since and sent_while_up:
             streak = streak._replace(strikes=streak.strikes + 1)
             if streak.strikes >= STRIKES_TO_FAIL:
                 self.reset()
-                return RetryDecision(E.FAILED, f"{reason} (again and again, while others succeed)", streak)
-        self._note(request, error, reason, now)
+                return Outcome(E.FAILED, f"{reason} (again and again, while others succeed)", streak)
+        self._note(work.id, error, reason, now)
         if isinstance(error, Unavailable) and now - since >= self._retry_for:
-            return RetryDecision(E.FAILED, f"{reason} (gave up after {streak.attempts} attempts)", streak)
+            return Outcome(E.FAILED, f"{reason} (gave up after {streak.attempts} attempts)", streak)
         if isinstance(error, Misconfigured) and not error.ambiguous:
             # Time spent on a broken set-up does not count towards giving up.
             streak = streak._replace(failing_since=None)
         if error.retry_after:
-            return RetryDecision(E.THROTTLED, reason, streak, min(error.retry_after, self._retry_for))
-        return RetryDecision(E.RETRYING, reason, streak, backoff(streak.attempts))
+            return Outcome(E.THROTTLED, reason, streak, min(error.retry_after, self._retry_for))
+        return Outcome(E.RETRYING, reason, streak, backoff(streak.attempts))
 
     def _note(self, request: str, error: DeliveryError, reason: str, now: float) -> None:
         if self.error is None:
@@ -111,8 +108,8 @@ class CircuitBreaker:
         self.error = Misconfigured(reason) if isinstance(error, Misconfigured) else Unavailable(reason)
         if not self.is_down and not error.retry_after:  # One that asks for a pause is not down.
             self._failed.add(request)
-        if self.is_down and now >= self.closed_until:
-            self.closed_until = now + backoff(self._probes, LONGEST_PROBE_DELAY)
+        if self.is_down and now >= self.paused_until:
+            self.paused_until = now + backoff(self._probes, LONGEST_PROBE_DELAY)
             self._probes += 1
 
 
@@ -120,22 +117,15 @@ class NotAsked(Unavailable):
     """No request was made, because DataHub is known to be down or the caller cannot wait for it."""
 
 
+@dataclass(slots=True)
 class GuardedCatalogue:
     """The catalogue as one execution sees it: behind a breaker, so that an outage is probed, not hammered."""
 
-    def __init__(
-        self,
-        catalogue: Catalogue | None,
-        breaker: CircuitBreaker,
-        started_at: float,
-        *,
-        is_probe: bool = False,
-    ) -> None:
-        self.has_failed = False
-        self._catalogue = catalogue
-        self._breaker = breaker
-        self._is_probe = is_probe
-        self._started_at = started_at
+    _catalogue: Catalogue | None
+    _breaker: CircuitBreaker
+    _began: float = 0.0
+    _is_probe: bool = False
+    has_failed: bool = False
 
     async def aspects(self, urn: str, names: Collection[str]) -> Aspects | None:
         return await self._ask(lambda catalogue: catalogue.aspects(urn, names))
@@ -154,53 +144,23 @@ class GuardedCatalogue:
         except DeliveryError:
             self.has_failed = True
             raise
-        self._breaker.succeeded(self._started_at)
+        self._breaker.succeeded(self._began)
         return answer
 
 
-def _by_status(error: BaseException) -> BaseException:
-    """A plugin's `raise_for_status()`, of httpx or requests, is judged as our own requests are."""
-    response: Any = getattr(error, "response", None)
-    if isinstance(status := getattr(response, "status_code", None), int) and not isinstance(error, Error):
-        return http_failure("the service", status, "", getattr(response, "headers", {}).get("Retry-After"))
-    return error
-
-
 def _classified(error: BaseException) -> DeliveryError | None:
-    """None for a bug. A plugin's network errors count as transient without its author's help."""
-    if isinstance(error, DeliveryError):
-        return error
+    """None for a bug. A plugin's HTTP and network errors are judged as ours, without its author's help."""
     if isinstance(error, Error):
-        return Refused(str(error))
+        return error if isinstance(error, DeliveryError) else Refused(str(error))
+    response: Any = getattr(error, "response", None)  # As httpx and requests have it.
+    if isinstance(status := getattr(response, "status_code", None), int):
+        return http_failure("the service", status, "", getattr(response, "headers", {}).get("Retry-After"))
     is_of_network = isinstance(error, OSError) and not isinstance(error, _OF_FILES)
     if is_of_network or any(kind.__name__ == "TransportError" for kind in type(error).__mro__):
-        return Unavailable(str(error), ambiguous=True)
+        return Unavailable(reason_of(error), ambiguous=True)
     return None
 
 
 def reason_of(error: BaseException) -> str:
     text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
     return redact(text)[:_REASON_LENGTH]
-
-
-def reraise_if_stopping(error: BaseException) -> None:
-    """A plugin may raise CancelledError of its own; only a cancellation from outside means stop."""
-    task = asyncio.current_task()
-    if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
-        raise error
-
-
-def log_failure(pipeline: str, execution_id: str, decision: RetryDecision, error: BaseException) -> None:
-    if decision.state is E.FAILED:
-        bug, context = (
-            None if isinstance(error, Error) else error,
-            {"pipeline": pipeline, "execution": execution_id},
-        )
-        log.error(
-            "%s: execution %s failed: %s",
-            pipeline,
-            execution_id,
-            decision.reason,
-            exc_info=bug,
-            extra=context,
-        )

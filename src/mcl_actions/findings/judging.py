@@ -25,8 +25,8 @@ from mcl_actions.pipelines.condition_results import shown
 from mcl_actions.pipelines.criteria import If
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.tracking import Requirement, Tracking
-from mcl_actions.store.entities import GROUPED_BY
-from mcl_actions.store.findings import Waiver
+from mcl_actions.store.findings.entities import GROUPED_BY
+from mcl_actions.store.findings.findings import Waiver
 
 _MOST_VALUES_KEPT = 20
 _COMMON = frozenset({"type", "platform", "env", "subtype", "deprecated", "domain", "tags", "terms"})

@@ -16,9 +16,9 @@ from mcl_actions.findings.judging import Verdict
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.steps import NativeStep
 from mcl_actions.store import ids
-from mcl_actions.store.finding_runs import FindingRun
-from mcl_actions.store.findings import RELAPSE_WITHIN, FindingRecord, Stage, StepRun
-from mcl_actions.store.rules import Rule
+from mcl_actions.store.findings.finding_runs import FindingRun
+from mcl_actions.store.findings.findings import RELAPSE_WITHIN, FindingRecord, Stage, StepRun
+from mcl_actions.store.findings.rules import Rule
 
 FLAPPING_FROM = 2
 """After this many relapses, a closing is told only once it has held for `CALM`."""

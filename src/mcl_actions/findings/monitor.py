@@ -18,12 +18,14 @@ from mcl_actions.findings.scanner import Backoff, Scanner
 from mcl_actions.findings.scanning import is_scanning
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Pipeline
-from mcl_actions.store import entities, finding_runs, findings, ids, rules
-from mcl_actions.store.database import Database, Transaction
-from mcl_actions.store.finding_runs import FindingRun
-from mcl_actions.store.findings import FindingRecord
-from mcl_actions.store.queues import ClaimedExecution
-from mcl_actions.store.rules import Rule
+from mcl_actions.store import ids
+from mcl_actions.store.database import Database
+from mcl_actions.store.findings import entities, finding_runs, findings, rules
+from mcl_actions.store.findings.finding_runs import FindingRun
+from mcl_actions.store.findings.findings import FindingRecord
+from mcl_actions.store.findings.rules import Rule
+from mcl_actions.store.sql import Transaction
+from mcl_actions.store.work import ClaimedExecution
 
 _BATCH = 500
 _POLL = 0.25
@@ -176,7 +178,7 @@ class Monitor:
     async def apply(self, execution: ClaimedExecution, urn: str, signal: Signal) -> list[FindingRecord]:
         """Store what an event of a pipeline with `until` does. Doing it again changes nothing."""
         for _ in range(_MOST_RACES):
-            rule_set, own = await self.registry.rule_set(), (execution.identity.pipeline, execution.dry_run)
+            rule_set, own = await self.registry.rule_set(), (execution.pipeline, execution.dry_run)
             rule = next((each for each in rule_set.active if (each.pipeline, each.dry_run) == own), None)
             if rule is None or tracking_of(rule_set.active[rule]).must:
                 return []

@@ -23,7 +23,7 @@ from mcl_actions.pipelines.pipeline import Pipeline, Planned, Step
 from mcl_actions.pipelines.tracking import urn_of_test
 from mcl_actions.store import ids
 from mcl_actions.store.admission import LONGEST_INDEXED_URN, encode_changes, execution_row
-from mcl_actions.store.entities import FAILING, PASSING
+from mcl_actions.store.findings.entities import FAILING, PASSING
 
 _LISTS = {PASSING.upper(): "passing", FAILING.upper(): "failing"}
 _TYPES = {"passing": "SUCCESS", "failing": "FAILURE"}
@@ -103,12 +103,13 @@ def _row(scope: str, urn: str, aspect: str, value: Any, now: float) -> dict[str,
     fields = {"urn": urn, "aspect": aspect, "path": "", "op": "replace", "after": value}
     changes = encode_changes([Change("aspect.changed", fields)])
     key = ids.event_key(int(now * 1000), f"{now} {orjson.dumps(fields).decode()}")
-    return execution_row(scope, PUBLISHER, scope.startswith(ids.DRY_RUN), key, urn) | {
+    return execution_row(scope, PUBLISHER.name, scope.startswith(ids.DRY_RUN), key, urn) | {
+        "revision": PUBLISHER.revision,
+        "steps": len(PUBLISHER.steps),
         "entity": urn[:LONGEST_INDEXED_URN],
         "event": key,
         "changes": changes,
         "size": len(changes),
-        "secret": False,
         "ignores_absence": True,
         "ignores_mutes": True,
         "finding": None,

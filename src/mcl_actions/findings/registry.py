@@ -11,9 +11,11 @@ from mcl_actions.findings.judging import tracking_of
 from mcl_actions.findings.reviewing import RuleSet
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Pipeline
-from mcl_actions.store import admission, finding_runs, rules
-from mcl_actions.store.database import Database, Transaction
-from mcl_actions.store.rules import Rule
+from mcl_actions.store import admission
+from mcl_actions.store.database import Database
+from mcl_actions.store.findings import finding_runs, rules
+from mcl_actions.store.findings.rules import Rule
+from mcl_actions.store.sql import Transaction
 
 
 class RuleRegistry:

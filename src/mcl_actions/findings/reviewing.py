@@ -20,12 +20,14 @@ from mcl_actions.findings.judging import Judge, Judgement, Known, Verdict, track
 from mcl_actions.findings.life_cycle import Life, Signal
 from mcl_actions.findings.reading import BatchCatalogue
 from mcl_actions.pipelines.native import NativePipeline
-from mcl_actions.store import entities, finding_runs, findings, mutes, rules
-from mcl_actions.store.database import Database, Transaction
-from mcl_actions.store.entities import FAILING, PASSING, UNCOVERED, EntityState, StoredEntity
-from mcl_actions.store.findings import FindingRecord
+from mcl_actions.store import mutes
+from mcl_actions.store.database import Database
+from mcl_actions.store.findings import entities, finding_runs, findings, rules
+from mcl_actions.store.findings.entities import FAILING, PASSING, UNCOVERED, EntityState, StoredEntity
+from mcl_actions.store.findings.findings import FindingRecord
+from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.mutes import Mute
-from mcl_actions.store.rules import Rule
+from mcl_actions.store.sql import Transaction
 
 TRY_AGAIN_IN = 30.0
 

@@ -16,8 +16,8 @@ from mcl_actions.findings.judging import no_event, tracking_of
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Planned
 from mcl_actions.pipelines.steps import NativeStep
-from mcl_actions.store.finding_runs import FindingRun
-from mcl_actions.store.findings import FindingRecord
+from mcl_actions.store.findings.finding_runs import FindingRun
+from mcl_actions.store.findings.findings import FindingRecord
 
 
 class _NotDue(Action):

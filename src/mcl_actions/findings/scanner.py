@@ -12,9 +12,10 @@ from mcl_actions.errors import DeliveryError
 from mcl_actions.findings.registry import RuleRegistry
 from mcl_actions.findings.reviewing import Review, Reviewer, RuleSet
 from mcl_actions.findings.scanning import Progress, Scan
-from mcl_actions.store import ids, leases, rules, scores
-from mcl_actions.store.database import Transaction
-from mcl_actions.store.rules import Rule
+from mcl_actions.store import ids, leases
+from mcl_actions.store.findings import rules, scores
+from mcl_actions.store.findings.rules import Rule
+from mcl_actions.store.sql import Transaction
 
 _COPY_SCORE_EVERY = 3600.0
 _ASK_FOR_THE_LEASE_EVERY = 1.0

@@ -15,8 +15,9 @@ from mcl_actions.filters.vocabulary import CHOICES
 from mcl_actions.findings.judging import Known
 from mcl_actions.findings.reviewing import Review, Reviewer, RuleSet
 from mcl_actions.pipelines.lint_writes import matched_types
-from mcl_actions.store import entities, positions
-from mcl_actions.store.database import Transaction
+from mcl_actions.store import positions
+from mcl_actions.store.findings import entities
+from mcl_actions.store.sql import Transaction
 
 _PAGE = 1000
 _NAMES_STAY_FRESH = 20.0

@@ -8,11 +8,12 @@ from mcl_actions.changes.change import Change
 from mcl_actions.changes.wording import describe, short_name
 from mcl_actions.durations import format_time
 from mcl_actions.filters.entity import Entity, FailingCondition
-from mcl_actions.store import audit, finding_runs, findings
+from mcl_actions.store import audit, finding_threads
 from mcl_actions.store.audit import AuditEntry
-from mcl_actions.store.database import Transaction
-from mcl_actions.store.findings import FindingRecord
+from mcl_actions.store.findings import finding_runs, findings
+from mcl_actions.store.findings.findings import FindingRecord
 from mcl_actions.store.history import ExecutionRecord
+from mcl_actions.store.sql import Transaction
 
 COLUMNS = (
     *("id", "pipeline", "status", "entity", "name", "url", "failing", "owners", "domain"),
@@ -91,7 +92,9 @@ def detail(tx: Transaction, finding_id: str) -> FindingDetail | None:
     if not records:
         return None
     told = {
-        (each.thread, each.channel): each for each in findings.follow_ups_of(tx, finding_id) if each.result
+        (each.thread, each.channel): each
+        for each in finding_threads.of_findings(tx, [finding_id])[0]
+        if each.result
     }
     links = [
         {

@@ -16,7 +16,7 @@ from mcl_actions.findings.reading import logged_point
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Candidate
 from mcl_actions.pipelines.router import Router
-from mcl_actions.store.entities import Changed
+from mcl_actions.store.findings.entities import Changed
 
 _MOST_REMEMBERED = 4096
 

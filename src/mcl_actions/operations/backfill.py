@@ -26,8 +26,9 @@ from mcl_actions.pipelines.workspace import Workspace
 from mcl_actions.retry import retry
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.program import Program
-from mcl_actions.store import approvals, history, positions
-from mcl_actions.store.database import Transaction
+from mcl_actions.store import history, positions
+from mcl_actions.store.people import approvals
+from mcl_actions.store.sql import Transaction
 from mcl_actions.store.states import UNFINISHED, Status
 
 _OF_FIRST_WRITES = (".added", ".changed", ".created", "entity.deprecated", ".raised", ".resolved")

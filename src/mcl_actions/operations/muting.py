@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.filters.mistakes import unknown
 from mcl_actions.store import history
-from mcl_actions.store.database import Transaction
 from mcl_actions.store.mutes import Mute
+from mcl_actions.store.sql import Transaction
 
 _LOOKED_AT = 500
 _MOST_OFFERED = 8

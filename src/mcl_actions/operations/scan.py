@@ -15,12 +15,13 @@ from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.workspace import Workspace
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.program import Program
-from mcl_actions.store import history, ids, rules
+from mcl_actions.store import history, ids
 from mcl_actions.store.database import Database
-from mcl_actions.store.findings import FindingRecord
-from mcl_actions.store.rules import Rule
+from mcl_actions.store.findings import rules
+from mcl_actions.store.findings.findings import FindingRecord
+from mcl_actions.store.findings.rules import Rule
+from mcl_actions.store.leases import StoreInUse
 from mcl_actions.store.states import Status
-from mcl_actions.store.worker_lock import StoreInUse
 
 _PATIENCE = 90.0
 """Long enough for a rate limit or a retry. Other pipelines' waits and digests are left to a worker."""

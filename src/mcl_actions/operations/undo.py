@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from mcl_actions.actions.action import Withheld
@@ -26,6 +26,10 @@ class Selection:
     since: float | None = None
     until: float | None = None
 
+    async def writes_in(self, ledger: StoredLedger, most: int | None = None) -> Sequence[Entry]:
+        exact = {"pipeline": self.pipeline, "execution_id": self.execution_id, "id": self.write_id}
+        return await ledger.writes(self.since, self.until, most, **exact)
+
 
 @dataclass(frozen=True, slots=True)
 class Reversal:
@@ -43,7 +47,7 @@ class Undo:
 
     async def plan(self, selection: Selection) -> list[Reversal]:
         """Reads only. Writes that cancel out, or were undone before, are not listed."""
-        writes = await self._ledger.writes(**asdict(selection))
+        writes = await selection.writes_in(self._ledger)
         self._selected = {write.id for write in writes}
         slots = list(dict.fromkeys(write.slot for write in writes))
         return [reversal async for reversal in self._each(self._reversal, slots)]
@@ -51,8 +55,8 @@ class Undo:
     async def apply(self, plan: Sequence[Reversal], who: str) -> AsyncIterator[Reversal]:
         """Who asked is recorded first, so that nothing is ever undone by nobody."""
         writes = [each.write for each in plan if each.status == "planned"]
-        asked = [(each.execution_id, f"{describe_write(each)} ({each.slot.entity})") for each in writes]
-        await self._ledger.record_undo(who, asked)
+        words = [f"{describe_write(each)} ({each.slot.entity})" for each in writes]
+        await self._ledger.record_undo(who, [each.execution_id for each in writes], words)
         async for reversal in self._each(self._apply, writes):
             yield reversal
 

@@ -33,12 +33,12 @@ from mcl_actions.runtime.program import Program
 from mcl_actions.runtime.undecodable import Undecodables
 from mcl_actions.store import admission, ids, operations, positions, pruning, queues
 from mcl_actions.store.admission import Admission
-from mcl_actions.store.database import Clock, Database, StoreUnavailable, Transaction
-from mcl_actions.store.entities import Changed
+from mcl_actions.store.database import Clock, Database, StoreUnavailable
+from mcl_actions.store.findings.entities import Changed
+from mcl_actions.store.leases import sole_worker
 from mcl_actions.store.ledger import StoredLedger, record_observations
-from mcl_actions.store.operations import ActivePipelines
+from mcl_actions.store.sql import Transaction
 from mcl_actions.store.transitions import Transitions, transitions
-from mcl_actions.store.worker_lock import sole_worker
 
 _PATIENCE_WITH_BROKEN_SET_UP = 5.0
 
@@ -74,17 +74,14 @@ class Engine:
         self.gms = Gms(program.settings.datahub)
         ledger = StoredLedger(database)
         writer = Writer(self.gms, ledger)
-        self.destinations = Destinations(program.settings.delivery, writer, writer.limits)
+        self.destinations = Destinations(program.settings.delivery, writer)
         self._revisions = Revisions(database, self.destinations, self._restore)
         self._undecodables = Undecodables(reread=self._reread)
         self.catalogue = catalogue = LiveCatalogue(self.gms, time.monotonic)
         self.monitor = Monitor(database, self.gms, self._revisions, program.settings, scope, self._wake)
-        self._planner = FindingPlanner(
-            database, self._revisions, self.destinations, catalogue, ledger, apply=self.monitor.apply
-        )
-        sender = Sender(self._revisions, self.destinations, metrics, database.now)
+        self._planner = FindingPlanner(self._revisions, catalogue, ledger, apply=self.monitor.apply)
         scheduler = Scheduler if dry_run else program.scheduler
-        self.scheduler = scheduler(scope, program.settings.delivery, database, self._planner, sender)
+        self.scheduler = scheduler(scope, self._planner, Sender(self._revisions, metrics))
         database.on_finished = metrics.count_finished
 
     def _restore(self, definition: str) -> Pipeline:
@@ -138,7 +135,7 @@ class Engine:
 
         def store(tx: Transaction) -> int:
             admission.remember(tx, pipelines)
-            return ActivePipelines(self.scope, pipelines).enforce(tx)
+            return operations.run_only(tx, self.scope, pipelines)
 
         if held := await self.database.write(store):
             log.warning("%d unfinished executions are held, because their pipelines no longer run", held)
@@ -152,9 +149,9 @@ class Engine:
 
     async def reassert_pipelines(self) -> None:
         """During a rolling deploy, a worker with other pipelines may have held or released the wrong work."""
-        active = ActivePipelines(self.scope, [*self.program.pipelines, self._undecodables])
-        if not await self.database.read(active.is_in_force):
-            await self.database.write(active.enforce)
+        pipelines = [*self.program.pipelines, self._undecodables]
+        if not await self.database.read(lambda tx: operations.runs_only(tx, self.scope, pipelines)):
+            await self.database.write(lambda tx: operations.run_only(tx, self.scope, pipelines))
 
     async def adopt_parked(self) -> None:
         if self.scope == ids.LIVE:

@@ -13,11 +13,12 @@ from mcl_actions.events.event import Event, Undecodable
 from mcl_actions.findings.scanning import give_up_scans
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.program import Program
-from mcl_actions.store import approvals, history, ids
+from mcl_actions.store import history, ids
 from mcl_actions.store.database import Database
 from mcl_actions.store.history import Backlog
+from mcl_actions.store.leases import StoreInUse
+from mcl_actions.store.people import approvals
 from mcl_actions.store.states import CLOSED, Status
-from mcl_actions.store.worker_lock import StoreInUse
 
 _EVENTS_A_BATCH = 250
 
@@ -59,11 +60,10 @@ async def run_file(engines: Sequence[Engine], path: Path, lines: Lines, stop: as
                 break
         await asyncio.gather(*(engine.settle(stop=stop) for engine in engines))
     # Digests and the steps of findings have executions too, which no event was matched with.
-    others = await database.read(lambda tx: history.ids_since(tx, [it.scope for it in engines], began))
-    execution_ids = list({*execution_ids, *others})
-    report.statuses = await database.read(lambda tx: history.count_by_status(tx, execution_ids))
-    earlier = await database.read(lambda tx: history.count_by_status(tx, execution_ids, created_before=began))
-    report.repeated = sum(earlier.values())
+    new = history.Search(scopes=[each.scope for each in engines], since=began)
+    earlier = [history.Search(ids=execution_ids, until=began)] if execution_ids else []
+    report.statuses = await database.read(lambda tx: history.count(tx, new, *earlier))
+    report.repeated = (await database.read(lambda tx: history.count(tx, *earlier))).total()
     report.to_approve = await database.read(lambda tx: approvals.waiting_in(tx, [it.scope for it in engines]))
     return report
 

@@ -14,8 +14,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from mcl_actions.delivery.metrics import Metrics
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.secrets import redact
-from mcl_actions.store import findings, history
+from mcl_actions.store import history
 from mcl_actions.store.database import Database, StoreUnavailable
+from mcl_actions.store.findings import findings
 from mcl_actions.store.history import Backlog
 from mcl_actions.store.states import UNFINISHED, Status
 

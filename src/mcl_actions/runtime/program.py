@@ -13,7 +13,9 @@ from mcl_actions.config.document import YamlSource
 from mcl_actions.config.settings import Settings
 from mcl_actions.config.settings_file import Declared
 from mcl_actions.config.yaml_reader import read_documents
-from mcl_actions.delivery.scheduler import Scheduler, SchedulerType
+from mcl_actions.delivery.planning import Planner
+from mcl_actions.delivery.scheduler import Scheduler
+from mcl_actions.delivery.sending import Sender
 from mcl_actions.events.event import Event
 from mcl_actions.findings.watching import Watcher
 from mcl_actions.pipelines.compiler import Compiler
@@ -75,7 +77,7 @@ class Program:
     """What `/readyz` should name, beyond what the engine sees."""
     form_name: str = ""
     """Goes into event keys: an event is stored once, so each `stored_form` needs keys of its own."""
-    scheduler: SchedulerType = Scheduler
+    scheduler: Callable[[str, Planner, Sender], Scheduler] = Scheduler
     keeps_findings: bool = False
     """Whether it stands for the whole workspace, so that a rule which it lacks has been removed."""
 

@@ -19,9 +19,9 @@ from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Mismatch
 from mcl_actions.pipelines.router import Router
 from mcl_actions.simulation.rehearsal import Intent, intents_of
-from mcl_actions.store.finding_runs import FindingRun
-from mcl_actions.store.findings import FindingRecord
-from mcl_actions.store.rules import Rule
+from mcl_actions.store.findings.finding_runs import FindingRun
+from mcl_actions.store.findings.findings import FindingRecord
+from mcl_actions.store.findings.rules import Rule
 
 _MOST_TIMERS = 2000
 

@@ -1,17 +1,11 @@
 """What people did, with who and when. Rows are only ever added."""
 
 from collections.abc import Collection
+from itertools import cycle
 from typing import NamedTuple
 
-from sqlalchemy import insert, select
-
-from mcl_actions.store.database import Transaction
-from mcl_actions.store.sql import among
+from mcl_actions.store.sql import Transaction, among, insert_into, select_fields
 from mcl_actions.store.tables import audit_log
-
-_a = audit_log.c
-_FIELDS = (_a.at, _a.who, _a.operation, _a.subject, _a.note)
-_INSERT = insert(audit_log).inline()
 
 
 class AuditEntry(NamedTuple):
@@ -19,31 +13,28 @@ class AuditEntry(NamedTuple):
     who: str
     operation: str
     subject: str
-    """The id of an execution, or `mute #N`."""
+    """The id of an execution or a finding, or `mute #N`."""
     note: str
 
 
-def record(tx: Transaction, who: str, operation: str, subjects: Collection[str], note: str = "") -> int:
-    """Says how many subjects there were."""
-    record_each(tx, who, operation, [(subject, note) for subject in subjects])
+_a, _INSERT, _ENTRIES = audit_log.c, insert_into(audit_log), select_fields(AuditEntry, audit_log)
+
+
+def record(tx: Transaction, who: str, operation: str, subjects: Collection[str], *notes: str) -> int:
+    """Give one note for all the subjects, or one for each. Says how many there were."""
+    noted = zip(subjects, cycle(notes or [""]), strict=False)
+    tx.run(_INSERT, *[AuditEntry(tx.now, who, operation, *each)._asdict() for each in noted])
     return len(subjects)
-
-
-def record_each(tx: Transaction, who: str, operation: str, notes: Collection[tuple[str, str]]) -> None:
-    """Each subject with a note of its own."""
-    tx.run(_INSERT, *[AuditEntry(tx.now, who, operation, *each)._asdict() for each in notes])
 
 
 def entries_on(tx: Transaction, *subjects: str) -> list[AuditEntry]:
     """Oldest first."""
-    query = select(*_FIELDS).where(among(_a.subject, "subjects")).order_by(_a.seq)
-    return [AuditEntry(*row) for row in tx.execute(query, {"subjects": subjects})]
+    query = _ENTRIES.where(among(_a.subject, subjects)).order_by(_a.seq)
+    return [AuditEntry(*row) for row in tx.execute(query)]
 
 
 def page(tx: Transaction, *, who: str, most: int, before: int | None) -> list[tuple[int, AuditEntry]]:
     """Newest first, each with the number to pass as `before`. `who` is any part of a name."""
-    query = select(_a.seq, *_FIELDS).order_by(_a.seq.desc()).limit(most)
-    if who:
-        query = query.where(_a.who.icontains(who, autoescape=True))
-    rows = tx.execute(query if before is None else query.where(_a.seq < before))
-    return [(seq, AuditEntry(*fields)) for seq, *fields in rows]
+    query = _ENTRIES.add_columns(_a.seq).where(_a.who.icontains(who, autoescape=True)).order_by(_a.seq.desc())
+    rows = tx.execute((query if before is None else query.where(_a.seq < before)).limit(most))
+    return [(seq, AuditEntry(*fields)) for *fields, seq in rows]

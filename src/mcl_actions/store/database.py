@@ -1,45 +1,31 @@
-"""Transactions on SQLite or PostgreSQL.
-
-SQLite has one writer by nature. On PostgreSQL a transaction locks only what it shares with others, always
-in one order: lanes and limits, then channels, then paces, then the hourly counts.
-"""
+"""Opens the store, on SQLite or PostgreSQL, and runs transactions on it."""
 
 import asyncio
 import sqlite3
 import time
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
-from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy
-from sqlalchemy import Connection, CursorResult, Executable, Table, exc, false, select
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import Connection, exc
 
+from mcl_actions.batching import Batcher
 from mcl_actions.errors import InputError, Unavailable
 from mcl_actions.secrets import redact
 from mcl_actions.store.migrations import migrate
-from mcl_actions.store.sql import Prepared, each_number
-from mcl_actions.store.tables import locks, outcomes
+from mcl_actions.store.sql import Transaction
+from mcl_actions.store.tables import outcomes
 
 Clock = Callable[[], float]
-Item = TypeVar("Item")
 Result = TypeVar("Result")
-Row = Mapping[str, Any]
+Work = Callable[[Transaction], Result]
 
-_SQLITE_PRAGMAS = (
-    "journal_mode=WAL",
-    "synchronous=FULL",
-    "foreign_keys=ON",
-    "secure_delete=ON",
-    "cache_size=-8000",
-    "wal_autocheckpoint=4000",
-    "journal_size_limit=33554432",
-)
+_SQLITE_PRAGMAS = """PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON;
+    PRAGMA secure_delete=ON; PRAGMA cache_size=-8000; PRAGMA wal_autocheckpoint=4000;
+    PRAGMA journal_size_limit=33554432;"""
 _SQLITE_PATIENCE_MS = 10_000
 _POSTGRES_DEFAULTS = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "15000"}
 # A frozen worker must not keep its locks. Queue tables swing from empty to huge faster than their statistics
@@ -54,19 +40,6 @@ _OUR_BUGS: tuple[type, ...] = (exc.IntegrityError, exc.DataError, exc.Programmin
 _OUR_BUGS += (sqlite3.IntegrityError, sqlite3.DataError, sqlite3.ProgrammingError)
 _THREADS = 5
 
-_keys, _key = each_number("keys")
-_LOCK = (
-    postgresql.insert(locks)
-    .from_select(["key"], select(_key).select_from(_keys))
-    .on_conflict_do_update(index_elements=["key"], set_={"key": 0}, where=false())
-)
-
-
-def chunks(items: Iterable[Item], size: int = 5000) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while chunk := list(islice(remaining, size)):
-        yield chunk
-
 
 class StoreUnavailable(Unavailable):
     """The database is away, locked or full."""
@@ -74,60 +47,6 @@ class StoreUnavailable(Unavailable):
 
 class _Contended(StoreUnavailable):
     """Another transaction was in the way, and this one changed nothing."""
-
-
-class Transaction:
-    def __init__(self, connection: Connection, now: float) -> None:
-        self.connection = connection
-        self.now = now
-        self.is_sqlite = connection.dialect.name == "sqlite"
-        self.outcomes: Counter[tuple[int, str, str, str]] = Counter()
-        """The executions finished here, by hour, scope, pipeline and status."""
-        self.superseded: Counter[tuple[int, str, str, str]] = Counter()
-        """Likewise, the earlier ends of those that were retried or discarded here."""
-
-    def execute(self, statement: Executable, params: Row | None = None) -> CursorResult[*tuple[Any, ...]]:
-        return self.connection.execute(statement, params)
-
-    def run(self, statement: Executable, *rows: Row) -> Sequence[Any]:
-        """Quicker, for a statement that is built once. All the rows take one round trip."""
-        if rows and self.is_sqlite:
-            prepared = Prepared(self.connection.dialect, statement, tuple(rows[0]))
-            return prepared.run(self.connection.connection.driver_connection, rows)
-        result = self.connection.execute(statement, rows) if rows else None
-        return result.all() if result and result.returns_rows else ()
-
-    def insert_new(self, table: Table, rows: Sequence[Row]) -> None:
-        """Insert the rows whose keys are not there yet."""
-        self.run(_insert(self.is_sqlite, table, None), *rows)
-
-    def upsert(self, table: Table, rows: Sequence[Row], *, adding: bool = False) -> None:
-        """Insert, or else replace the other columns; with `adding`, add to them."""
-        self.run(_insert(self.is_sqlite, table, adding), *rows)
-
-    def lock(self, keys: Collection[int]) -> None:
-        """Until the transaction ends. Statements after this one see all that earlier holders did."""
-        if keys and not self.is_sqlite:
-            self.execute(_LOCK, {"keys": sorted(set(keys))})
-
-    def store_outcomes(self) -> None:
-        columns = outcomes.c.keys()
-        keys = sorted(self.outcomes | self.superseded)
-        counts = [(*key, self.outcomes[key] - self.superseded[key]) for key in keys]
-        self.upsert(outcomes, [dict(zip(columns, each, strict=True)) for each in counts], adding=True)
-
-
-@cache
-def _insert(is_sqlite: bool, table: Table, adding: bool | None) -> Executable:
-    insert = sqlite.insert(table) if is_sqlite else postgresql.insert(table)
-    if adding is None:
-        return insert.on_conflict_do_nothing().inline()
-    values = {
-        column.name: column + insert.excluded[column.name] if adding else insert.excluded[column.name]
-        for column in table.columns
-        if not column.primary_key
-    }
-    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=values).inline()
 
 
 class Database:
@@ -138,72 +57,77 @@ class Database:
         """The SQLite file, or None on PostgreSQL."""
         self.on_finished: Callable[[str, str, int], object] = lambda pipeline, status, count: None
         """Hears how many executions a committed transaction finished."""
-        self._engine = engine
-        self._clock = clock
-        self._skew = 0.0
+        self._engine, self._clock, self._skew = engine, clock, 0.0
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="store")
+        try:
+            self.write_now(lambda tx: migrate(tx, file))
+        except Exception:
+            self.close()
+            raise
 
     @classmethod
     def open(cls, url: str, root: Path, clock: Clock | None = None, *, create: bool = True) -> "Database":
         """Connect and migrate. Without a `clock`, time is the database's, which all workers share."""
-        if url.startswith("sqlite:///"):
-            file = (root / Path(url.removeprefix("sqlite:///")).expanduser()).resolve()
-            if not create and not file.exists():
-                raise InputError(
-                    f"there is no store at {file} yet; `run` makes it. Is this the right workspace (-w)?"
-                )
-            database = cls(_sqlite(file), file, clock)
-        else:
-            database = cls(_postgres(url), None, clock)
-        try:
-            database.write_now(lambda tx: migrate(tx.connection, database.file))
-        except Exception:
-            database.close()
-            raise
-        return database
+        if not url.startswith("sqlite:///"):
+            return cls(_postgres(url), None, clock)
+        file = (root / Path(url.removeprefix("sqlite:///")).expanduser()).resolve()
+        if not create and not file.exists():
+            advice = "`run` makes it. Is this the right workspace (-w)?"
+            raise InputError(f"there is no store at {file} yet; {advice}")
+        return cls(_sqlite(file), file, clock)
+
+    @classmethod
+    def in_memory(cls, clock: Clock) -> "Database":
+        """For one transaction at a time, since each connection would have a store of its own."""
+        return cls(_sqlite(Path(":memory:")), Path(":memory:"), clock)
 
     def now(self) -> float:
         """The store's time, without asking it."""
         return self._clock() if self._clock else time.time() + self._skew
 
-    async def write(self, work: Callable[[Transaction], Result]) -> Result:
+    async def write(self, work: Work[Result]) -> Result:
         if self.file:
             # A thread would wait for the GIL after every row, so it is only for waiting on another writer.
             with suppress(_Contended):
                 return self._write(work, patience_ms=0)
         return await asyncio.get_running_loop().run_in_executor(self._threads, self.write_now, work)
 
-    async def read(self, work: Callable[[Transaction], Result]) -> Result:
-        if self.file:  # Not in the store's threads, which may all be waiting to write.
-            return await asyncio.to_thread(self.read_now, work)
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self.read_now, work)
+    async def read(self, work: Work[Result]) -> Result:
+        threads = None if self.file else self._threads  # On SQLite ours may all be waiting to write.
+        return await asyncio.get_running_loop().run_in_executor(threads, self.read_now, work)
 
-    def write_now(self, work: Callable[[Transaction], Result]) -> Result:
+    def batched(self, work: Callable[..., Sequence[Result]], *, writes: bool = False) -> Batcher[Any, Result]:
+        """`work` gets the items that are submitted at the same moment, in one transaction."""
+        run = self.write if writes else self.read
+        return Batcher(lambda items: run(lambda tx: work(tx, items)), most=500)
+
+    def write_now(self, work: Work[Result]) -> Result:
         while not self.file:
             with suppress(_Contended):
                 return self._write(work)
         return self._write(work)
 
-    def read_now(self, work: Callable[[Transaction], Result]) -> Result:
+    def read_now(self, work: Work[Result]) -> Result:
         with self._connection() as connection:
             if self.file:
-                connection.exec_driver_sql("BEGIN")
+                _begin_on_sqlite(connection, "DEFERRED", _SQLITE_PATIENCE_MS)
             return work(Transaction(connection, self.now()))
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._engine.dispose()
 
-    def _write(self, work: Callable[[Transaction], Result], patience_ms: int = _SQLITE_PATIENCE_MS) -> Result:
+    def _write(self, work: Work[Result], patience_ms: int = _SQLITE_PATIENCE_MS) -> Result:
         with self._connection() as connection:
             if self.file:
-                _begin_on_sqlite(connection, patience_ms)
+                _begin_on_sqlite(connection, "IMMEDIATE", patience_ms)
             else:
                 self._skew = connection.exec_driver_sql(_POSTGRES_BEGIN).one()[-1] - time.time()
             tx = Transaction(connection, self.now())
             result = work(tx)
-            tx.store_outcomes()
-        for (_, _, pipeline, status), count in tx.outcomes.items():
+            counts = [(*key, count) for key, count in sorted(tx.outcomes.items())]
+            tx.upsert(outcomes, [dict(zip(outcomes.c.keys(), it, strict=True)) for it in counts], adding=True)
+        for (_, _, pipeline, status), count in (+tx.outcomes).items():
             self.on_finished(pipeline, status, count)
         return result
 
@@ -222,13 +146,10 @@ class Database:
             raise kind(f"the store {self.file or 'on PostgreSQL'} cannot be used: {text}") from None
 
 
-def _begin_on_sqlite(connection: Connection, patience_ms: int) -> None:
+def _begin_on_sqlite(connection: Connection, mode: str, patience_ms: int) -> None:
     driver: Any = connection.connection.driver_connection
     driver.execute(f"PRAGMA busy_timeout={patience_ms}")
-    try:
-        driver.execute("BEGIN IMMEDIATE")
-    finally:
-        driver.execute(f"PRAGMA busy_timeout={_SQLITE_PATIENCE_MS}")
+    driver.execute(f"BEGIN {mode}")
 
 
 def _sqlite(file: Path) -> sqlalchemy.Engine:
@@ -239,9 +160,7 @@ def _sqlite(file: Path) -> sqlalchemy.Engine:
 
     def connect() -> sqlite3.Connection:
         connection = sqlite3.connect(file, timeout=10, isolation_level=None, check_same_thread=False)
-        for pragma in _SQLITE_PRAGMAS:
-            connection.execute(f"PRAGMA {pragma}")
-        return connection
+        return connection.executescript(_SQLITE_PRAGMAS).connection
 
     # Last in, first out keeps the writer on the connection whose page cache is warm.
     return sqlalchemy.create_engine(
@@ -257,6 +176,5 @@ def _postgres(url: str) -> sqlalchemy.Engine:
     except ModuleNotFoundError as error:
         raise InputError("a PostgreSQL store needs the `postgres` extra of mcl-actions") from error
     except (exc.ArgumentError, ValueError):
-        raise InputError(
-            "`state` is not a PostgreSQL URL; percent-encode any @, : or / in the password"
-        ) from None
+        advice = "percent-encode any @, : or / in the password"
+        raise InputError(f"`state` is not a PostgreSQL URL; {advice}") from None

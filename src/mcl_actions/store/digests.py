@@ -4,118 +4,95 @@ A member joins only a digest that is not yet due, so the members are fixed befor
 An edit to the pipeline starts a new digest only if it changes the `digest` key.
 """
 
+import uuid
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import bindparam, delete, exists, select, update
+from sqlalchemy import bindparam, select, update
 
+from mcl_actions.changes.change import Change
+from mcl_actions.filters.entity import Match
 from mcl_actions.pipelines.pipeline import Pipeline
 from mcl_actions.store import ids
-from mcl_actions.store.admission import enqueue, event_body, execution_row
-from mcl_actions.store.database import Transaction
-from mcl_actions.store.queues import ClaimedExecution
-from mcl_actions.store.sql import among, one_of
+from mcl_actions.store.admission import decode_changes, enqueue, event_body, execution_row
+from mcl_actions.store.sql import NOW, Transaction, among, one_of
 from mcl_actions.store.states import ExecutionState as X
 from mcl_actions.store.tables import digest_members, events, executions
-from mcl_actions.store.transitions import Transitions, move
+from mcl_actions.store.transitions import Transitions
+from mcl_actions.store.work import ClaimedExecution
 
 GATHERED = "gathered for a digest"
 _PAGE, _PAGE_BYTES = 200, 4 << 20
 _m, _x = digest_members.c, executions.c
 
-# Locked, so that no worker claims a digest while a member is joining it.
-_OPEN = (
-    select(_x.lane, _x.seq)
-    .where(among(_x.lane, "lanes"), one_of(_x.state, [X.QUEUED, X.READY, X.SUSPENDED]))
-    .where(_x.finished_at.is_(None), _x.not_before > bindparam("now"))
-    .with_for_update(key_share=True)
-)
+_OPEN = select(_x.lane, _x.seq, _x.not_before).where(among(_x.lane, "lanes"), _x.finished_at.is_(None))
+_OPEN = _OPEN.where(one_of(_x.state, [X.QUEUED, X.READY, X.SUSPENDED]), _x.not_before > NOW)
+_OPEN = _OPEN.with_for_update(key_share=True)  # No worker may claim a digest while a member is joining it.
 _GROW = update(executions).where(_x.seq == bindparam("of")).values(size=_x.size + bindparam("more"))
 
 
-def _lane_name(pipeline: Pipeline, group: str | None) -> str:
-    return f"digest {pipeline.digest!r} {group!r}"
+class Series(NamedTuple):
+    """The digests of one group of one pipeline. They follow each other in a lane of their own."""
+
+    scope: str
+    dry_run: bool
+    pipeline: Pipeline
+    group: str | None
+
+    @property
+    def name(self) -> str:
+        return f"digest {self.pipeline.digest!r} {self.group!r}"
+
+    @property
+    def lane(self) -> int:
+        return ids.number_of(ids.stream(self.scope, self.pipeline.name, self.dry_run), self.name)
+
+    def new_digest(self, now: float) -> dict[str, Any]:
+        pipeline, key = self.pipeline, ids.event_key(int(now * 1000), uuid.uuid4().hex)
+        assert pipeline.digest
+        row = execution_row(self.scope, pipeline.name, self.dry_run, key, self.name)
+        row.update(revision=pipeline.revision, steps=len(pipeline.steps), entity="")
+        row.update(created_at=now, not_before=pipeline.digest.closes_after(now))
+        return row | {"changes": orjson.dumps({"by": pipeline.digest.by, "value": self.group})}
 
 
-def lane_of(stream: str, pipeline: Pipeline, group: str | None) -> int:
-    return ids.number_of(stream, _lane_name(pipeline, group))
+def series_for(scope: str, dry_run: bool, pipeline: Pipeline, match: Match) -> list[Series]:
+    """A match joins a digest for each of its groups."""
+    return [Series(scope, dry_run, pipeline, group) for group in pipeline.groups(match) or [None]]
 
 
-def gather(
-    moves: Transitions, joining: Sequence[tuple[ClaimedExecution, Pipeline, Sequence[str | None]]]
-) -> None:
-    """Put each execution into the open digest of each of its groups."""
-    tx = moves.tx
-    joins = [
-        (lane_of(member.stream, pipeline, group), member, pipeline, group)
-        for member, pipeline, groups in joining
-        for group in groups
-    ]
-    if not joins:
-        return
-    wanted = {"lanes": {lane for lane, *_ in joins}, "now": tx.now}
-    digests = dict(tx.run(_OPEN, wanted))
-    if missing := {lane: first for lane, *first in reversed(joins) if lane not in digests}:
-        enqueue(moves, [_new_digest(tx.now, *first) for first in reversed(missing.values())])
-        digests = dict(tx.run(_OPEN, wanted))
-    sizes = Counter[int]()
-    for lane, member, _, _ in joins:
-        sizes[digests[lane]] += member.size
-    tx.insert_new(
-        digest_members, [{"digest": digests[at], "member": x.identity.seq} for at, x, _, _ in joins]
-    )
-    tx.run(_GROW, *[{"of": seq, "more": size} for seq, size in sizes.items()])
+def open_digests(moves: Transitions, wanted: Sequence[Series]) -> list[tuple[int, float]]:
+    """For each, the sequence of the digest that is open, and when it closes. It is made if there is none."""
+    tx, lanes = moves.tx, [series.lane for series in wanted]
+    found = tx.run(_OPEN, {"lanes": set(lanes), "now": tx.now})
+    missing = dict(zip(lanes, wanted, strict=True))
+    for lane, _, _ in found:
+        missing.pop(lane, None)
+    if missing:
+        enqueue(moves, [series.new_digest(tx.now) for series in missing.values()])
+        found = tx.run(_OPEN, {"lanes": set(lanes), "now": tx.now})
+    by_lane = {lane: (seq, closes_at) for lane, seq, closes_at in found}
+    return [by_lane[lane] for lane in lanes]
 
 
-def _new_digest(now: float, first: Any, pipeline: Any, group: Any) -> dict[str, Any]:
-    lane_name = _lane_name(pipeline, group)
-    key = ids.event_key(int(now * 1000), f"{first.identity.id} {first.not_before} {lane_name}")
-    return execution_row(first.identity.scope, pipeline, first.dry_run, key, lane_name) | {
-        "entity": "",
-        "secret": False,
-        "changes": orjson.dumps({"by": pipeline.digest.by, "value": group}),
-        "created_at": now,
-        "not_before": pipeline.digest.closes_after(now),
-    }
+def gather(moves: Transitions, joining: Sequence[tuple[ClaimedExecution, Series]]) -> None:
+    rows, sizes = [], Counter[int]()
+    for (member, _), (seq, _) in zip(joining, open_digests(moves, [it for _, it in joining]), strict=True):
+        rows.append({"digest": seq, "member": member.seq})
+        sizes[seq] += member.size
+    moves.tx.insert_new(digest_members, rows)
+    moves.tx.run(_GROW, *[{"of": seq, "more": size} for seq, size in sizes.items()])
 
 
-def leave_unplanned(tx: Transaction, seqs: Collection[int]) -> None:
-    """Take these executions out of the digests whose messages are still to be written."""
-    unplanned = exists().where(_x.seq == _m.digest, _x.next_step < 0)
-    tx.execute(delete(digest_members).where(among(_m.member, "seqs"), unplanned), {"seqs": seqs})
-
-
-def revive_members(tx: Transaction, digests: Collection[int]) -> None:
-    theirs = select(_m.member).where(among(_m.digest, "seqs"))
-    revived = move(X.GATHERED, X.SKIPPED, X.DISCARDED).where(_x.seq.in_(theirs)).values(reason=GATHERED)
-    tx.execute(revived, {"seqs": digests})
-
-
-def pages(tx: Transaction, digest: int) -> list[list[int]]:
-    """A digest's members in order, in portions that are safe to load at once."""
-    query = select(_x.seq, _x.size).join_from(digest_members, executions, _x.seq == _m.member)
-    found: list[list[int]] = []
-    room = 0
-    for seq, size in tx.execute(query.where(_m.digest == digest).order_by(_m.member)):
-        if room <= 0 or len(found[-1]) == _PAGE:
-            found.append([])
-            room = _PAGE_BYTES
-        found[-1].append(seq)
+def members(tx: Transaction, digest: int, after: int) -> list[tuple[int, bytes, list[Change]]]:
+    """The sequence, event and changes of the next ones, in order: as many as are safe to load at once."""
+    sizes = select(_x.seq, _x.size).where(_x.seq == _m.member, _m.digest == digest, _m.member > after)
+    page, room = [], _PAGE_BYTES
+    for seq, size in tx.execute(sizes.order_by(_m.member).limit(_PAGE)).all():
+        page += [seq] if room > 0 else []
         room -= size
-    return found
-
-
-_MEMBERS = (
-    select(_x.changes, events.c.body, events.c.compressed)
-    .join_from(executions, events, events.c.key == _x.event)
-    .where(among(_x.seq, "seqs"))
-    .order_by(_x.seq)
-)
-
-
-def members(tx: Transaction, seqs: Collection[int]) -> Iterator[tuple[bytes, bytes]]:
-    """The changes and the event of each."""
-    rows = tx.execute(_MEMBERS, {"seqs": seqs}).all()
-    return ((changes, event_body(body, compressed)) for changes, body, compressed in rows)
+    query = select(_x.seq, _x.changes, events.c.body, events.c.compressed).where(events.c.key == _x.event)
+    rows = tx.execute(query.where(among(_x.seq, page)).order_by(_x.seq))
+    return [(seq, event_body(*stored), decode_changes(changes)) for seq, changes, *stored in rows]

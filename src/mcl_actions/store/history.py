@@ -1,30 +1,22 @@
 """Reads history, for the command line, the console and health."""
 
-import math
 import sys
+from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import case, func, or_, select
+from sqlalchemy import case, func, select
 
 from mcl_actions.changes.change import Change
-from mcl_actions.store import admission, audit, ids, ledger
-from mcl_actions.store.audit import AuditEntry
-from mcl_actions.store.database import Transaction, chunks
-from mcl_actions.store.ledger import PastWrite
-from mcl_actions.store.sql import one_of, storable, unindexed
+from mcl_actions.store import admission, audit, ids
+from mcl_actions.store.people.past_writes import PastWrite, writes_of
+from mcl_actions.store.sql import Transaction, among, one_of, select_fields, unindexed
 from mcl_actions.store.states import LANE_HEAD, UNFINISHED, EffectState, ExecutionState, Status
-from mcl_actions.store.tables import (
-    digest_members,
-    effects,
-    events,
-    executions,
-    outcomes,
-)
+from mcl_actions.store.tables import digest_members, effects, events, executions, outcomes
 
-_e, _x = effects.c, executions.c
+_e, _m, _x = effects.c, digest_members.c, executions.c
 _FEW = 200
 _COMMON = frozenset({Status.DONE, Status.SKIPPED})
 
@@ -32,6 +24,7 @@ _COMMON = frozenset({Status.DONE, Status.SKIPPED})
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Search:
     ids: Collection[str] = ()
+    scopes: Collection[str] = ()
     statuses: Collection[Status] = ()
     pipeline: str | None = None
     entity: str | None = None
@@ -44,52 +37,31 @@ class Search:
     """Only the members of the digest with this sequence."""
 
     def conditions(self, tx: Transaction) -> list[Any]:
-        conditions: list[Any] = []
         urns = _few_entities(tx, self.entity) if self.entity else () if self.or_entities else None
         is_exact = bool(self.ids) or urns is not None
-        if self.ids:
-            conditions.append(_x.id.in_([storable(each) for each in self.ids]))
+        conditions = [among(_x.id, map(ids.storable, self.ids))] if self.ids else []
+        conditions += [_x.scope.in_(self.scopes)] if self.scopes else []
         if self.statuses:
             is_broad = not _COMMON.isdisjoint(self.statuses) and (self.pipeline or self.digest)
-            conditions.append(_column(_x.status, indexed=not (is_broad or is_exact)).in_(self.statuses))
+            conditions.append(unindexed(_x.status, is_broad or is_exact).in_(self.statuses))
         if self.pipeline:
             is_rare = self.statuses and _COMMON.isdisjoint(self.statuses)
-            conditions.append(_column(_x.pipeline, indexed=not (is_rare or is_exact)) == self.pipeline)
+            conditions.append(unindexed(_x.pipeline, is_rare or is_exact) == self.pipeline)
         if urns is not None:
             conditions.append(_x.entity.in_([*urns, *self.or_entities]))
         elif self.entity:
-            conditions.append(_contains(_x.entity, self.entity) | unindexed(_x.entity).in_(self.or_entities))
+            is_like = _x.entity.icontains(self.entity, autoescape=True)
+            conditions.append(is_like | unindexed(_x.entity).in_(self.or_entities))
         in_time = [] if self.since is None else [_x.created_at >= self.since]
         in_time += [] if self.until is None else [_x.created_at < self.until]
         conditions += in_time
         if in_time and tx.is_sqlite and not (is_exact or self.pipeline):
-            conditions.append(_x.seq.between(*_span_of(tx, in_time)))
+            # An index on time would cost every event. That by pipeline holds it, and is quick to read whole.
+            first, last = tx.execute(select(func.min(_x.seq), func.max(_x.seq)).where(*in_time)).one()
+            conditions.append(_x.seq.between(first or 0, last or 0))
         if self.digest is not None:
-            conditions.append(
-                _x.seq.in_(select(digest_members.c.member).where(digest_members.c.digest == self.digest))
-            )
+            conditions.append(_x.seq.in_(select(_m.member).where(_m.digest == self.digest)))
         return conditions
-
-
-def _column(column: Any, *, indexed: bool) -> Any:
-    return column if indexed else unindexed(column)
-
-
-def _contains(column: Any, text: str) -> Any:
-    return column.icontains(text, autoescape=True)
-
-
-def _span_of(tx: Transaction, in_time: Sequence[Any]) -> tuple[int, int]:
-    """The first and last sequence in a period.
-
-    An index on time would cost every event. The one by pipeline holds it, and is walked in from both ends.
-    """
-    ends, name = list[int](), ""
-    while name := tx.execute(select(func.min(_x.pipeline)).where(_x.pipeline > name)).scalar() or "":
-        own = select(_x.seq).where(_x.pipeline == name, *in_time).limit(1)
-        if last := tx.execute(own.order_by(_x.seq.desc())).scalar():
-            ends += [tx.execute(own.order_by(_x.seq)).scalar_one(), last]
-    return min(ends, default=0), max(ends, default=0)
 
 
 def _few_entities(tx: Transaction, text: str) -> Sequence[str] | None:
@@ -100,7 +72,7 @@ def _few_entities(tx: Transaction, text: str) -> Sequence[str] | None:
         return None
     # The limit keeps the test outside, so it runs once for each entity rather than for each execution.
     each = select(_x.entity).distinct().limit(sys.maxsize).subquery()
-    urns = tx.execute(select(each).where(_contains(each.c.entity, text)).limit(_FEW + 1)).scalars().all()
+    urns = tx.column(select(each).where(each.c.entity.icontains(text, autoescape=True)).limit(_FEW + 1))
     return urns if len(urns) <= _FEW else None
 
 
@@ -115,19 +87,20 @@ class ExecutionRecord:
     revision: str
     dry_run: bool
     entity: str
-    status: Status
     reason: str | None
     created_at: float
     not_before: float
     finished_at: float | None
     secret: bool
-    changes: Sequence[Change]
-    digest: dict[str, str | None] | None
-    """For a digest, its `by` and `value`."""
-    state: ExecutionState
     next_step: int
     finding: str | None
     """The id of the finding whose steps it runs, or `summary` for those of a whole scan."""
+    _: KW_ONLY
+    state: ExecutionState
+    status: Status
+    changes: Sequence[Change]
+    digest: dict[str, str | None] | None
+    """For a digest, its `by` and `value`."""
     undone: int = 0
     """How many of its writes have been undone."""
 
@@ -156,59 +129,58 @@ class Detail:
     definition: str
     effects: list[EffectRecord]
     members: int
-    digests: list[str] = field(default_factory=list)
+    digests: list[str]
     """The ids of the digests that it is part of."""
-    audit_log: list[AuditEntry] = field(default_factory=list)
-    writes: list[PastWrite] = field(default_factory=list)
-    blocked_by: ExecutionRecord | None = None
+    audit_log: list[audit.AuditEntry]
+    writes: list[PastWrite]
+    blocked_by: ExecutionRecord | None
     """The execution at the head of its lane, if it is queued behind one."""
 
 
-_ENTRY = select(
-    *(_x.seq, _x.id, _x.scope, _x.pipeline, _x.revision, _x.dry_run, _x.entity, _x.status, _x.reason),
-    *(
-        _x.created_at,
-        _x.not_before,
-        _x.finished_at,
-        _x.secret,
-        _x.changes,
-        _x.event,
-        _x.state,
-        _x.next_step,
-        _x.finding,
-    ),
-)
+_RECORDS = select_fields(ExecutionRecord, executions).add_columns(_x.state, _x.status, _x.changes, _x.event)
 
 
-def _entry(row: Any) -> ExecutionRecord:
-    columns = row._asdict()
-    stored, is_digest = columns.pop("changes"), columns.pop("event") is None
-    return ExecutionRecord(
-        **columns | {"status": Status(row.status), "state": ExecutionState(row.state)},
-        changes=[] if is_digest else admission.decode_changes(stored),
-        digest=orjson.loads(stored) if is_digest else None,
-    )
+def _records(tx: Transaction, query: Any) -> list[ExecutionRecord]:
+    return [
+        ExecutionRecord(
+            *fields,
+            state=ExecutionState(state),
+            status=Status(status),
+            changes=admission.decode_changes(stored) if event else [],
+            digest=None if event else orjson.loads(stored),
+        )
+        for *fields, state, status, stored, event in tx.execute(query).all()
+    ]
 
 
 def page(tx: Transaction, search: Search, *, most: int, before: int | None = None) -> list[ExecutionRecord]:
     """Newest first. For the next page, pass the last entry's `seq` as `before`."""
-    query = _ENTRY.where(*search.conditions(tx)).order_by(_x.seq.desc()).limit(most)
-    rows = tx.execute(query if before is None else query.where(_x.seq < before)).all()
-    asked = {
-        each.subject for each in audit.entries_on(tx, *(row.id for row in rows)) if each.operation == "undo"
-    }
-    undone = {each: sum(bool(write.undone_at) for write in ledger.writes_of(tx, each)) for each in asked}
-    return [replace(_entry(row), undone=undone[row.id]) if row.id in undone else _entry(row) for row in rows]
+    query = _RECORDS.where(*search.conditions(tx)).order_by(_x.seq.desc()).limit(most)
+    found = _records(tx, query if before is None else query.where(_x.seq < before))
+    by_hand = audit.entries_on(tx, *(each.id for each in found))
+    asked = {each.subject for each in by_hand if each.operation == "undo"}
+    undone = {each: sum(bool(write.undone_at) for write in writes_of(tx, each)) for each in asked}
+    return [replace(each, undone=undone[each.id]) if each.id in undone else each for each in found]
 
 
-def count(tx: Transaction, search: Search, *, most: int) -> int:
-    found = select(_x.seq).where(*search.conditions(tx)).limit(most).subquery()
-    return int(tx.execute(select(func.count()).select_from(found)).scalar_one())
-
-
-def sequences(tx: Transaction, search: Search) -> list[int]:
+def sequences(tx: Transaction, search: Search) -> Sequence[int]:
     """Oldest first."""
-    return list(tx.execute(select(_x.seq).where(*search.conditions(tx)).order_by(_x.seq)).scalars())
+    return tx.column(select(_x.seq).where(*search.conditions(tx)).order_by(_x.seq))
+
+
+def count(tx: Transaction, *searches: Search, most: int | None = None) -> Counter[Status]:
+    """What the searches find, added up. Each stops at `most`."""
+    counts = Counter(dict.fromkeys(Status, 0))
+    for search in searches:
+        found = select(_x.status).where(*search.conditions(tx)).limit(most).subquery()
+        counts.update(dict(tx.execute(select(found.c.status, func.count()).group_by(found.c.status)).all()))
+    return +counts
+
+
+def count_in_scope(tx: Transaction, scope: str, since: float) -> Counter[Status]:
+    """The executions stored since a time, and any older ones that are unfinished."""
+    older = Search(scopes=[scope], until=since, statuses=UNFINISHED)
+    return count(tx, Search(scopes=[scope], since=since), older)
 
 
 def effects_of(tx: Transaction, entries: Sequence[ExecutionRecord]) -> dict[int, list[EffectRecord]]:
@@ -236,30 +208,24 @@ def effects_of(tx: Transaction, entries: Sequence[ExecutionRecord]) -> dict[int,
 
 def detail(tx: Transaction, execution_id: str) -> Detail | None:
     """`execution_id` may also be the id of one of its effects, which is what receivers know."""
-    execution_id = "-".join(storable(execution_id).strip().split("-")[:2])
-    row = tx.execute(_ENTRY.where(_x.id == execution_id)).first()
-    if row is None:
+    execution_id = "-".join(ids.storable(execution_id).strip().split("-")[:2])
+    if not (found := _records(tx, _RECORDS.where(_x.id == execution_id))):
         return None
-    entry = _entry(row)
-    stored = tx.execute(select(events.c.body, events.c.compressed).where(events.c.key == row.event)).first()
-    body = admission.event_body(*stored) if stored and not entry.secret else None
-    members = tx.execute(select(func.count()).where(digest_members.c.digest == entry.seq)).scalar_one()
-    its_digests = select(digest_members.c.digest).where(digest_members.c.member == entry.seq)
-    digests = list(tx.execute(select(_x.id).where(_x.seq.in_(its_digests))).scalars())
-    definition = admission.definition_of(tx, entry.revision)
-    own_effects = effects_of(tx, [entry])[entry.seq]
-    by_hand, writes = audit.entries_on(tx, entry.id), ledger.writes_of(tx, entry.id)
+    entry = found[0]
+    event, lane = tx.execute(select(_x.event, _x.lane).where(_x.seq == entry.seq)).one()
+    stored = tx.execute(select(events.c.body, events.c.compressed).where(events.c.key == event)).first()
+    heads = _RECORDS.where(_x.lane == lane, _x.finished_at.is_(None), one_of(_x.state, LANE_HEAD))
     return Detail(
-        entry, body, definition, own_effects, members, digests, by_hand, writes, _head_before(tx, entry)
+        entry=entry,
+        event=admission.event_body(*stored) if stored and not entry.secret else None,
+        definition=admission.definition_of(tx, entry.revision),
+        effects=effects_of(tx, [entry])[entry.seq],
+        members=tx.execute(select(func.count()).where(_m.digest == entry.seq)).scalar_one(),
+        digests=list(tx.column(select(_x.id).where(_x.seq == _m.digest, _m.member == entry.seq))),
+        audit_log=audit.entries_on(tx, entry.id),
+        writes=writes_of(tx, entry.id),
+        blocked_by=next(iter(_records(tx, heads)), None) if entry.state is ExecutionState.QUEUED else None,
     )
-
-
-def _head_before(tx: Transaction, entry: ExecutionRecord) -> ExecutionRecord | None:
-    if entry.state is not ExecutionState.QUEUED:
-        return None
-    lane = tx.execute(select(_x.lane).where(_x.seq == entry.seq)).scalar_one()
-    head = _ENTRY.where(_x.lane == lane, _x.finished_at.is_(None), one_of(_x.state, LANE_HEAD))
-    return next(map(_entry, tx.execute(head).all()), None)
 
 
 class Backlog(NamedTuple):
@@ -269,60 +235,24 @@ class Backlog(NamedTuple):
     executions: int
     oldest: float | None
     """When the oldest came due. None where all are still waiting out a `wait` or a digest's period."""
-    last_reason: str | None
-    first_reason: str | None
-    """In the order of the alphabet, which is cheap and tells whether they differ."""
+    reason: str | None
+    has_one_reason: bool
 
-    @property
-    def has_one_reason(self) -> bool:
-        return self.first_reason == self.last_reason
 
-    @property
-    def reason(self) -> str | None:
-        return self.last_reason if self.has_one_reason else f"{self.last_reason}, among other reasons"
+def backlog(tx: Transaction, statuses: Collection[Status] = UNFINISHED) -> list[Backlog]:
+    is_at_rest = one_of(_x.state, [ExecutionState.GATHERED, ExecutionState.PARKED]) | (_x.not_before > tx.now)
+    oldest, group = func.min(case((~is_at_rest, _x.not_before))), (_x.scope, _x.pipeline, _x.status)
+    has_one = func.min(_x.reason).is_not_distinct_from(last := func.max(_x.reason))
+    reason = case((has_one, last), else_=last + ", among other reasons")
+    query = select(*group, func.count(), oldest, reason, has_one).where(_x.status.in_(statuses))
+    rows: Any = tx.execute(query.group_by(*group))
+    return [Backlog(scope, name, Status(status), *rest) for scope, name, status, *rest in rows]
 
 
 def commonest_reasons(tx: Transaction, row: Backlog, most: int) -> list[tuple[str, int]]:
     alike = (_x.status == row.status, _x.scope == row.scope, unindexed(_x.pipeline) == row.pipeline)
-    query = select(_x.reason, func.count()).where(*alike).group_by(_x.reason)
-    return [
-        (reason or "", n)
-        for reason, n in tx.execute(query.order_by(func.count().desc(), _x.reason).limit(most))
-    ]
-
-
-def backlog(tx: Transaction, statuses: Collection[Status] = UNFINISHED) -> list[Backlog]:
-    is_at_rest = one_of(_x.state, [ExecutionState.GATHERED, ExecutionState.PARKED])
-    due_since = case((or_(_x.not_before > tx.now, is_at_rest), None), else_=_x.not_before)
-    query = (
-        select(_x.scope, _x.pipeline, _x.status, func.count(), func.min(due_since), func.max(_x.reason))
-        .add_columns(func.min(_x.reason))
-        .where(_x.status.in_(statuses))
-        .group_by(_x.scope, _x.pipeline, _x.status)
-    )
-    return [Backlog(scope, name, Status(status), *rest) for scope, name, status, *rest in tx.execute(query)]
-
-
-def count_by_status(
-    tx: Transaction, execution_ids: Sequence[str], *, created_before: float = math.inf
-) -> dict[Status, int]:
-    counts = dict.fromkeys(Status, 0)
-    for chunk in chunks(execution_ids):
-        chosen = _x.id.in_(chunk) & (_x.created_at < created_before)
-        for status, count in tx.execute(select(_x.status, func.count()).where(chosen).group_by(_x.status)):
-            counts[Status(status)] += count
-    return {status: count for status, count in counts.items() if count}
-
-
-def count_in_scope(tx: Transaction, scope: str, since: float) -> dict[Status, int]:
-    """The executions stored since a time, and any older ones that are unfinished."""
-    counted = (_x.scope == scope, (_x.created_at >= since) | _x.status.in_(UNFINISHED))
-    rows = tx.execute(select(_x.status, func.count()).where(*counted).group_by(_x.status))
-    return {Status(status): count for status, count in rows}
-
-
-def ids_since(tx: Transaction, scopes: Collection[str], moment: float) -> list[str]:
-    return list(tx.execute(select(_x.id).where(_x.scope.in_(scopes), _x.created_at >= moment)).scalars())
+    query = select(_x.reason, func.count()).where(*alike).group_by(_x.reason).limit(most)
+    return [(reason or "", n) for reason, n in tx.execute(query.order_by(func.count().desc(), _x.reason))]
 
 
 class HourlyCount(NamedTuple):
@@ -335,7 +265,4 @@ class HourlyCount(NamedTuple):
 
 def hourly_outcomes(tx: Transaction, since: float) -> list[HourlyCount]:
     rows = tx.execute(select(outcomes).where(outcomes.c.hour >= since // 3600, outcomes.c.count > 0))
-    return [
-        HourlyCount(hour * 3600.0, scope, name, Status(status), count)
-        for hour, scope, name, status, count in rows
-    ]
+    return [HourlyCount(hour * 3600.0, scope, name, Status(it), n) for hour, scope, name, it, n in rows]

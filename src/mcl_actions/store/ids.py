@@ -5,37 +5,36 @@ keeps inserts at the end of the indexes however long history grows.
 """
 
 import uuid
-from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import blake2b
-
-from mcl_actions.store.sql import storable
 
 LIVE = "live"
 DRY_RUN = "dry run"
 BACKFILL = "backfill"
-_FILE = "file"
-FILE_QUEUES = (f"{_FILE}\t", f"{_FILE}\n")
-"""The queues of `run --from` lie between these."""
-
+FILE = "file"
 LOOKUPS = "datahub look-ups"
 """The destination of executions that wait to be planned."""
 
 
 def file_scope(live: str) -> str:
-    return _FILE if live == LIVE else f"{_FILE} {live}"
+    return FILE if live == LIVE else f"{FILE} {live}"
 
 
 def live_scope(scope: str) -> str | None:
     """The live scope whose pipelines can finish this one's work. None for a dry run."""
     if scope.startswith(DRY_RUN):
         return None
-    return LIVE if scope == _FILE or scope.startswith(BACKFILL) else scope.removeprefix(f"{_FILE} ")
+    return LIVE if scope == FILE or scope.startswith(BACKFILL) else scope.removeprefix(f"{FILE} ")
 
 
 def new_dry_run() -> str:
     """Each dry run has a scope of its own, so that it can be repeated on the same events."""
     return f"{DRY_RUN} {uuid.uuid4().hex[:8]}"
+
+
+def storable(text: str) -> str:
+    """PostgreSQL refuses NUL, and both databases refuse half a surrogate pair."""
+    return text.encode(errors="replace").decode().replace("\0", "\ufffd")
 
 
 def digest_of(*parts: str, size: int = 8) -> bytes:
@@ -46,9 +45,8 @@ def event_key(time_ms: int, fingerprint: str) -> str:
     return f"{time_ms % 16**11:011x}{digest_of(fingerprint).hex()}"
 
 
-def is_of_time(execution_id: str, times_ms: Iterable[int]) -> bool:
-    """Whether its event has one of these times."""
-    return any(execution_id[:11] == event_key(each, "")[:11] for each in times_ms)
+def time_ms_of(execution_id: str) -> int:
+    return int(execution_id[:11], 16)
 
 
 @lru_cache(maxsize=4096)
@@ -70,6 +68,11 @@ def effect_id(execution_id: str, step: int, number: int) -> str:
 def queue_name(scope: str, destination: str, pipeline: str) -> str:
     """A pipeline's work for one destination. Queues take turns, so one's backlog delays no other."""
     return storable(f"{scope}\t{destination}\t{pipeline}")
+
+
+def queues_of(scope: str) -> tuple[str, str]:
+    """Their names lie between these two."""
+    return f"{scope}\t", f"{scope}\n"
 
 
 @lru_cache(maxsize=4096)

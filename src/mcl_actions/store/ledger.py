@@ -1,31 +1,26 @@
 """The ledger in the store. It belongs to no scope, because all of them write to the one DataHub."""
 
-from collections import defaultdict
+import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
-from sqlalchemy import ColumnElement, Row, Select, bindparam, delete, insert, select, update
+from sqlalchemy import bindparam, delete, select, update
 
-from mcl_actions.batching import Batcher
 from mcl_actions.datahub.field_path import column_name
 from mcl_actions.datahub.ledger import MOST_VALUES, Deed, Entry, Observation, Slot, id_from, satisfies
 from mcl_actions.store import audit
-from mcl_actions.store.database import Database, Transaction
-from mcl_actions.store.sql import among
+from mcl_actions.store.database import Database
+from mcl_actions.store.sql import Transaction, among, insert_into
 from mcl_actions.store.tables import ledger
 
 _HOUR = 3600
-_MOST_AT_ONCE = 200
-
-_ENTRIES = select(ledger.c.family, ledger.c.at, ledger.c.echo, ledger.c.entry).order_by(ledger.c.seq)
-_OF_FAMILIES = _ENTRIES.where(among(ledger.c.family, "families"))
-_BY_ID = ledger.c.id == bindparam("entry_id")
-_UPDATE, _DELETE, _INSERT = (
-    update(ledger).where(_BY_ID),
-    delete(ledger).where(_BY_ID),
-    insert(ledger).inline(),
-)
+_l = ledger.c
+_ENTRIES = select(_l.family, _l.at, _l.echo, _l.entry).order_by(_l.seq)
+_OF_FAMILIES = _ENTRIES.where(among(_l.family, "families"))
+_UPDATE = update(ledger).where(_l.id == bindparam("entry_id"))
+_DELETE = delete(ledger).where(_l.id == bindparam("entry_id"))
+_INSERT = insert_into(ledger)
 
 
 class StoredLedger:
@@ -33,93 +28,42 @@ class StoredLedger:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._reads: Batcher[Slot, Sequence[Entry]] = Batcher(self._histories, most=_MOST_AT_ONCE)
-        self._writes: Batcher[tuple[Entry, int | None], bool] = Batcher(self._record_all, most=_MOST_AT_ONCE)
+        self._reads = database.batched(_histories)
+        self._writes = database.batched(_record, writes=True)
 
     async def history(self, slot: Slot) -> Sequence[Entry]:
         return await self._reads.submit(slot)
 
     async def entries_on(self, entity: str) -> Sequence[Entry]:
-        return await self._select(_ENTRIES.where(ledger.c.entity == id_from(entity)))
+        return await self._database.read(lambda tx: entries(tx, _l.entity == id_from(entity)))
 
     async def entries_from(self, source: str) -> Sequence[Entry]:
-        return await self._select(_ENTRIES.where(ledger.c.source == id_from(source)))
+        return await self._database.read(lambda tx: entries(tx, _l.source == id_from(source)))
 
     async def record(self, entry: Entry, *, hourly_cap: int | None = None) -> bool:
         return await self._writes.submit((entry, hourly_cap))
 
     async def writes(
-        self,
-        *,
-        pipeline: str | None,
-        execution_id: str | None,
-        since: float | None,
-        until: float | None,
-        write_id: str | None = None,
-        most: int | None = None,
+        self, since: float | None, until: float | None, most: int | None = None, **exact: str | None
     ) -> Sequence[Entry]:
-        """Our writes that meet all the conditions given, oldest first."""
-        conditions: list[ColumnElement[bool]] = [ledger.c.deed.in_([Deed.WRITING.value, Deed.WROTE.value])]
-        if pipeline is not None:
-            conditions.append(ledger.c.pipeline == pipeline)
-        if execution_id is not None:
-            conditions.append(ledger.c.execution_id == execution_id)
-        if write_id is not None:
-            conditions.append(ledger.c.id == write_id)
-        if since is not None:
-            conditions.append(ledger.c.at >= since)
-        if until is not None:
-            conditions.append(ledger.c.at <= until)
-        return await self._select(_ENTRIES.where(*conditions).limit(most))
+        """Ours in a period, oldest first. `exact` narrows them by `pipeline`, `execution_id` or `id`."""
+        chosen = [_l[name] == value for name, value in exact.items() if value is not None]
+        chosen.append(_l.at.between(since or 0.0, math.inf if until is None else until))
+        chosen.append(_l.deed.in_([Deed.WRITING, Deed.WROTE]))
+        return await self._database.read(lambda tx: entries(tx, *chosen, most=most))
 
-    async def record_undo(self, who: str, writes: Sequence[tuple[str, str]]) -> None:
-        """In the audit log. Each write is its execution's id, and what it did in words."""
-        await self._database.write(
-            lambda tx: [audit.record(tx, who, "undo", [execution], words) for execution, words in writes]
-        )
-
-    async def _select(self, statement: Select[Any]) -> list[Entry]:
-        return await self._database.read(lambda tx: [_entry(row) for row in tx.execute(statement)])
-
-    async def _histories(self, slots: list[Slot]) -> list[list[Entry]]:
-        rows = await self._database.read(lambda tx: _rows_by_family(tx, slots))
-        return [[_entry(row) for row in rows[_family(slot)]] for slot in slots]
-
-    async def _record_all(self, requests: list[tuple[Entry, int | None]]) -> list[bool]:
-        return await self._database.write(lambda tx: _record(tx, requests))
+    async def record_undo(self, who: str, executions: Sequence[str], words: Sequence[str]) -> None:
+        """In the audit log, for each write: its execution's id, and what it did."""
+        await self._database.write(lambda tx: audit.record(tx, who, "undo", executions, *words))
 
 
-class PastWrite(NamedTuple):
-    entry: Entry
-    undone_at: float | None
+def entries(tx: Transaction, *conditions: Any, most: int | None = None) -> list[Entry]:
+    return [_entry(row) for row in tx.execute(_ENTRIES.where(*conditions).limit(most)).all()]
 
 
-def writes_on(tx: Transaction, entity: str) -> list[PastWrite]:
-    """From any pipeline, whichever entity's event led to them. Oldest first."""
-    return _past_writes(tx, ledger.c.entity == id_from(entity))
-
-
-def writes_of(tx: Transaction, execution_id: str) -> list[PastWrite]:
-    own = ledger.alias("own")
-    found = _past_writes(
-        tx, ledger.c.family.in_(select(own.c.family).where(own.c.execution_id == execution_id))
-    )
-    return [each for each in found if each.entry.execution_id == execution_id]
-
-
-def _past_writes(tx: Transaction, condition: ColumnElement[bool]) -> list[PastWrite]:
-    """An undo names the first write that it takes back, and takes back that slot's later ones with it."""
-    writes: dict[str, PastWrite] = {}
-    standing: defaultdict[Slot, list[str]] = defaultdict(list)
-    for entry in map(_entry, tx.execute(_ENTRIES.where(condition, ledger.c.deed == Deed.WROTE.value)).all()):
-        of_slot = standing[entry.slot]
-        if not entry.undoes:
-            writes[entry.id] = PastWrite(entry, None)
-            of_slot.append(entry.id)
-        while entry.undoes in of_slot:
-            undone = of_slot.pop()
-            writes[undone] = writes[undone]._replace(undone_at=entry.at)
-    return list(writes.values())
+def _histories(tx: Transaction, slots: Sequence[Slot]) -> list[list[Entry]]:
+    rows = _rows_by_family(tx, slots)
+    return [[_entry(row) for row in rows[_family(slot)]] for slot in slots]
 
 
 def record_observations(tx: Transaction, observations: Sequence[Observation]) -> None:
@@ -128,9 +72,7 @@ def record_observations(tx: Transaction, observations: Sequence[Observation]) ->
         if seen.slot:
             _record_removal(tx, seen, seen.slot)
             continue
-        slots = {
-            _entry(row).slot for row in tx.execute(_ENTRIES.where(ledger.c.entity == id_from(seen.entity)))
-        }
+        slots = {entry.slot for entry in entries(tx, _l.entity == id_from(seen.entity))}
         lapses = [Entry(id=id_from(seen.id, slot), slot=slot, deed=Deed.LAPSED) for slot in slots]
         tx.insert_new(ledger, [_row(tx, lapse) for lapse in lapses])
 
@@ -139,10 +81,10 @@ def _record_removal(tx: Transaction, seen: Observation, slot: Slot) -> None:
     rows = _rows_by_family(tx, [slot])[_family(slot)]
     if (seen.by_ingestion and not rows) or any(row.echo == seen.id for row in rows):
         return
-    entries = [_entry(row) for row in rows if row.echo is None]
-    if any(entry.id == seen.id for entry in entries):
+    unechoed = [_entry(row) for row in rows if row.echo is None]
+    if any(entry.id == seen.id for entry in unechoed):
         return
-    for entry in entries:
+    for entry in unechoed:
         if entry.slot == slot and entry.after is None and entry.deed in (Deed.WRITING, Deed.WROTE):
             tx.execute(_UPDATE, {"entry_id": entry.id, "echo": seen.id})
             return
@@ -152,31 +94,28 @@ def _record_removal(tx: Transaction, seen: Observation, slot: Slot) -> None:
 
 def _record(tx: Transaction, requests: Sequence[tuple[Entry, int | None]]) -> list[bool]:
     rows = _rows_by_family(tx, [entry.slot for entry, cap in requests if cap is not None])
-    allowed = [
-        cap is None or not _is_capped(tx, entry, cap, rows[_family(entry.slot)]) for entry, cap in requests
-    ]
-    begun, ended = {}, []
-    for (entry, _), is_allowed in zip(requests, allowed, strict=True):
-        row = _row(tx, entry)
-        if is_allowed and entry.deed in (Deed.WROTE, Deed.FAILED):
-            ended.append({"entry_id": entry.id, "deed": row["deed"], "entry": row["entry"]})
-        elif is_allowed:
-            begun[entry.id] = row
+    allowed, begun, ended = [], {}, []
+    for entry, cap in requests:
+        allowed.append(cap is None or not _is_capped(tx, entry, cap, rows[_family(entry.slot)]))
+        if allowed[-1] and entry.deed in (Deed.WROTE, Deed.FAILED):
+            ended.append({"entry_id": entry.id, "deed": entry.deed.value, "entry": orjson.dumps(entry)})
+        elif allowed[-1]:
+            begun[entry.id] = _row(tx, entry)
     tx.run(_DELETE, *[{"entry_id": key} for key in begun])
     tx.run(_INSERT, *begun.values())
     tx.run(_UPDATE, *ended)
     return allowed
 
 
-def _is_capped(tx: Transaction, entry: Entry, cap: int, rows: Sequence[Row[Any]]) -> bool:
+def _is_capped(tx: Transaction, entry: Entry, cap: int, rows: Sequence[Any]) -> bool:
     recent = (_entry(row) for row in rows if row.at > tx.now - _HOUR)
     written = [other.after for other in recent if other.slot == entry.slot and other.deed is Deed.WROTE]
     repeats = sum(satisfies(value, entry.after) for value in written)
     return repeats >= cap or len(written) >= cap * MOST_VALUES
 
 
-def _rows_by_family(tx: Transaction, slots: Iterable[Slot]) -> dict[str, list[Row[Any]]]:
-    found: dict[str, list[Row[Any]]] = {_family(slot): [] for slot in slots}
+def _rows_by_family(tx: Transaction, slots: Iterable[Slot]) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {_family(slot): [] for slot in slots}
     for row in tx.execute(_OF_FAMILIES, {"families": found}) if found else ():
         found[row.family].append(row)
     return found
@@ -200,6 +139,6 @@ def _row(tx: Transaction, entry: Entry) -> dict[str, Any]:
     }
 
 
-def _entry(row: Row[Any]) -> Entry:
+def _entry(row: Any) -> Entry:
     fields = orjson.loads(row.entry)
     return Entry(**fields | {"slot": Slot(**fields["slot"]), "deed": Deed(fields["deed"]), "at": row.at})

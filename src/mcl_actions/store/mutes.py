@@ -1,23 +1,19 @@
 """Mutes: for a time, a pipeline or an entity fires nothing."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from fnmatch import translate
-from functools import lru_cache
-from typing import Any
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, delete, insert, select, update
 
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.durations import format_duration
 from mcl_actions.store import audit, ids
-from mcl_actions.store.database import Transaction
+from mcl_actions.store.sql import Transaction
 from mcl_actions.store.tables import mutes
 
 
-@dataclass(frozen=True, slots=True)
-class Mute:
+class Mute(NamedTuple):
     id: int
     pipeline: str | None
     entity: str | None
@@ -40,12 +36,7 @@ def why_muted(active: Sequence[Mute], pipeline: str, urn: str) -> str | None:
 
 
 def _matches(glob: str | None, text: str) -> bool:
-    return glob is None or _compiled(glob).match(text) is not None
-
-
-@lru_cache(maxsize=1024)
-def _compiled(glob: str) -> re.Pattern[str]:
-    return re.compile(translate(glob.replace("[", "[[]")), re.IGNORECASE)
+    return glob is None or fnmatchcase(text.lower(), glob.lower().replace("[", "[[]"))
 
 
 _ACTIVE = select(mutes).where(mutes.c.until > bindparam("now")).order_by(mutes.c.id)
@@ -72,5 +63,5 @@ def add(
 
 
 def lift(tx: Transaction, mute_id: int, who: str) -> bool:
-    lifted = tx.execute(delete(mutes).where(mutes.c.id == mute_id).returning(mutes.c.id)).scalars().all()
+    lifted = tx.column(delete(mutes).where(mutes.c.id == mute_id).returning(mutes.c.id))
     return audit.record(tx, who, "unmute", [f"mute #{each}" for each in lifted]) > 0

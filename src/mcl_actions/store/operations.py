@@ -1,34 +1,40 @@
 """What is done to stored work from outside: by a person, by an edit to the pipelines, or by a run's end."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import and_, case, delete, exists, func, or_, select, update
+from sqlalchemy import case, delete, exists, func, select, update
 
+from mcl_actions.batching import chunks
 from mcl_actions.pipelines.pipeline import Pipeline
-from mcl_actions.store import admission, approvals, audit, digests, ids, limits
-from mcl_actions.store.database import Transaction, chunks
-from mcl_actions.store.sql import one_of, unindexed
-from mcl_actions.store.states import EXECUTION_MOVES, UNFINISHED, Status
+from mcl_actions.store import admission, audit, digests, ids, limits
+from mcl_actions.store.people import approvals
+from mcl_actions.store.queues import scheduled_in
+from mcl_actions.store.sql import Transaction, among, one_of, unindexed
+from mcl_actions.store.states import UNFINISHED, Status
 from mcl_actions.store.states import EffectState as E
 from mcl_actions.store.states import ExecutionState as X
-from mcl_actions.store.tables import digest_members, effects, executions
-from mcl_actions.store.transitions import TAIL, Identity, find_and_lock, move, transitions
+from mcl_actions.store.tables import digest_members, effects, executions, paces
+from mcl_actions.store.transitions import TAIL, find_and_lock, move, move_effects, move_executions, sources_of
+from mcl_actions.store.work import Identity
 
-RETRYABLE = (Status.FAILED, Status.DISCARDED, Status.SKIPPED, Status.RETRYING)
-DISCARDABLE = (*UNFINISHED, Status.FAILED)
 INGESTION_PATIENCE = 300.0
 """How long an execution waits for DataHub to store what its event refers to."""
 
-_e, _x = effects.c, executions.c
-_NO_FAILURES = {"attempts": 0, "strikes": 0, "failing_since": None, "reason": None}
+_e, _m, _x, _other = effects.c, digest_members.c, executions.c, effects.alias("other").c
+_NO_FAILURES: dict[str, Any] = {"attempts": 0, "strikes": 0, "failing_since": None, "reason": None}
 _MAY_START_AGAIN = (
     one_of(_x.state, [X.FAILED, X.DISCARDED, X.SKIPPED]),
     ~_x.erased,
     ~_x.scope.startswith(ids.DRY_RUN),
-    ~exists().where(digest_members.c.member == _x.seq),  # A member comes back with its digest.
+    ~exists().where(_m.member == _x.seq),  # A member comes back with its digest.
 )
+
+
+def _in_its_step(*conditions: Any) -> Any:
+    """Whether any effect of an effect's step meets the conditions."""
+    same_step = (_other.execution == _e.execution, _other.step == _e.step)
+    return exists().where(*same_step, *conditions).correlate(effects)
 
 
 def retry(tx: Transaction, seqs: Collection[int], who: str, current: Sequence[Pipeline] = ()) -> int:
@@ -36,9 +42,9 @@ def retry(tx: Transaction, seqs: Collection[int], who: str, current: Sequence[Pi
 
     It keeps the revision that matched, unless it is finished and its pipeline is among `current`.
     """
-    misfits = {seq for pipeline in current for seq in _take_up_revision(tx, seqs, pipeline)}
-    seqs, note = [seq for seq in seqs if seq not in misfits], "with the current version" if current else ""
-    return audit.record(tx, who, "retry", _ids([*_hurry(tx, seqs), *_start_again(tx, seqs)]), note)
+    chosen = among(_x.seq, set(seqs).difference(*(_take_up_revision(tx, seqs, each) for each in current)))
+    retried = [each.id for each in (*_hurry(tx, chosen), *_start_again(tx, chosen))]
+    return audit.record(tx, who, "retry", retried, "with the current version" if current else "")
 
 
 def _take_up_revision(tx: Transaction, seqs: Collection[int], pipeline: Pipeline) -> set[int]:
@@ -46,152 +52,115 @@ def _take_up_revision(tx: Transaction, seqs: Collection[int], pipeline: Pipeline
 
     Gives the executions for which that cannot work, because such a step's place now has another action.
     """
-    outdated = (
-        unindexed(_x.pipeline) == pipeline.name,
-        _x.revision != pipeline.revision,
-        _x.finding_run.is_(None),
-    )
-    chosen = {each.seq for each in find_and_lock(tx, _x.seq.in_(seqs), *outdated, *_MAY_START_AGAIN)}
-    if not chosen:
-        return chosen
-    others = effects.alias("others")
-    has_done = (others.c.execution == _e.execution, others.c.step == _e.step, others.c.state == E.DONE)
-    stands = exists().where(*has_done).correlate(effects)
+    outdated = among(_x.seq, seqs), unindexed(_x.pipeline) == pipeline.name, _x.revision != pipeline.revision
+    chosen = {each.seq for each in find_and_lock(tx, *outdated, _x.finding_run.is_(None), *_MAY_START_AGAIN)}
+    own, stands = (among(_e.execution, chosen), _e.step >= 0), _in_its_step(_other.state == E.DONE)
     places = {(number, step.name) for number, step in enumerate(pipeline.steps)}
-    own = (_e.execution.in_(chosen), _e.step >= 0)  # A request for approval is no step.
     standing = tx.execute(select(_e.execution, _e.step, _e.action).where(*own, stands))
     misfits = {seq for seq, *place in standing if tuple(place) not in places}
     admission.remember(tx, [pipeline])
-    tx.execute(delete(effects).where(*own, _e.execution.not_in(misfits), ~stands))
-    revised = update(executions).where(_x.seq.in_(chosen - misfits))
+    tx.execute(delete(effects).where(*own, ~among(_e.execution, misfits), ~stands))
+    revised = update(executions).where(among(_x.seq, chosen - misfits))
     tx.execute(revised.values(revision=pipeline.revision, steps=len(pipeline.steps), next_step=0))
     return misfits
 
 
-def _hurry(tx: Transaction, seqs: Collection[int]) -> list[Identity]:
-    hurried = find_and_lock(tx, _x.seq.in_(seqs), unindexed(_x.status) == Status.RETRYING)
-    chosen = [each.seq for each in hurried]
-    tx.execute(update(executions).where(_x.seq.in_(chosen), _x.state == X.REPLANNING).values(due_at=tx.now))
-    failing = update(effects).where(_e.execution.in_(chosen), one_of(_e.state, [E.RETRYING, E.THROTTLED]))
-    queues = tx.execute(failing.values(due_at=tx.now).returning(_e.queue)).scalars().all()
-    limits.open_paces(tx, {limits.pace_key(ids.destination_in(queue)) for queue in queues})
+def _hurry(tx: Transaction, chosen: Any) -> list[Identity]:
+    hurried = find_and_lock(tx, chosen, unindexed(_x.status) == Status.RETRYING)
+    seqs = [each.seq for each in hurried]
+    tx.execute(update(executions).where(among(_x.seq, seqs), _x.state == X.REPLANNING).values(due_at=tx.now))
+    failing = update(effects).where(among(_e.execution, seqs), one_of(_e.state, [E.RETRYING, E.THROTTLED]))
+    destinations = set(map(ids.destination_in, tx.column(failing.values(due_at=tx.now).returning(_e.queue))))
+    tx.execute(delete(paces).where(among(paces.c.key, map(limits.pace_key, destinations))))
     return hurried
 
 
-def _start_again(tx: Transaction, seqs: Collection[int]) -> list[Identity]:
-    again = find_and_lock(tx, _x.seq.in_(seqs), *_MAY_START_AGAIN)
-    chosen = [each.seq for each in again]
-    _uncount(tx, chosen)
-    digests.revive_members(tx, chosen)
-    approvals.ask_again(tx, chosen)
-    _rewind(tx, chosen)
-    # A digest's own lane would put it behind the next digest, which may be a week away.
-    lanes = {each.seq: ids.number_of(each.id) for each in again if each.is_digest}
-    lane = case(lanes, value=_x.seq, else_=_x.lane) if lanes else _x.lane
-    _requeue(tx, [*again], lanes.values(), lane=lane, position=TAIL, not_before=tx.now, **_NO_FAILURES)
-    return again
+def _start_again(tx: Transaction, chosen: Any) -> list[Identity]:
+    again = find_and_lock(tx, chosen, *_MAY_START_AGAIN)
+    seqs = [each.seq for each in again]
+    members = _x.seq.in_(select(_m.member).where(among(_m.digest, seqs)))
+    move_executions(tx, X.GATHERED, members, _x.finished_at.is_not(None), reason=digests.GATHERED)
+    approvals.ask_again(tx, seqs)
+    _rewind(tx, seqs)
+    for digest in (each for each in again if each.is_digest):  # Its series' next digest may be a week away.
+        tx.execute(update(executions).where(_x.seq == digest.seq).values(lane=ids.number_of(digest.id)))
+    at_the_tail = {"position": TAIL, "not_before": tx.now, **_NO_FAILURES}
+    return move_executions(tx, X.QUEUED, among(_x.seq, seqs), **at_the_tail)
 
 
 def _rewind(tx: Transaction, seqs: Collection[int]) -> None:
     """What failed is sent again as it was planned. A step that had nothing to send is planned again."""
-    own, others = _e.execution.in_(seqs), effects.alias("others")
+    chosen, own = among(_x.seq, seqs), among(_e.execution, seqs)
     tx.execute(move(E.BLOCKED, E.FAILED, E.DISCARDED).where(own, _e.size > 0).values(_NO_FAILURES))
-    stands = (others.c.size > 0, one_of(others.c.state, [E.BLOCKED, E.DONE]))
-    afresh = (_x.seq.in_(seqs), ~exists().where(others.c.execution == _x.seq, *stands))
-    tx.execute(delete(effects).where(_e.execution.in_(select(_x.seq).where(*afresh)), _e.step >= 0))
-    tx.execute(update(executions).where(*afresh).values(next_step=-1))
-    beside = (others.c.execution == _e.execution, others.c.step == _e.step, others.c.size > 0)
-    empty = ~exists().where(*beside).correlate(effects)
-    first = select(func.min(_e.step)).where(_e.execution == _x.seq, empty).scalar_subquery()
-    tx.execute(
-        update(executions).where(_x.seq.in_(seqs)).values(next_step=func.coalesce(first, _x.next_step))
-    )
-    tx.execute(delete(effects).where(own, empty))
-
-
-def _uncount(tx: Transaction, seqs: Collection[int]) -> None:
-    """The hourly counts are of how executions ended in the end."""
-    finished = select(_x.finished_at, _x.scope, _x.pipeline, _x.status).where(_x.finished_at.is_not(None))
-    for at, scope, pipeline, status in tx.execute(finished.where(_x.seq.in_(seqs))):
-        tx.superseded[int(at // 3600), scope, pipeline, status] += 1
-
-
-def _requeue(
-    tx: Transaction, chosen: Sequence[Identity], more_lanes: Collection[int] = (), **values: Any
-) -> None:
-    with transitions(tx, ()) as moves:
-        queued = move(X.QUEUED).where(_x.seq.in_([each.seq for each in chosen]))
-        tx.execute(queued.values({"reason": None, **values}))
-        moves.touched.update(each.seq for each in chosen)
-        moves.lanes.update((each.lane for each in chosen), more_lanes)
+    is_kept = (_other.size > 0) & one_of(_other.state, [E.BLOCKED, E.DONE])
+    stands = exists().where(_other.execution == _x.seq, is_kept)
+    afresh = tx.column(update(executions).where(chosen, ~stands).values(next_step=-1).returning(_x.seq))
+    tx.execute(delete(effects).where(among(_e.execution, afresh), _e.step >= 0))
+    is_empty = ~_in_its_step(_other.size > 0)
+    first = select(func.min(_e.step)).where(_e.execution == _x.seq, is_empty).scalar_subquery()
+    tx.execute(update(executions).where(chosen).values(next_step=func.coalesce(first, _x.next_step)))
+    tx.execute(delete(effects).where(own, is_empty))
 
 
 def release(tx: Transaction, seqs: Collection[int], who: str) -> int:
     """What each was held for no longer applies to it: its pipeline's absence, or else the limit."""
-    held = find_and_lock(tx, _x.seq.in_(seqs), one_of(_x.state, [X.HELD, X.SUSPENDED]))
-    ignores_limit = _x.ignores_limit | (_x.state == X.HELD)
-    _requeue(
-        tx, held, ignores_limit=ignores_limit, ignores_absence=_x.ignores_absence | (_x.state == X.SUSPENDED)
-    )
-    return audit.record(tx, who, "release", _ids(held))
+    is_held, is_absent = _x.state == X.HELD, _x.state == X.SUSPENDED
+    waived = {"ignores_limit": _x.ignores_limit | is_held, "ignores_absence": _x.ignores_absence | is_absent}
+    released = move_executions(tx, X.QUEUED, among(_x.seq, seqs), is_held | is_absent, **waived)
+    return audit.record(tx, who, "release", [each.id for each in released])
 
 
 def discard(tx: Transaction, seqs: Collection[int], who: str) -> int:
-    return audit.record(tx, who, "discard", _ids(discard_for(tx, seqs, "discarded by hand")))
+    return audit.record(tx, who, "discard", [each.id for each in discard_for(tx, seqs, "discarded by hand")])
 
 
 def discard_for(tx: Transaction, seqs: Collection[int], reason: str) -> list[Identity]:
-    discarded = find_and_lock(tx, _x.seq.in_(seqs), unindexed(_x.status).in_(DISCARDABLE))
-    chosen = [each.seq for each in discarded]
-    _uncount(tx, chosen)
+    discarded = move_executions(tx, X.DISCARDED, among(_x.seq, seqs), reason=reason)
+    seqs = [each.seq for each in discarded]
     # An attempt in flight keeps its lease, so that history still learns how it went.
-    stopped = move(E.DISCARDED).where(_e.execution.in_(chosen)).values(lease=_e.lease)
-    with transitions(tx, ()) as moves:
-        moves.channels.update(tx.execute(stopped.returning(_e.channel_lane)).scalars())
-        digests.leave_unplanned(tx, chosen)
-        for each in discarded:
-            moves.move(each, X.DISCARDED, reason)
+    move_effects(tx, E.DISCARDED, among(_e.execution, seqs), lease=_e.lease)
+    is_unwritten = exists().where(_x.seq == _m.digest, _x.next_step < 0)
+    tx.execute(delete(digest_members).where(among(_m.member, seqs), is_unwritten))
     return discarded
 
 
-def _ids(chosen: Sequence[Identity]) -> list[str]:
-    return [each.id for each in chosen]
-
-
 OPERATIONS: dict[str, tuple[Callable[..., int], tuple[Status, ...]]] = {
-    "retry": (retry, RETRYABLE),
+    "retry": (retry, (Status.FAILED, Status.DISCARDED, Status.SKIPPED, Status.RETRYING)),
     "release": (release, (Status.HELD,)),
-    "discard": (discard, DISCARDABLE),
+    "discard": (discard, (*UNFINISHED, Status.FAILED)),
 }
 """By name, with the statuses that each applies to."""
 
 
-def _sequences(tx: Transaction, *conditions: Any) -> list[list[int]]:
-    return list(chunks(tx.execute(select(_x.seq).where(*conditions).order_by(_x.seq)).scalars().all()))
+def _unfinished_in(scope: str, *states: Any) -> Any:
+    return _x.status.in_(UNFINISHED) & (_x.scope == scope) & (one_of(_x.state, states) if states else True)
+
+
+def _in_chunks(tx: Transaction, condition: Any) -> Iterator[list[int]]:
+    return chunks(tx.column(select(_x.seq).where(condition).order_by(_x.seq)))
+
+
+def _move_all(tx: Transaction, to: X, condition: Any, **values: Any) -> int:
+    chosen = (among(_x.seq, seqs) for seqs in _in_chunks(tx, condition))
+    return sum(len(move_executions(tx, to, some, condition, **values)) for some in chosen)
 
 
 def put_in_line(tx: Transaction, scope: str, *states: X) -> None:
-    """For a worker that takes over a scope of one lane: all in these states is queued again, in order."""
-    stopped = one_of(_x.state, states)
-    for seqs in _sequences(tx, _x.status.in_(UNFINISHED), _x.scope == scope, stopped)[::-1]:
-        chosen = find_and_lock(tx, _x.seq.in_(seqs), stopped)
-        tx.execute(move(X.QUEUED, X.READY).where(_x.lane.in_({each.lane for each in chosen})))
-        _requeue(tx, chosen)
+    """For a worker that takes over a scope: all in these states goes back, in order, ahead of later work."""
+    _move_all(tx, X.QUEUED, _unfinished_in(scope, X.READY, *states))
 
 
 def adopt(tx: Transaction, pipelines: Collection[str]) -> None:
     """A backfill or a file's run may end with executions parked. The live worker takes each once due."""
-    of_a_run = _x.queue.between(ids.BACKFILL, f"{ids.BACKFILL}~") | _x.queue.between(*ids.FILE_QUEUES)
-    due = (one_of(_x.state, [X.PARKED]), of_a_run, _x.due_at <= tx.now, _x.pipeline.in_(pipelines))
+    of_a_run = _x.queue.between(ids.BACKFILL, f"{ids.BACKFILL}~") | _x.queue.between(*ids.queues_of(ids.FILE))
+    due = one_of(_x.state, [X.PARKED]) & of_a_run & (_x.due_at <= tx.now) & _x.pipeline.in_(pipelines)
     queue = ids.queue_name(ids.LIVE, ids.LOOKUPS, "") + _x.pipeline
-    for seqs in _sequences(tx, *due):
-        chosen = [each.seq for each in find_and_lock(tx, _x.seq.in_(seqs), *due)]
-        tx.execute(update(executions).where(_x.seq.in_(chosen)).values(scope=ids.LIVE, queue=queue))
+    _move_all(tx, X.QUEUED, due, scope=ids.LIVE, queue=queue, not_before=tx.now)
 
 
 def abandon(tx: Transaction, scope: str) -> None:
     """Discard what a dry run leaves unfinished, since nothing will ever serve its scope again."""
-    for seqs in _sequences(tx, _x.scope == scope, _x.status.in_(UNFINISHED)):
+    for seqs in _in_chunks(tx, _unfinished_in(scope)):
         discard_for(tx, seqs, "the dry run ended first")
 
 
@@ -200,64 +169,39 @@ def flush(tx: Transaction, scope: str) -> bool:
 
     True if anything came due.
     """
-    unjudged = (_x.status.in_(UNFINISHED), _x.scope == scope, _x.next_step < 0, _x.event.is_not(None))
-    if bring_forward(tx, *unjudged):
+    unjudged, has_event = _unfinished_in(scope) & (_x.next_step < 0), _x.event.is_not(None)
+    if bring_forward(tx, unjudged, has_event):
         return True
-    if tx.execute(select(_x.seq).where(*unjudged, _x.due_at.is_not(None)).limit(1)).first():
+    if tx.column(select(_x.seq).where(unjudged, has_event, _x.due_at.is_not(None)).limit(1)):
         return False
-    if bring_forward(tx, *unjudged[:3]):
+    if bring_forward(tx, unjudged):
         return True
-    own = (_e.state == E.READY, _e.queue.between(f"{scope}\t", f"{scope}\n"), _e.due_at > tx.now)
-    return limits.end_rests(tx) and tx.execute(update(effects).where(*own).values(due_at=tx.now)).rowcount > 0
+    rests = tx.execute(delete(paces).where(paces.c.owner == limits.REST, paces.c.until > tx.now)).rowcount
+    resting = update(effects).where(scheduled_in(_e, scope, E.READY), _e.due_at > tx.now)
+    return rests > 0 and tx.execute(resting.values(due_at=tx.now)).rowcount > 0
 
 
 def bring_forward(tx: Transaction, *chosen: Any) -> bool:
     waiting = (one_of(_x.state, [X.QUEUED, X.READY]), (_x.not_before > tx.now) | (_x.due_at > tx.now))
-    due_at = case((_x.due_at.is_not(None), tx.now))
-    later = update(executions).where(*chosen, *waiting)
-    return tx.execute(later.values(not_before=tx.now - INGESTION_PATIENCE, due_at=due_at)).rowcount > 0
+    times = {"not_before": tx.now - INGESTION_PATIENCE, "due_at": case((_x.due_at.is_not(None), tx.now))}
+    return tx.execute(update(executions).where(*chosen, *waiting).values(times)).rowcount > 0
 
 
-@dataclass(frozen=True, slots=True)
-class ActivePipelines:
-    """The pipelines that one worker has for a scope."""
-
-    scope: str
-    pipelines: Sequence[Pipeline]
-
-    def enforce(self, tx: Transaction) -> int:
-        """Let the work of those that have returned go on, and suspend any other's. Says how much that was."""
-        for seqs in _sequences(tx, self._returned()):
-            _requeue(tx, find_and_lock(tx, _x.seq.in_(seqs), _x.state == X.SUSPENDED))
-        count = 0
-        for seqs in _sequences(tx, self._absent()):
-            with transitions(tx, ()) as moves:
-                absent = find_and_lock(tx, _x.seq.in_(seqs), one_of(_x.state, _SUSPENDABLE))
-                stopped = move(X.SUSPENDED).where(_x.seq.in_([each.seq for each in absent]))
-                why = "its pipeline was deleted, disabled or put in dry run"
-                tx.execute(stopped.values(reason=why, failing_since=None))
-                moves.touched.update(each.seq for each in absent)
-            count += len(absent)
-        return count
-
-    def is_in_force(self, tx: Transaction) -> bool:
-        wrong = (self._returned(), self._absent())
-        return not any(tx.execute(select(_x.seq).where(each).limit(1)).first() for each in wrong)
-
-    def _present(self) -> Any:
-        live, dry = (
-            [each.name for each in self.pipelines if each.mode == mode] for mode in ("live", "dry_run")
-        )
-        return or_(_x.pipeline.in_(live), and_(_x.dry_run, _x.pipeline.in_(dry)))
-
-    def _returned(self) -> Any:
-        return and_(
-            _x.status == Status.HELD, _x.scope == self.scope, _x.state == X.SUSPENDED, self._present()
-        )
-
-    def _absent(self) -> Any:
-        active = (_x.status.in_(UNFINISHED), _x.scope == self.scope, one_of(_x.state, _SUSPENDABLE))
-        return and_(*active, ~self._present(), ~_x.ignores_absence)
+def _at_odds(scope: str, pipelines: Sequence[Pipeline]) -> tuple[Any, Any]:
+    """The suspended work of pipelines that run, and the active work of those that do not."""
+    live, dry = ([each.name for each in pipelines if each.mode == mode] for mode in ("live", "dry_run"))
+    runs = _x.pipeline.in_(live) | (_x.dry_run & _x.pipeline.in_(dry))
+    returned = (_x.status == Status.HELD) & (_x.scope == scope) & (_x.state == X.SUSPENDED) & runs
+    return returned, _unfinished_in(scope, *sources_of(X.SUSPENDED)) & ~runs & ~_x.ignores_absence
 
 
-_SUSPENDABLE = [state for state, targets in EXECUTION_MOVES.items() if X.SUSPENDED in targets]
+def run_only(tx: Transaction, scope: str, pipelines: Sequence[Pipeline]) -> int:
+    """Let the work of these pipelines go on, and suspend any other's. Says how much it suspended."""
+    returned, absent = _at_odds(scope, pipelines)
+    _move_all(tx, X.QUEUED, returned)
+    why = "its pipeline was deleted, disabled or put in dry run"
+    return _move_all(tx, X.SUSPENDED, absent, reason=why, failing_since=None)
+
+
+def runs_only(tx: Transaction, scope: str, pipelines: Sequence[Pipeline]) -> bool:
+    return not any(tx.column(select(_x.seq).where(each).limit(1)) for each in _at_odds(scope, pipelines))

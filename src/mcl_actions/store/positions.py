@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from sqlalchemy import delete, select
 
-from mcl_actions.store.database import Transaction
+from mcl_actions.store.sql import Transaction
 from mcl_actions.store.tables import positions
 
 

@@ -1,53 +1,39 @@
-"""The column types and expressions that let one statement serve both databases, and serve them quickly."""
+"""Transactions, and the expressions that let one statement serve both databases, and serve them quickly."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from collections import ChainMap, Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache, lru_cache
 from operator import itemgetter, methodcaller
 from typing import Any
 
 import orjson
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    Dialect,
-    Text,
-    TypeDecorator,
-    bindparam,
-    cast,
-    literal_column,
-)
+from sqlalchemy import Connection, Dialect, Table, bindparam, cast, false, select
+from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql import ColumnElement, Executable, Select, literal_column
 from sqlalchemy.sql.functions import FunctionElement
+from sqlalchemy.types import BigInteger, Double, NullType, TypeDecorator
+
+from mcl_actions.store.tables import locks
+
+Row = Mapping[str, Any]
+NOW = bindparam("now", type_=Double)
 
 
-class Key(TypeDecorator[str]):
-    """Text that is searched by range, so it must sort by its bytes."""
-
-    impl = Text().with_variant(Text(collation="C"), "postgresql")
-    cache_ok = True
-
-    def coerce_compared_value(self, op: Any, value: Any) -> Text:
-        return Text()  # A parameter with a collation is a syntax error in BETWEEN.
+def insert_into(table: Any) -> postgresql.Insert:
+    """With `on_conflict_...`, which SQLite spells as PostgreSQL does."""
+    return postgresql.insert(table).inline()
 
 
-class ForeignText(TypeDecorator[str]):
-    """Text from outside. PostgreSQL refuses NUL, and both databases refuse half a surrogate pair."""
-
-    impl = Text
-    cache_ok = True
-
-    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and storable(value)
+def select_fields(record: Any, *tables: Any, **columns: Any) -> Select[*tuple[Any, ...]]:
+    """A column for each positional field of a record: the one given, or else the first with its name."""
+    by_name = ChainMap(columns, *(table.c for table in tables))
+    return select(*(by_name[name] for name in record.__match_args__))
 
 
-def storable(value: str) -> str:
-    return value.encode(errors="replace").decode().replace("\0", "\ufffd")
-
-
-def unindexed(column: Any) -> Any:
+def unindexed(column: Any, when: object = True) -> Any:
     """A text column that SQLite will not search by. With no statistics, it would walk a million alike."""
-    return column.concat("")
+    return column.concat("") if when else column
 
 
 def one_of(column: Any, words: Iterable[str]) -> Any:
@@ -56,7 +42,9 @@ def one_of(column: Any, words: Iterable[str]) -> Any:
 
 
 class _List(TypeDecorator[Iterable[int | str]]):
-    impl = Text
+    """It has no type of its own, so PostgreSQL takes that of the column."""
+
+    impl = NullType
     cache_ok = True
 
     def process_bind_param(self, value: Iterable[int | str] | None, dialect: Dialect) -> str:
@@ -64,18 +52,26 @@ class _List(TypeDecorator[Iterable[int | str]]):
         return array if dialect.name == "sqlite" else f"{{{array[1:-1]}}}"
 
 
-class _Among(FunctionElement[bool]):
+class _Among(FunctionElement[Any]):
     inherit_cache = True
+    sqlite, postgresql = "{} IN (SELECT value FROM json_each({}))", "{} = ANY({})"
 
 
-class _Each(FunctionElement[Any]):
-    name = "each"
-    inherit_cache = True
+class _Each(_Among):
+    name, inherit_cache = "each", True
+    sqlite, postgresql = "json_each({})", "json_array_elements_text(to_json(CAST({} AS bigint[])))"
 
 
-def among(column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
-    """`IN` for a list of numbers or ids as one parameter, so that a list of any length is one statement."""
-    return _Among(column, bindparam(parameter, type_=_List()))
+@compiles(_Among)
+def _spell(element: _Among, compiler: Any, **options: Any) -> str:
+    form: str = getattr(element, compiler.dialect.name)
+    return form.format(*(compiler.process(each, **options) for each in element.clauses))
+
+
+def among(column: ColumnElement[Any], items: Iterable[int | str]) -> ColumnElement[bool]:
+    """`IN` with one parameter for any number of numbers or ids. Give them, or that parameter's name."""
+    name, value = (items, None) if isinstance(items, str) else (None, list(items))
+    return _Among(column, bindparam(name, value, type_=_List()))
 
 
 def each_number(parameter: str) -> tuple[Any, ColumnElement[int]]:
@@ -84,43 +80,71 @@ def each_number(parameter: str) -> tuple[Any, ColumnElement[int]]:
     return table, cast(table.c.value, BigInteger)
 
 
-@compiles(_Among)
-def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
-    column, items = (compiler.process(each, **options) for each in element.clauses)
-    if compiler.dialect.name == "sqlite":
-        return f"{column} IN (SELECT value FROM json_each({items}))"
-    kind = "text" if isinstance(next(iter(element.clauses)).type, Text | Key) else "bigint"
-    return f"{column} = ANY(CAST({items} AS {kind}[]))"
+_keys, _key = each_number("keys")
+_LOCK = insert_into(locks).from_select(["key"], select(_key).select_from(_keys))
+_LOCK = _LOCK.on_conflict_do_update(index_elements=["key"], set_={"key": 0}, where=false())
 
 
-@compiles(_Each)
-def _compile_each(element: _Each, compiler: SQLCompiler, **options: Any) -> str:
-    items = compiler.process(element.clauses, **options)
-    if compiler.dialect.name == "sqlite":
-        return f"json_each({items})"
-    return f"json_array_elements_text(to_json(CAST({items} AS bigint[])))"
+class Transaction:
+    """SQLite has one writer by nature. On PostgreSQL a transaction locks only what it shares with others,
+    always in one order: lanes and limits, then channels, then paces, then the hourly counts."""
+
+    def __init__(self, connection: Connection, now: float) -> None:
+        self.connection, self.execute, self.now = connection, connection.execute, now
+        self.is_sqlite = connection.dialect.name == "sqlite"
+        self.outcomes: Counter[tuple[int, str, str, str]] = Counter()
+        """By hour, scope, pipeline and status: the executions that ended here, less those that went on."""
+
+    def column(self, statement: Executable, params: Row | None = None) -> Sequence[Any]:
+        return self.execute(statement, params).scalars().all()
+
+    def run(self, statement: Executable, *rows: Row) -> Sequence[Any]:
+        """Quicker, for a statement that is built once. All the rows take one round trip."""
+        if rows and self.is_sqlite:
+            prepared = _prepared(self.connection.dialect, statement, tuple(rows[0]))
+            return prepared(self.connection.connection.driver_connection, rows)
+        result = self.connection.execute(statement, rows) if rows else None
+        return result.all() if result and result.returns_rows else ()
+
+    def insert_new(self, table: Table, rows: Sequence[Row]) -> None:
+        """Insert the rows whose keys are not there yet."""
+        self.run(_insert(table, None), *rows)
+
+    def upsert(self, table: Table, rows: Sequence[Row], *, adding: bool = False) -> None:
+        """Insert, or else replace the other columns; with `adding`, add to them."""
+        self.run(_insert(table, adding), *rows)
+
+    def lock(self, keys: Collection[int]) -> None:
+        """Until the transaction ends. Statements after this one see all that earlier holders did."""
+        if keys and not self.is_sqlite:
+            self.execute(_LOCK, {"keys": sorted(set(keys))})
+
+
+@cache
+def _insert(table: Table, adding: bool | None) -> Executable:
+    insert = insert_into(table)
+    if adding is None:
+        return insert.on_conflict_do_nothing()
+    new = {column: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    values = {column: column + value if adding else value for column, value in new.items()}
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=values)
 
 
 @lru_cache(maxsize=256)
-class Prepared:
+def _prepared(dialect: Dialect, statement: Any, keys: tuple[str, ...]) -> Callable[..., list[Any]]:
     """For SQLite, which runs a statement in less time than SQLAlchemy takes to arrange its values."""
+    compiled = statement.compile(dialect=dialect, column_keys=list(keys))
+    sql, binds = compiled.string, [(name, compiled.binds[name]) for name in compiled.positiontup or ()]
+    values = [itemgetter(name) if name in keys else methodcaller("get", name, it.value) for name, it in binds]
+    storers = [bind.type.dialect_impl(dialect).bind_processor(dialect) for _, bind in binds]
+    readers = [each.type.result_processor(dialect, None) for each in statement.exported_columns]
 
-    def __init__(self, dialect: Dialect, statement: Any, keys: tuple[str, ...]) -> None:
-        compiled: SQLCompiler = statement.compile(dialect=dialect, column_keys=list(keys))
-        self._sql = compiled.string
-        binds = [(name, compiled.binds[name]) for name in compiled.positiontup or ()]
-        self._values = [
-            itemgetter(name) if name in keys else methodcaller("get", name, it.value) for name, it in binds
-        ]
-        self._storers = [bind.type.dialect_impl(dialect).bind_processor(dialect) for _, bind in binds]
-        self._readers = [each.type.result_processor(dialect, None) for each in statement.exported_columns]
+    def run(driver: Any, rows: Sequence[Row]) -> list[Any]:
+        sets = _processed([map(value, rows) for value in values], storers)
+        cursor = driver.executemany(sql, sets) if len(rows) > 1 else driver.execute(sql, *sets)
+        return list(_processed(zip(*found, strict=True), readers)) if (found := cursor.fetchall()) else []
 
-    def run(self, driver: Any, rows: Sequence[Mapping[str, Any]]) -> list[Any]:
-        sets = _processed([map(value, rows) for value in self._values], self._storers)
-        if len(rows) > 1:
-            return list(driver.executemany(self._sql, sets))
-        found: list[Any] = driver.execute(self._sql, *sets).fetchall()
-        return list(_processed(zip(*found, strict=True), self._readers)) if found else found
+    return run
 
 
 def _processed(columns: Iterable[Any], processors: Sequence[Any]) -> Iterable[Any]:

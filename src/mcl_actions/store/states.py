@@ -27,15 +27,12 @@ CLOSED = (Status.DONE, Status.SKIPPED, Status.DISCARDED)
 
 class State(StrEnum):
     status: Status
+    is_finished: bool
 
     def __new__(cls, value: str, status: Status = Status.WAITING) -> "State":
         member = str.__new__(cls, value)
-        member._value_, member.status = value, status
+        member._value_, member.status, member.is_finished = value, status, status not in UNFINISHED
         return member
-
-    @property
-    def is_finished(self) -> bool:
-        return self.status not in UNFINISHED
 
 
 class ExecutionState(State):
@@ -88,22 +85,13 @@ UNDER_WAY = (_X.SENDING, _X.RETRYING, _X.DRAINING, _X.DRAINING_RETRYING)
 LANE_HEAD = (_X.READY, _X.PLANNING, _X.REPLANNING, _X.SENDING, _X.RETRYING, _X.HELD)
 """A lane has at most one execution in these states."""
 _ENDS = (_X.DONE, _X.SKIPPED, _X.FAILED)
+_PAUSES = (_X.PARKED, _X.GATHERED, _X.HELD)
 _STOPS = (_X.SUSPENDED, _X.DISCARDED)
 
 EXECUTION_MOVES: Mapping[State, tuple[State, ...]] = {
     _X.QUEUED: (_X.READY, _X.PLANNING, _X.SENDING, _X.DRAINING, _X.FAILED, *_STOPS),
     _X.READY: (_X.PLANNING, _X.QUEUED, *_STOPS),
-    _X.PLANNING: (
-        _X.SENDING,
-        _X.READY,
-        _X.QUEUED,
-        _X.REPLANNING,
-        _X.PARKED,
-        _X.GATHERED,
-        _X.HELD,
-        *_ENDS,
-        *_STOPS,
-    ),
+    _X.PLANNING: (_X.SENDING, _X.READY, _X.QUEUED, _X.REPLANNING, *_PAUSES, *_ENDS, *_STOPS),
     _X.REPLANNING: (_X.PLANNING, *_STOPS),
     _X.SENDING: (_X.RETRYING, _X.DRAINING, _X.DRAINING_RETRYING, _X.READY, *_ENDS, *_STOPS),
     _X.RETRYING: (*UNDER_WAY, _X.READY, *_ENDS, *_STOPS),

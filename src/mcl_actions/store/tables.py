@@ -1,376 +1,206 @@
-"""The store's tables. A change here needs a migration in `migrations/versions`.
+"""The tables of events, executions and effects. A change to any table needs a step in `migrations.py`.
 
-Times are Unix seconds. In `executions` and `effects` only rows that a worker acts on next have a `due_at`,
-so claiming never looks at the backlog. A claim sets `lease`, and moves `due_at` to the lease's end.
+Times are Unix seconds. Only rows that a worker acts on next have a `due_at`, so claiming never looks at the
+backlog. A claim sets `lease`, and moves `due_at` to the lease's end.
 """
 
+from functools import partial
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Double,
-    ForeignKey,
-    Index,
-    Integer,
-    LargeBinary,
-    MetaData,
-    Table,
-    Text,
-    text,
-)
+from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, Text
+from sqlalchemy.schema import MetaData, Table
+from sqlalchemy.sql import text
+from sqlalchemy.types import TypeDecorator
 
-from mcl_actions.store.sql import ForeignText, Key
+from mcl_actions.store.ids import storable
 
 metadata = MetaData()
-
 RowNumber = BigInteger().with_variant(Integer, "sqlite")
 
 
-def _partial_index(name: str, *columns: str, where: str) -> Index:
-    options: dict[str, Any] = {"sqlite_where": text(where), "postgresql_where": text(where)}
-    return Index(name, *columns, **options)
+class Key(TypeDecorator[str]):
+    """Text that is searched by range, so it must sort by its bytes."""
+
+    impl = Text().with_variant(Text(collation="C"), "postgresql")
+    cache_ok = True
+
+    def coerce_compared_value(self, op: Any, value: Any) -> Text:
+        return Text()  # A parameter with a collation is a syntax error in BETWEEN.
 
 
-def _flag(name: str) -> Column[bool]:
-    return Column(name, Boolean, nullable=False, server_default=text("false"))
+class ForeignText(TypeDecorator[str]):
+    """Text from outside, which may hold anything."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Any) -> str | None:
+        return value and storable(value)
 
 
-def _count(name: str) -> Column[int]:
-    return Column(name, BigInteger, nullable=False, server_default=text("0"))
+def table(name: str, *parts: Any, **options: Any) -> Table:
+    """If it has an `until`, its rows are pruned after that."""
+    return Table(name, metadata, *parts, **options)
 
 
-def _claimable(table: str) -> list[Any]:
+def required(name: str, kind: Any = Text, *more: Any, **options: Any) -> Column[Any]:
+    return Column(name, kind, *more, nullable=False, **options)
+
+
+key = partial(required, primary_key=True)
+flag = partial(required, kind=Boolean, server_default=text("false"))
+count = partial(required, kind=BigInteger, server_default=text("0"))
+
+
+def partial_index(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+def expiring(name: str) -> Table:
+    indexes = Index(f"{name}_until", "until"), Index(f"{name}_owner", "owner", "until")
+    return table(name, key("key"), required("owner"), required("until", Double), *indexes)
+
+
+def _claimable(name: str) -> list[Any]:
     """What executions and effects share."""
     return [
-        Column("state", Text, nullable=False),
-        Column("queue", Key, nullable=False),
-        Column("lane", BigInteger, nullable=False, server_default=text("0")),
-        _count("size"),  # in bytes, of what a worker loads when it claims the row
+        required("state"),
+        required("queue", Key),
+        count("lane"),
+        count("size"),  # in bytes, of what a worker loads when it claims the row
         Column("due_at", Double),
         Column("lease", Text),
-        Column("attempts", Integer, nullable=False, server_default=text("0")),
-        Column("strikes", Integer, nullable=False, server_default=text("0")),
+        count("attempts", kind=Integer),
+        count("strikes", kind=Integer),
         Column("failing_since", Double),
         Column("reason", ForeignText),
-        _partial_index(f"{table}_due", "state", "queue", "due_at", where="due_at IS NOT NULL"),
+        partial_index(f"{name}_due", "state", "queue", "due_at", where="due_at IS NOT NULL"),
     ]
 
 
-events = Table(
-    "events",
-    metadata,
-    Column("key", Key, primary_key=True),
-    Column("body", LargeBinary, nullable=False),
-    _flag("compressed"),
-)
+def execution(name: str, **options: Any) -> Column[int]:
+    reference = ForeignKey("executions.seq", ondelete="CASCADE", onupdate="CASCADE")
+    return required(name, RowNumber, reference, **options)
 
-revisions = Table(
-    "revisions",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("definition", LargeBinary, nullable=False),
-)
 
-executions = Table(
+events = table("events", key("key", Key), required("body", LargeBinary), flag("compressed"))
+revisions = table("revisions", key("id"), required("definition", LargeBinary))
+
+executions = table(
     "executions",
-    metadata,
-    Column("seq", RowNumber, primary_key=True),
-    Column("id", Key, nullable=False),
-    Column("scope", Text, nullable=False),
-    Column("pipeline", ForeignText, nullable=False),
-    Column("revision", Text, nullable=False),
-    Column("dry_run", Boolean, nullable=False),
-    Column("entity", ForeignText, nullable=False),
+    key("seq", RowNumber),
+    required("id", Key),
+    required("scope"),
+    required("pipeline", ForeignText),
+    required("revision"),
+    required("dry_run", Boolean),
+    required("entity", ForeignText),
     Column("event", Key),  # null for a digest
-    Column("changes", LargeBinary, nullable=False),  # for a digest, its group
-    Column("secret", Boolean, nullable=False),
-    _flag("erased"),
+    required("changes", LargeBinary),  # for a digest, its group
+    required("secret", Boolean),
+    flag("erased"),
     *_claimable("executions"),
-    Column("status", Text, nullable=False),  # that of `state`, for history's index
-    _count("position"),  # orders a lane; a retry by hand moves it to the tail
-    _count("next_step"),  # the cursor: the first step still to plan, or -1 until its conditions are judged
-    _count("steps"),
-    _flag("ignores_limit"),
-    _flag("ignores_absence"),
-    _flag("ignores_mutes"),
+    required("status"),  # that of `state`, for history's index
+    count("position"),  # orders a lane; a retry by hand moves it to the tail
+    count("next_step"),  # the cursor: the first step still to plan, or -1 until its conditions are judged
+    count("steps"),
+    *map(flag, ("ignores_limit", "ignores_absence", "ignores_mutes")),
     Column("finding", Text),
     Column("finding_run", LargeBinary),  # which of the finding's steps it runs, and the finding as it was
-    Column("not_before", Double, nullable=False),
-    Column("created_at", Double, nullable=False),
+    required("not_before", Double),
+    required("created_at", Double),
     Column("finished_at", Double),
     Index("executions_id", "id", unique=True),
     Index("executions_status", "status", "seq"),
     Index("executions_pipeline", "pipeline", "seq", "created_at"),
     Index("executions_entity", "entity"),
-    _partial_index("executions_lane", "lane", "state", "position", "seq", where="finished_at IS NULL"),
-    _partial_index("executions_finding", "finding", where="finding IS NOT NULL"),
-    _partial_index("executions_secret", "secret", where="secret AND NOT erased"),
+    partial_index("executions_lane", "lane", "state", "position", "seq", where="finished_at IS NULL"),
+    partial_index("executions_finding", "finding", where="finding IS NOT NULL"),
+    partial_index("executions_secret", "secret", where="secret AND NOT erased"),
 )
 
-
-def _execution(name: str, **options: Any) -> Column[int]:
-    reference = ForeignKey("executions.seq", ondelete="CASCADE", onupdate="CASCADE")
-    return Column(name, RowNumber, reference, nullable=False, **options)
-
-
-effects = Table(
+effects = table(
     "effects",
-    metadata,
-    Column("id", RowNumber, primary_key=True),
-    _execution("execution"),
-    Column(
-        "step", Integer, nullable=False
-    ),  # below zero for a side step, which its execution does not wait for
-    Column("number", Integer, nullable=False),
-    Column("action", Text, nullable=False),
+    key("id", RowNumber),
+    execution("execution"),
+    required("step", Integer),  # below zero for a side step, which its execution does not wait for
+    required("number", Integer),
+    required("action"),
     *_claimable("effects"),
-    Column("channel", ForeignText, nullable=False, server_default=""),
+    required("channel", ForeignText, server_default=""),
     Column("channel_lane", BigInteger),  # where effects for a channel go one at a time
-    Column("foldable", Boolean, nullable=False),
-    Column("holds_lane", Boolean, nullable=False),
+    required("foldable", Boolean),
+    required("holds_lane", Boolean),
     Column("target", BigInteger),  # the entity that it writes to
     Column("thread", Text),
-    _flag("tried"),
+    flag("tried"),
     Column("replies", LargeBinary),
     Column("result", LargeBinary),
-    Column("summary", LargeBinary, nullable=False),
-    Column("payload", LargeBinary, nullable=False),  # empty where there is nothing to perform again
+    required("summary", LargeBinary),
+    required("payload", LargeBinary),  # empty where there is nothing to perform again
     Index("effects_execution", "execution", "state", "target"),
-    _partial_index("effects_channel", "channel_lane", "state", "id", where="channel_lane IS NOT NULL"),
+    partial_index("effects_channel", "channel_lane", "state", "id", where="channel_lane IS NOT NULL"),
 )
 
-digest_members = Table(
+digest_members = table(
     "digest_members",
-    metadata,
-    _execution("digest", primary_key=True),
-    _execution("member", primary_key=True),
+    execution("digest", primary_key=True),
+    execution("member", primary_key=True),
     Index("digest_members_member", "member"),
 )
 
+repeats = expiring("repeats")  # for `once_per`: a change, and the execution that acts on it
+written = expiring("written")  # for `limit`: an entity, and the pipeline that wrote to it
+paces = expiring("paces")  # a destination or channel that takes nothing more for now
+leases = expiring("leases")  # a job that one worker does for all
+locks = table("locks", key("key", BigInteger, autoincrement=False))  # on PostgreSQL: lanes, limits and paces
+positions = table("positions", key("source"), key("key"), required("value"))
 
-approvals = Table(
-    "approvals",
-    metadata,
-    Column("id", Key, primary_key=True),
-    _execution("execution", index=True),
-    Column("status", Text, nullable=False),
-    Column("approvers", ForeignText, nullable=False),  # their addresses, each between two line breaks
-    Column("asked_at", Double, nullable=False),
-    Column("expires_at", Double, nullable=False),
-    Column("decided_by", ForeignText),
-    Column("decided_at", Double),
-    Column("note", ForeignText, nullable=False, server_default=""),
-    Column("request", LargeBinary, nullable=False),
-    Index("approvals_status", "status", "asked_at"),
-)
-
-approval_messages = Table(
-    "approval_messages",
-    metadata,
-    Column("key", Text, primary_key=True),
-    Column("approvals", LargeBinary, nullable=False),
-    Column("until", Double, nullable=False, index=True),  # when the last of them expires
-)
-
-rejections = Table(
-    "rejections",
-    metadata,
-    Column("key", Text, primary_key=True),
-    Column("who", ForeignText, nullable=False),
-    Column("at", Double, nullable=False),
-)
-"""The writes that are never proposed again."""
-
-
-def _expiring(name: str) -> Table:
-    return Table(
-        name,
-        metadata,
-        Column("key", Text, primary_key=True),
-        Column("owner", Text, nullable=False),
-        Column("until", Double, nullable=False),
-        Index(f"{name}_until", "until"),
-        Index(f"{name}_owner", "owner", "until"),
-    )
-
-
-repeats = _expiring("repeats")
-"""For `once_per`: a change, and the execution that acts on it."""
-written = _expiring("written")
-"""For `limit`: an entity, and the pipeline that wrote to it."""
-paces = _expiring("paces")
-"""A destination or channel that takes nothing more for now."""
-leases = _expiring("leases")
-"""A job that one worker does for all."""
-sessions = _expiring("sessions")
-"""A cookie's hash, and the user who signed in with it: nobody, for the shared token."""
-latest_results = _expiring("latest_results")
-"""For `until`: when a check or a job last gave a result, so that an older one that comes late is ignored."""
-
-threads = Table(
-    "threads",
-    metadata,
-    Column("key", Text, primary_key=True),
-    Column("result", LargeBinary, nullable=False),
-    Column("updated_at", Double, nullable=False, index=True),
-)
-
-rules = Table(
-    "rules",
-    metadata,
-    Column("scope", Text, primary_key=True),
-    Column("number", Integer, primary_key=True, autoincrement=False),  # its place in `entities.verdicts`
-    Column("pipeline", ForeignText, nullable=False),
-    Column("dry_run", Boolean, nullable=False),
-    Column("revision", Text, nullable=False),
-    Column("state", Text, nullable=False),
-    Column("since", Double, nullable=False),
-    Column("scanned", Text),  # the revision and state that the last finished scan went by
-    Column("scanned_at", Double),
-    Column("digest_at", Double),
-)
-"""The pipelines that keep findings."""
-
-entities = Table(
-    "entities",
-    metadata,
-    Column("key", RowNumber, primary_key=True, autoincrement=False),
-    Column("scope", Text, nullable=False),
-    Column("urn", LargeBinary, nullable=False),
-    Column("due_at", Double),
-    _count("version"),
-    Column("verdicts", Text, nullable=False, server_default=""),  # a letter for each rule
-    *(
-        Column(name, Text, nullable=False, server_default="[]")
-        for name in ("type", "platform", "env", "domain", "container", "owners", "tags")
-    ),
-    Column("reads", Text, nullable=False, server_default="[]"),
-    Column("logged_point", LargeBinary),
-    _partial_index("entities_due", "scope", "due_at", where="due_at IS NOT NULL"),
-)
-"""What rules last made of each entity, and when to judge it again."""
-
-dependencies = Table(
-    "dependencies",
-    metadata,
-    Column("other", BigInteger, primary_key=True),
-    Column("entity", BigInteger, primary_key=True, index=True),
-)
-"""The other entities that were read to judge one, such as its sibling or its container."""
-
-findings = Table(
-    "findings",
-    metadata,
-    Column("id", Key, primary_key=True),
-    Column("scope", Text, nullable=False),
-    Column("pipeline", ForeignText, nullable=False),
-    Column("rule", Integer, nullable=False),
-    Column("entity_key", BigInteger, nullable=False, index=True),
-    Column("entity", ForeignText, nullable=False),
-    Column("status", Text, nullable=False),
-    Column("since", Double, nullable=False),
-    Column("closed_at", Double),
-    Column("cohort", Double),
-    Column("owners", Text, nullable=False),
-    Column("domain", Text, nullable=False),
-    Column("record", LargeBinary, nullable=False),
-    Index("findings_status", "scope", "status", "pipeline", "since", "id"),
-    _partial_index("findings_closed", "closed_at", where="closed_at IS NOT NULL"),
-)
-
-follow_ups = Table(
-    "follow_ups",
-    metadata,
-    Column("finding", Key, primary_key=True),
-    Column("step", Text, primary_key=True),
-    Column("thread", Text, primary_key=True, index=True),
-    Column("thread_name", ForeignText, nullable=False),
-    Column("channel", ForeignText, nullable=False),
-)
-"""Where a finding was told, so that its closing goes to the same places."""
-
-scores = Table(
-    "scores",
-    metadata,
-    Column("scope", Text, primary_key=True),
-    Column("field", Text, primary_key=True),
-    Column("day", Integer, primary_key=True, autoincrement=False),
-    Column("rows", LargeBinary, nullable=False),
-)
-
-locks = Table("locks", metadata, Column("key", BigInteger, primary_key=True, autoincrement=False))
-"""On PostgreSQL, a row to lock for each lane, limit and pace."""
-
-mutes = Table(
+mutes = table(
     "mutes",
-    metadata,
-    Column("id", RowNumber, primary_key=True),
+    key("id", RowNumber),
     Column("pipeline", ForeignText),
     Column("entity", ForeignText),
-    Column("until", Double, nullable=False),
-    Column("reason", ForeignText, nullable=False),
+    required("until", Double),
+    required("reason", ForeignText),
     sqlite_autoincrement=True,
 )
 
-notices = Table(
-    "notices",
-    metadata,
-    Column("key", Text, primary_key=True),
-    Column("text", ForeignText, nullable=False),
-    Column("is_warning", Boolean, nullable=False),
-    Column("until", Double, nullable=False),
-)
-
-audit_log = Table(
+audit_log = table(
     "audit_log",
-    metadata,
-    Column("seq", RowNumber, primary_key=True),
-    Column("at", Double, nullable=False),
-    Column("who", ForeignText, nullable=False),
-    Column("operation", Text, nullable=False),
-    Column("subject", Text, nullable=False, index=True),
-    Column("note", ForeignText, nullable=False),
+    key("seq", RowNumber),
+    required("at", Double),
+    required("who", ForeignText),
+    required("operation"),
+    required("subject", index=True),
+    required("note", ForeignText),
 )
 
-positions = Table(
-    "positions",
-    metadata,
-    Column("source", Text, primary_key=True),
-    Column("key", Text, primary_key=True),
-    Column("value", Text, nullable=False),
-)
-
-outcomes = Table(
+outcomes = table(
     "outcomes",
-    metadata,
-    Column("hour", BigInteger, primary_key=True),
-    Column("scope", Text, primary_key=True),
-    Column("pipeline", ForeignText, primary_key=True),
-    Column("status", Text, primary_key=True),
-    Column("count", BigInteger, nullable=False),
+    key("hour", BigInteger),
+    key("scope"),
+    key("pipeline", ForeignText),
+    key("status"),
+    required("count", BigInteger),
 )
 
 # What is searched for is hashed: URNs and field paths can be too long for an index, or hold a NUL.
-ledger = Table(
+ledger = table(
     "ledger",
-    metadata,
-    Column("seq", RowNumber, primary_key=True),
-    Column("id", Text, nullable=False),
-    Column("entity", Text, nullable=False),
-    Column("family", Text, nullable=False),  # the slot, but for its column's spelling and its owner's role
+    key("seq", RowNumber),
+    required("id"),
+    required("entity"),
+    required("family"),  # the slot, but for its column's spelling and its owner's role
     Column("source", Text),
-    Column("pipeline", ForeignText, nullable=False),
-    Column("execution_id", Key, nullable=False),
-    Column("deed", Text, nullable=False),
-    Column("at", Double, nullable=False),
+    required("pipeline", ForeignText),
+    required("execution_id", Key),
+    required("deed"),
+    required("at", Double),
     Column("echo", Text),  # for a removal of ours, the observation that showed it
-    Column("entry", LargeBinary, nullable=False),
+    required("entry", LargeBinary),
     Index("ledger_id", "id", unique=True),
-    Index("ledger_entity", "entity"),
-    Index("ledger_family", "family"),
-    Index("ledger_source", "source"),
+    *(Index(f"ledger_{name}", name) for name in ("entity", "family", "source")),
     Index("ledger_execution", "execution_id"),
     sqlite_autoincrement=True,
 )

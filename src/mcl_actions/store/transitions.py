@@ -5,75 +5,51 @@ are next, ends the executions that are over, and gives each lane and channel its
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    Double,
-    Update,
-    bindparam,
-    case,
-    delete,
-    exists,
-    func,
-    literal_column,
-    select,
-    tuple_,
-    update,
-)
+from sqlalchemy import Update, bindparam, case, exists, func, literal_column, select, tuple_, update
 
-from mcl_actions.store import ids
-from mcl_actions.store.database import Transaction
-from mcl_actions.store.sql import among, each_number, one_of
-from mcl_actions.store.states import EFFECT_MOVES, EXECUTION_MOVES, LANE_HEAD, UNDER_WAY, State
+from mcl_actions.store import ids, limits
+from mcl_actions.store.sql import NOW, Transaction, among, each_number, one_of, select_fields
+from mcl_actions.store.states import CLOSED, EFFECT_MOVES, EXECUTION_MOVES, LANE_HEAD, UNDER_WAY, State
 from mcl_actions.store.states import EffectState as E
 from mcl_actions.store.states import ExecutionState as X
-from mcl_actions.store.tables import digest_members, effects, executions, repeats
+from mcl_actions.store.tables import digest_members, effects, executions
+from mcl_actions.store.work import Identity
 
 _e, _x = effects.c, executions.c
-NOW = bindparam("now", type_=Double)
+_lanes, _lane = each_number("lanes")
+_IDENTITY = select_fields(Identity, executions, is_digest=_x.event.is_(None)).selected_columns
 TAIL = select(func.coalesce(func.max(executions.alias("latest").c.seq), 0)).scalar_subquery()
 """A `position` behind every execution that is stored, and before every later one."""
 
 
-@lru_cache(maxsize=None, typed=True)  # States of executions and effects may be spelt alike.
+def sources_of(to: State) -> list[State]:
+    moves = EXECUTION_MOVES if isinstance(to, X) else EFFECT_MOVES
+    return [source for source, targets in moves.items() if to in targets]
+
+
 def move(to: State, *sources: State) -> Update:
     """The statement for a move, from these states or else from any that allows it. Other rows are left.
 
     It clears `due_at` and `lease`; a move into a state that has them sets them with `values`.
     """
-    table, moves = (executions, EXECUTION_MOVES) if isinstance(to, X) else (effects, EFFECT_MOVES)
-    allowed = [source for source, targets in moves.items() if to in targets]
-    if forbidden := set(sources) - set(allowed):
+    table = executions if isinstance(to, X) else effects
+    if forbidden := set(sources) - set(sources_of(to)):
         raise ValueError(f"{table.name} cannot go from {', '.join(forbidden)} to {to}")
     values: dict[str, Any] = {"state": to.value, "due_at": None, "lease": None}
     if table is executions:
         values |= {"status": to.status.value, "finished_at": NOW if to.is_finished else None}
-    return update(table).where(one_of(table.c.state, sources or allowed)).values(values)
+    return update(table).where(one_of(table.c.state, sources or sources_of(to))).values(values)
 
 
-@cache
-def _move_one(to: State) -> Update:
-    moved = move(to).where(_x.seq == bindparam("of")).values(reason=bindparam("why"))
-    return moved.values(due_at=bindparam("due")) if not to.is_finished else moved
-
-
-class Identity(NamedTuple):
-    """As much of an execution as it takes to move it."""
-
-    seq: int
-    id: str
-    lane: int
-    scope: str
-    pipeline: str
-    is_digest: bool
-
-
-IDENTITY = (_x.seq, _x.id, _x.lane, _x.scope, _x.pipeline, _x.event.is_(None))
+_ONE: dict[str, Any] = {"reason": bindparam("why"), "due_at": bindparam("due")}
+_MOVE_ONE = {to: move(to).where(_x.seq == bindparam("of")).values(_ONE) for to in X}
 
 
 class _Group(NamedTuple):
@@ -83,27 +59,27 @@ class _Group(NamedTuple):
     state: str
     queue: str
     holds_lane: bool
-    has_channel: bool
     reason: str | None
 
 
-_siblings = effects.alias("siblings")
+_sibling, _grouped = effects.alias("siblings").c, (_e.step, _e.state, _e.queue, _e.holds_lane)
 # An execution of ten thousand writes is not looked at again for each one that succeeds.
-_carries_on = among(_x.seq, "succeeded") & one_of(_x.state, [X.SENDING, X.DRAINING])
-_carries_on &= exists().where(
-    _siblings.c.execution == _x.seq, _siblings.c.step >= 0, one_of(_siblings.c.state, [E.READY, E.QUEUED])
-)
-_grouped = (_e.step, _e.state, _e.queue, _e.holds_lane, _e.channel_lane.is_not(None))
+_has_more = (_sibling.execution == _x.seq, _sibling.step >= 0, one_of(_sibling.state, [E.READY, E.QUEUED]))
+_is_well = among(_x.seq, "succeeded") & one_of(_x.state, [X.SENDING, X.DRAINING])
 _PROGRESS = (
-    select(*IDENTITY, _x.state, _x.reason, _x.next_step < _x.steps, *_grouped, func.min(_e.reason))
+    select(*_IDENTITY, _x.state, _x.reason, _x.next_step < _x.steps, *_grouped, func.min(_e.reason))
     .outerjoin_from(executions, effects, (_e.execution == _x.seq) & (_e.step >= 0))
-    .where(among(_x.seq, "seqs"), ~_carries_on)
+    .where(among(_x.seq, "seqs"), ~(_is_well & exists().where(*_has_more)))
     .group_by(_x.seq, *_grouped)
     .order_by(_x.seq, *_grouped)
 )
-_OF_STEP = (among(_e.execution, "seqs"), _e.step == bindparam("of"))
-_OPEN = move(E.READY, E.BLOCKED).where(*_OF_STEP).values(due_at=NOW)
-_OPEN_IN_CHANNELS = move(E.QUEUED, E.BLOCKED).where(*_OF_STEP).returning(_e.channel_lane)
+_goes_alone = _e.channel_lane.is_(None)
+_OPEN = (
+    move(E.READY, E.BLOCKED)
+    .where(among(_e.execution, "seqs"), _e.step == bindparam("of"))
+    .values(state=case((_goes_alone, E.READY.value), else_=E.QUEUED.value), due_at=case((_goes_alone, NOW)))
+    .returning(_e.channel_lane)
+)
 _BLOCK = (
     move(E.BLOCKED, E.QUEUED, E.READY, E.THROTTLED, E.RETRYING)
     .where(among(_e.execution, "seqs"), _e.step >= 0)
@@ -115,48 +91,51 @@ _FINISHED = frozenset(state.value for state in E if state.is_finished)
 
 def _advance_lanes() -> Update:
     """The first queued execution of each lane that has no head. One that is planned starts sending."""
-    (lanes, lane), first, other = each_number("lanes"), executions.alias("first"), executions.alias("other")
+    first, other = executions.alias("first").c, executions.alias("other").c
 
-    def in_lane(table: Any, *states: State) -> Any:
-        return (table.c.lane == lane) & one_of(table.c.state, states) & table.c.finished_at.is_(None)
+    def in_lane(row: Any, lane: Any, *states: State) -> Any:
+        return (row.lane == lane) & one_of(row.state, states) & row.finished_at.is_(None)
 
-    ahead = tuple_(other.c.position, other.c.seq) < tuple_(_x.position, _x.seq)
-    suspended = (other.c.lane == _x.lane, one_of(other.c.state, [X.SUSPENDED]), other.c.finished_at.is_(None))
-    head = select(first.c.seq).where(in_lane(first, X.QUEUED)).order_by(first.c.position, first.c.seq)
-    heads = select(head.limit(literal_column("1")).correlate(lanes).scalar_subquery()).select_from(lanes)
-    heads = heads.where(~exists().where(in_lane(other, *LANE_HEAD)).correlate(lanes))
-    is_planned = _x.next_step >= 0
+    queued = select(first.seq).where(in_lane(first, _lane, X.QUEUED)).order_by(first.position, first.seq)
+    heads = select(queued.limit(literal_column("1")).correlate(_lanes).scalar_subquery()).select_from(_lanes)
+    heads = heads.where(~exists().where(in_lane(other, _lane, *LANE_HEAD)).correlate(_lanes))
+    is_ahead, is_planned = tuple_(other.position, other.seq) < tuple_(_x.position, _x.seq), _x.next_step >= 0
     return (
         move(X.READY, X.QUEUED)
-        .where(_x.seq.in_(heads), ~exists().where(*suspended, ahead))
-        .values(
-            state=case((is_planned, X.SENDING.value), else_=X.READY.value),
-            status=case((is_planned, X.SENDING.status.value), else_=X.READY.status.value),
-            due_at=case((~is_planned, _x.not_before)),
-        )
+        .where(_x.seq.in_(heads), ~exists().where(in_lane(other, _x.lane, X.SUSPENDED), is_ahead))
+        .values(state=case((is_planned, X.SENDING.value), else_=X.READY.value))
+        .values(status=case((is_planned, X.SENDING.status.value), else_=X.READY.status.value))
+        .values(due_at=case((~is_planned, _x.not_before)))
         .returning(_x.seq, is_planned)
     )
 
 
 def _advance_channels() -> Update:
     """The oldest queued effect of each idle channel, but none that would pass one of its own lane."""
-    (channels, channel), first, other = each_number("lanes"), effects.alias("first"), effects.alias("other")
+    first, other = effects.alias("first"), effects.alias("other")
 
     def in_channel(table: Any, *states: State) -> Any:
-        return (table.c.channel_lane == channel) & one_of(table.c.state, states)
+        return (table.c.channel_lane == _lane) & one_of(table.c.state, states)
 
     ahead = (in_channel(other, E.BLOCKED, E.RETRYING), other.c.lane == first.c.lane, other.c.id < first.c.id)
-    is_free = ~exists().where(*ahead).correlate(channels, first)
-    head = select(first.c.id).where(in_channel(first, E.QUEUED), is_free).order_by(first.c.id)
-    heads = select(head.limit(literal_column("1")).correlate(channels).scalar_subquery()).select_from(
-        channels
-    )
-    is_busy = exists().where(in_channel(other, E.READY, E.RUNNING, E.THROTTLED)).correlate(channels)
-    return move(E.READY, E.QUEUED).where(_e.id.in_(heads.where(~is_busy))).values(due_at=NOW)
+    is_free = ~exists().where(*ahead).correlate(_lanes, first)
+    queued = select(first.c.id).where(in_channel(first, E.QUEUED), is_free).order_by(first.c.id)
+    heads = select(queued.limit(literal_column("1")).correlate(_lanes).scalar_subquery()).select_from(_lanes)
+    is_idle = ~exists().where(in_channel(other, E.READY, E.RUNNING, E.THROTTLED)).correlate(_lanes)
+    return move(E.READY, E.QUEUED).where(_e.id.in_(heads.where(is_idle))).values(due_at=NOW)
+
+
+@cache
+def _end_members(to: State) -> Update:
+    """Members end with the last of their digests. A failed digest keeps them waiting for its retry."""
+    other, digest = digest_members.alias("others").c, executions.alias("digests").c
+    still_open = (other.member == _x.seq, digest.seq == other.digest, ~one_of(digest.state, CLOSED))
+    members = select(digest_members.c.member).where(digest_members.c.digest == bindparam("of"))
+    ended = move(to, X.GATHERED).where(_x.seq.in_(members), ~exists().where(*still_open))
+    return ended.values(reason=bindparam("why")).returning(*_IDENTITY)
 
 
 _ADVANCE_LANES, _ADVANCE_CHANNELS = _advance_lanes(), _advance_channels()
-_FORGET_REPEATS = delete(repeats).where(among(repeats.c.owner, "ids"))
 
 
 class Transitions:
@@ -169,13 +148,11 @@ class Transitions:
         self.lanes: set[int] = set()
         """The lanes that may lack a head."""
         self.channels: set[int | None] = set()
-        self._moves: defaultdict[State, list[tuple[Identity, str | None, float | None]]] = defaultdict(list)
+        self._moves: defaultdict[X, list[tuple[Identity, str | None, float | None]]] = defaultdict(list)
 
-    def move(
-        self, execution: Identity, to: X, reason: str | None = None, due_at: float | None = None
-    ) -> None:
+    def move(self, execution: Identity, to: X, why: str | None = None, due_at: float | None = None) -> None:
         """The caller has seen, under the lane's lock, that the execution is in a state that allows it."""
-        self._moves[to].append((execution, reason, due_at))
+        self._moves[to].append((execution, why, None if to.is_finished else due_at))
         if to not in LANE_HEAD:
             self.lanes.add(execution.lane)
 
@@ -185,19 +162,17 @@ class Transitions:
             self._make_moves()
             if self.touched or self.succeeded:
                 self._follow_effects()
-            else:
-                heads = tx.run(_ADVANCE_LANES, {"lanes": self.lanes}) if self.lanes else ()
+            elif self.lanes:
+                heads = tx.run(_ADVANCE_LANES, {"lanes": self.lanes})
                 self.touched, self.lanes = {seq for seq, is_planned in heads if is_planned}, set()
         if channels := {channel for channel in self.channels if channel is not None}:
             tx.lock(channels)
             tx.run(_ADVANCE_CHANNELS, {"lanes": channels, "now": tx.now})
 
     def _follow_effects(self) -> None:
-        tx = self.tx
+        tx, opening, stopped = self.tx, defaultdict[int, set[int]](set), []
         chosen = {"seqs": self.touched | self.succeeded, "succeeded": self.succeeded - self.touched}
         self.touched, self.succeeded = set(), set()
-        opening: defaultdict[tuple[int, bool], set[int]] = defaultdict(set)
-        stopped = []
         for _, grouped in groupby(tx.run(_PROGRESS, chosen), key=itemgetter(0)):
             rows = list(grouped)
             execution, (state, reason, has_steps_left) = Identity(*rows[0][:6]), rows[0][6:9]
@@ -207,26 +182,25 @@ class Transitions:
             if state not in UNDER_WAY and (state, to) != (X.QUEUED, X.DRAINING):
                 stopped += [execution.seq] if any(group.state != E.BLOCKED for group in left) else []
                 continue
-            for group in _unblocked(left):
-                opening[group.step, group.has_channel].add(execution.seq)
+            for group in left:
+                if group.state == E.BLOCKED and _may_start(group, left):
+                    opening[group.step].add(execution.seq)
             if (to, why) != (state, reason):
                 self.move(execution, to, why, tx.now if to is X.READY else None)
-        for (step, has_channel), seqs in opening.items():
-            if has_channel:
-                self.channels.update(tx.execute(_OPEN_IN_CHANNELS, {"seqs": seqs, "of": step}).scalars())
-            else:
-                tx.run(_OPEN, {"seqs": seqs, "of": step, "now": tx.now})
+        for step, seqs in opening.items():
+            self.channels.update(lane for (lane,) in tx.run(_OPEN, {"seqs": seqs, "of": step, "now": tx.now}))
         if stopped:
-            self.channels.update(tx.execute(_BLOCK, {"seqs": stopped}).scalars())
+            self.channels.update(tx.column(_BLOCK, {"seqs": stopped}))
 
     def _make_moves(self) -> None:
-        tx, moves, self._moves = self.tx, self._moves, defaultdict(list)
+        tx, moves, self._moves, digests = self.tx, self._moves, defaultdict(list), []
         for to, moved in moves.items():
             rows = [{"of": each.seq, "why": why, "due": due, "now": tx.now} for each, why, due in moved]
-            tx.run(_move_one(to), *rows)
+            tx.run(_MOVE_ONE[to], *rows)
             if to.is_finished:
                 self._finished([each for each, _, _ in moved], to)
-        digests = [(each, to, why) for to in _CLOSING for each, why, _ in moves.get(to, ()) if each.is_digest]
+            if to.status in CLOSED:
+                digests += [(each, to, why) for each, why, _ in moved if each.is_digest]
         # Two digests that end at once would each see the other as open, and leave their shared members.
         tx.lock([ids.number_of("digests", each.scope, each.pipeline) for each, _, _ in digests])
         for digest, to, why in digests:
@@ -236,30 +210,11 @@ class Transitions:
     def _finished(self, finished: Sequence[Identity], state: State) -> None:
         hour = int(self.tx.now // 3600)
         self.tx.outcomes.update((hour, each.scope, each.pipeline, state.value) for each in finished)
-        if state in (X.FAILED, X.DISCARDED):  # Nobody was told, so a repeat must get through `once_per`.
-            self.tx.run(_FORGET_REPEATS, {"ids": [each.id for each in finished]})
+        if state in (X.FAILED, X.DISCARDED):
+            limits.forget_repeats(self.tx, [each.id for each in finished])
 
 
-_CLOSING = (X.DONE, X.SKIPPED, X.DISCARDED)
-
-
-@cache
-def _end_members(to: State) -> Update:
-    """Members end with the last of their digests. A failed digest keeps them waiting for its retry."""
-    others, digests = digest_members.alias("others"), executions.alias("digests")
-    is_open = (digests.c.seq == others.c.digest, ~one_of(digests.c.state, _CLOSING))
-    members = select(digest_members.c.member).where(digest_members.c.digest == bindparam("of"))
-    return (
-        move(to, X.GATHERED)
-        .where(_x.seq.in_(members), ~exists().where(others.c.member == _x.seq, *is_open))
-        .values(reason=bindparam("why"))
-        .returning(*IDENTITY)
-    )
-
-
-def _next_state(
-    groups: Sequence[_Group], left: Sequence[_Group], has_steps_left: bool
-) -> tuple[X, str | None]:
+def _next_state(groups: list[_Group], left: list[_Group], has_steps_left: bool) -> tuple[X, str | None]:
     """What an execution that is under way becomes, given its effects and those that are unfinished."""
     if left:
         failing = next((group for group in left if group.state in (E.RETRYING, E.THROTTLED)), None)
@@ -275,31 +230,49 @@ def _next_state(
     return X.SKIPPED, groups[0].reason if groups else "no step had anything to do"
 
 
-def _unblocked(left: Sequence[_Group]) -> Iterable[_Group]:
+def _may_start(group: _Group, left: Sequence[_Group]) -> bool:
     """A step waits for those before it, but not for one that is failing at another destination."""
-    return (
-        group
-        for group in left
-        if group.state == E.BLOCKED
-        and all(
-            each.state == E.RETRYING and each.queue != group.queue for each in left if each.step < group.step
-        )
-    )
+    return all(it.state == E.RETRYING and it.queue != group.queue for it in left if it.step < group.step)
 
 
 @contextmanager
-def transitions(tx: Transaction, lanes: Collection[int]) -> Iterator[Transitions]:
+def transitions(tx: Transaction, lanes: Collection[int] = ()) -> Iterator[Transitions]:
     """`lanes` are those of every execution that will be moved or touched, with any other lock needed."""
     tx.lock(lanes)
     yield (moves := Transitions(tx))
     moves.settle()
 
 
-def find_and_lock(tx: Transaction, *conditions: Any, most: int | None = None) -> list[Identity]:
+def find_and_lock(tx: Transaction, *conditions: Any) -> list[Identity]:
     """The executions that meet the conditions, still, now that their lanes are locked."""
-    found = select(*IDENTITY).where(*conditions).limit(most)
+    found = select(*_IDENTITY).where(*conditions)
     rows = tx.execute(found).all()
     if rows and not tx.is_sqlite:
         tx.lock([row.lane for row in rows])
-        rows = tx.execute(found.where(among(_x.seq, "seqs")), {"seqs": [row.seq for row in rows]}).all()
+        rows = tx.execute(found.where(among(_x.seq, [row.seq for row in rows]))).all()
     return [Identity(*row) for row in rows]
+
+
+def move_executions(tx: Transaction, to: X, *conditions: Any, **values: Any) -> list[Identity]:
+    """Move those that meet the conditions, and are in a state that allows it. `values` are set first."""
+    why = values.pop("reason", None)
+    found = find_and_lock(tx, one_of(_x.state, sources_of(to)), *conditions)
+    chosen = among(_x.seq, [each.seq for each in found])
+    were = tx.execute(select(_x.finished_at, _x.scope, _x.pipeline, _x.status).where(chosen))
+    tx.outcomes.subtract((int(at // 3600), scope, name, status) for at, scope, name, status in were if at)
+    if values:
+        tx.execute(update(executions).where(chosen).values(values))
+    with transitions(tx) as moves:
+        for each in found:
+            moves.move(each, to, why)
+            moves.touched.add(each.seq)
+    return found
+
+
+def move_effects(tx: Transaction, to: E, *conditions: Any, **values: Any) -> None:
+    """Likewise for effects."""
+    seqs = [each.seq for each in find_and_lock(tx, _x.seq.in_(select(_e.execution).where(*conditions)))]
+    moved = move(to).where(*conditions, among(_e.execution, seqs)).values(**values)
+    with transitions(tx) as moves:
+        moves.channels.update(tx.column(moved.returning(_e.channel_lane)))
+        moves.touched.update(seqs)

@@ -7,18 +7,14 @@ if the row's `version` is still the one that was seen before the read.
 import random
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, NamedTuple
 
 import orjson
 from sqlalchemy import Executable, bindparam, delete, func, select, update
-from sqlalchemy.dialects import postgresql, sqlite
 
 from mcl_actions.store import ids
-from mcl_actions.store.database import Transaction
-from mcl_actions.store.sql import among
-from mcl_actions.store.tables import dependencies, entities
-from mcl_actions.store.transitions import NOW
+from mcl_actions.store.finding_tables import dependencies, entities
+from mcl_actions.store.sql import NOW, Transaction, among, insert_into
 
 GROUPED_BY = ("type", "platform", "env", "domain", "container", "owners", "tags")
 """The fields that are kept of each entity, for the score."""
@@ -68,7 +64,7 @@ class Changed:
             {**_identity(self.scope, urn), "due_at": tx.now, "logged_point": point}
             for urn, point in self.covered.items()
         ]
-        tx.run(_make_due(tx.is_sqlite), *sorted(rows, key=lambda row: int(row["key"])))
+        tx.run(_MAKE_DUE, *sorted(rows, key=lambda row: int(row["key"])))
         keys = {key_of(self.scope, urn) for urn in self.urns}
         keys.update(tx.execute(_DEPENDENTS, {"keys": keys}).scalars())
         make_due(tx, keys - {row["key"] for row in rows})
@@ -78,14 +74,12 @@ def _identity(scope: str, urn: str) -> dict[str, Any]:
     return {"key": key_of(scope, urn), "scope": scope, "urn": urn.encode(errors="replace")}
 
 
-@cache
-def _make_due(is_sqlite: bool) -> Executable:
-    insert = sqlite.insert(entities) if is_sqlite else postgresql.insert(entities)
-    point = func.coalesce(insert.excluded.logged_point, _n.logged_point)
-    values = {"due_at": insert.excluded.due_at, "logged_point": point}
-    return insert.on_conflict_do_update(index_elements=["key"], set_=values).inline()
-
-
+_insert = insert_into(entities)
+_latest = {
+    "due_at": _insert.excluded.due_at,
+    "logged_point": func.coalesce(_insert.excluded.logged_point, _n.logged_point),
+}
+_MAKE_DUE = _insert.on_conflict_do_update(index_elements=["key"], set_=_latest)
 _DEPENDENTS = select(dependencies.c.entity).where(among(dependencies.c.other, "keys"))
 _SET_DUE = update(entities).where(among(_n.key, "keys")).values(due_at=bindparam("at"))
 

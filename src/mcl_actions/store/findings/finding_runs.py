@@ -8,11 +8,10 @@ import orjson
 from sqlalchemy import select
 
 from mcl_actions.store import history, ids, operations
-from mcl_actions.store.admission import LONGEST_INDEXED_URN, enqueue
-from mcl_actions.store.database import Transaction
-from mcl_actions.store.findings import FindingRecord, Stage
-from mcl_actions.store.rules import Rule
-from mcl_actions.store.sql import among, one_of, unindexed
+from mcl_actions.store.admission import LONGEST_INDEXED_URN, enqueue, execution_row
+from mcl_actions.store.findings.findings import FindingRecord, Stage
+from mcl_actions.store.findings.rules import Rule
+from mcl_actions.store.sql import Transaction, among, one_of, unindexed
 from mcl_actions.store.states import ExecutionState as X
 from mcl_actions.store.tables import effects, executions
 from mcl_actions.store.transitions import transitions
@@ -52,22 +51,13 @@ def row_of(scope: str, rule: Rule, run: FindingRun) -> dict[str, Any]:
     """`scope` is that of the engine that will deliver it."""
     finding, is_closing = run.finding, run.stage == "closed"
     name = f"{finding['id']} {finding['runs']}" if finding else f"{run.cohort} {run.stage} {run.steps}"
-    key, stream = ids.event_key(int(run.at * 1000), name), ids.stream(scope, rule.pipeline, rule.dry_run)
-    stored = orjson.dumps(run)
-    return {
-        "id": f"{key}-{stream}",
-        "scope": scope,
-        "pipeline": rule.pipeline,
+    key, stored = ids.event_key(int(run.at * 1000), name), orjson.dumps(run)
+    return execution_row(scope, rule.pipeline, rule.dry_run, key, finding["id"] if finding else key) | {
         "revision": run.revision,
-        "dry_run": rule.dry_run,
         "entity": finding["entity"][:LONGEST_INDEXED_URN] if finding else "",
         "event": key if finding else None,
         "changes": orjson.dumps(finding["changes"] if finding else {"by": None, "value": None}),
-        "secret": False,
-        "lane": ids.number_of(stream, finding["id"] if finding else key),
-        "queue": ids.queue_name(scope, ids.LOOKUPS, rule.pipeline),
         "size": len(stored) if finding else 1 << 30,
-        "next_step": -1,
         "steps": max(run.steps) + 1,
         "ignores_absence": is_closing,
         "ignores_mutes": is_closing,

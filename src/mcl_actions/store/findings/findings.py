@@ -4,23 +4,18 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, TypedDict
 
 import orjson
-from sqlalchemy import delete, exists, func, literal, or_, select, union_all
+from sqlalchemy import delete, func, literal, or_, select, union_all
 
 from mcl_actions.filters.entity import FailingCondition, Finding
-from mcl_actions.store import audit, entities, ids, tables
-from mcl_actions.store.database import Transaction
-from mcl_actions.store.sql import among, storable, unindexed
-from mcl_actions.store.tables import (
-    dependencies,
-    findings,
-    follow_ups,
-    latest_results,
-    rules,
-    threads,
-)
+from mcl_actions.store import audit, finding_threads, ids
+from mcl_actions.store.finding_tables import dependencies, findings, latest_results, rules
+from mcl_actions.store.finding_tables import entities as judged
+from mcl_actions.store.findings import entities
+from mcl_actions.store.ids import storable
+from mcl_actions.store.sql import Transaction, among, unindexed
 
 FindingStatus = Literal["pending", "open", "waived", "closed"]
 Stage = Literal["opened", "reminded", "closed"]
@@ -158,14 +153,9 @@ def save(tx: Transaction, records: Sequence[FindingRecord]) -> None:
 
 
 def forget(tx: Transaction, finding_ids: Collection[str]) -> None:
-    if not finding_ids:
-        return
-    chosen, told = {"ids": finding_ids}, follow_ups.c
-    theirs = delete(follow_ups).where(among(told.finding, "ids")).returning(told.thread)
-    keys = set(tx.execute(theirs, chosen).scalars())
-    is_shared = exists().where(told.thread == threads.c.key)
-    tx.execute(delete(threads).where(among(threads.c.key, "ids"), ~is_shared), {"ids": keys})
-    tx.execute(delete(findings).where(among(_f.id, "ids")), chosen)
+    if finding_ids:
+        finding_threads.forget(tx, finding_ids)
+        tx.execute(delete(findings).where(among(_f.id, finding_ids)))
 
 
 def prune(tx: Transaction, cutoff: float, most: int) -> None:
@@ -175,7 +165,6 @@ def prune(tx: Transaction, cutoff: float, most: int) -> None:
 
 def abandon(tx: Transaction, scope: str) -> None:
     """Forget all that a dry run has judged."""
-    judged = tables.entities
     tx.execute(
         delete(dependencies).where(
             dependencies.c.entity.in_(select(judged.c.key).where(judged.c.scope == scope))
@@ -277,26 +266,6 @@ def count(tx: Transaction, search: Search) -> dict[tuple[str, FindingStatus], in
 
 def status_of(tx: Transaction, finding_id: str) -> str | None:
     return tx.execute(select(_f.status).where(_f.id == finding_id)).scalar()
-
-
-class FollowUp(NamedTuple):
-    step: str
-    """The action's name, and which of the pipeline's steps with that action it is: `slack 1`."""
-    thread: str
-    channel: str
-    result: dict[str, Any]
-    """The latest in its thread: a message's `url`, or a ticket's `key` and `url`."""
-
-
-def follow_ups_of(tx: Transaction, finding_id: str) -> list[FollowUp]:
-    told = follow_ups.c
-    query = select(told.step, told.thread_name, told.channel, threads.c.result).where(
-        told.finding == finding_id
-    )
-    rows = tx.execute(
-        query.outerjoin(threads, threads.c.key == told.thread).order_by(told.step, told.channel)
-    )
-    return [FollowUp(step, name, channel, orjson.loads(it or b"{}")) for step, name, channel, it in rows]
 
 
 def waive(tx: Transaction, search: Search, *, reason: str, until: float, who: str) -> int:

@@ -16,16 +16,18 @@ from sqlalchemy import bindparam, case, delete, func, or_, select, update
 from mcl_actions.actions.messages.notice import clip, counted, some_of
 from mcl_actions.actions.slack.approval import message_key
 from mcl_actions.store import audit, ids, limits, queues
-from mcl_actions.store.database import Transaction
-from mcl_actions.store.outbox import ClaimedEffect, NewEffect
-from mcl_actions.store.sql import among, one_of, storable
+from mcl_actions.store.people_tables import approval_messages, approvals, rejections
+from mcl_actions.store.sql import NOW, Transaction, among, one_of
 from mcl_actions.store.states import EffectState as E
 from mcl_actions.store.states import ExecutionState as X
-from mcl_actions.store.tables import approval_messages, approvals, effects, executions, rejections
-from mcl_actions.store.transitions import NOW, Identity, Transitions, find_and_lock, move, transitions
+from mcl_actions.store.tables import effects, executions
+from mcl_actions.store.transitions import Transitions, find_and_lock, move, transitions
+from mcl_actions.store.work import ClaimedEffect, Identity, NewEffect
 
 GATHER_FOR = 5.0
 """The first request for a channel waits this long, so that those which come with it share its message."""
+_LATE_CLICKS = 30 * 86400.0
+"""For this long after a request expires, a click on its message still learns what became of it."""
 _LONGEST_NOTE = 1000
 _a, _e, _x = approvals.c, effects.c, executions.c
 
@@ -111,7 +113,7 @@ class Search:
 
     def narrow(self, query: Any) -> Any:
         if self.ids is not None:
-            query = query.where(among(_a.id, "ids")).params(ids=[storable(each) for each in self.ids])
+            query = query.where(among(_a.id, "ids")).params(ids=[ids.storable(each) for each in self.ids])
         if self.is_waiting is not None:
             waiting = ApprovalStatus.WAITING.value
             query = query.where(
@@ -126,7 +128,7 @@ class Search:
         if self.entity:
             query = query.where(_x.entity.icontains(self.entity, autoescape=True))
         if self.approver is not None:  # LIKE would ignore case on SQLite.
-            lines = (storable(f"\n{address}\n") for address in self.approver)
+            lines = (ids.storable(f"\n{address}\n") for address in self.approver)
             query = query.where(
                 or_(False, *(func.replace(_a.approvers, it, "") != _a.approvers for it in lines))
             )
@@ -211,9 +213,8 @@ def decide(
         keys = sorted({key for request in requests for key in request.writes})
         tx.insert_new(rejections, [{"key": key, "who": who, "at": tx.now} for key in keys])
     operation = "approve" if verdict is ApprovalStatus.APPROVED else "reject"
-    audit.record_each(
-        tx, who, operation, [(it.execution_id, _logged(it.request, note)) for it in decided.counted]
-    )
+    notes = [_logged(request, note) for request in requests]
+    audit.record(tx, who, operation, [each.execution_id for each in decided.counted], *notes)
     seqs = [each.execution for each in decided.counted]
     due = update(executions).where(among(_x.seq, "seqs"), one_of(_x.state, [X.PARKED]))
     tx.execute(due.values(due_at=tx.now, reason=f"{verdict} by {who}"), {"seqs": seqs})
@@ -271,7 +272,7 @@ def record(moves: Transitions, updates: Sequence[tuple[Identity, Update, Sequenc
     for execution, _, planned in updates:
         for effect in (each for each in planned if each.step < 0):
             queue = ids.queue_name(execution.scope, effect.destination, execution.pipeline)
-            rests[ids.number_of(queue, effect.channel)] = limits.rest_key(queue, effect.channel, effect.step)
+            rests[ids.number_of(queue, effect.channel)] = limits.pace_key(queue, effect.channel, effect.step)
     if rests:
         moves.channels.update(rests)
         tx.lock([channel for channel in rests if channel is not None])
@@ -306,12 +307,12 @@ def note_messages(tx: Transaction, claimed: Sequence[ClaimedEffect]) -> None:
     for effect in (each for each in claimed if each.step < 0):
         asks = [ask for each in effect.members if (ask := orjson.loads(each.payload).get("ask"))]
         if shown := [name for ask in asks for name in ask["ids"]]:
-            until = max(ask["expires_at"] for ask in asks)
+            until = max(ask["expires_at"] for ask in asks) + _LATE_CLICKS
             rows.append({"key": message_key(shown), "approvals": orjson.dumps(shown), "until": until})
     tx.upsert(approval_messages, rows)
 
 
 def in_message(tx: Transaction, key: str) -> list[str]:
-    query = select(approval_messages.c.approvals).where(approval_messages.c.key == storable(key))
+    query = select(approval_messages.c.approvals).where(approval_messages.c.key == ids.storable(key))
     shown: list[str] = orjson.loads(tx.execute(query).scalar() or b"[]")
     return shown

@@ -1,0 +1,1 @@
+"""What is stored for findings: the rules, what they made of each entity, and the score."""

@@ -1,0 +1,44 @@
+"""Our writes to DataHub as people see them, each with whether it has been undone."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from sqlalchemy import select
+
+from mcl_actions.datahub.ledger import Deed, Entry, Slot, id_from
+from mcl_actions.store.ledger import entries
+from mcl_actions.store.sql import Transaction
+from mcl_actions.store.tables import ledger
+
+_l = ledger.c
+
+
+class PastWrite(NamedTuple):
+    entry: Entry
+    undone_at: float | None
+
+
+def writes_on(tx: Transaction, entity: str) -> list[PastWrite]:
+    """From any pipeline, whichever entity's event led to them. Oldest first."""
+    return _past_writes(tx, _l.entity == id_from(entity))
+
+
+def writes_of(tx: Transaction, execution_id: str) -> list[PastWrite]:
+    own = ledger.alias("own").c
+    found = _past_writes(tx, _l.family.in_(select(own.family).where(own.execution_id == execution_id)))
+    return [each for each in found if each.entry.execution_id == execution_id]
+
+
+def _past_writes(tx: Transaction, condition: Any) -> list[PastWrite]:
+    """An undo names the first write that it takes back, and takes back that slot's later ones with it."""
+    writes: dict[str, PastWrite] = {}
+    standing: defaultdict[Slot, list[str]] = defaultdict(list)
+    for entry in entries(tx, condition, _l.deed == Deed.WROTE.value):
+        of_slot = standing[entry.slot]
+        if not entry.undoes:
+            writes[entry.id] = PastWrite(entry, None)
+            of_slot.append(entry.id)
+        while entry.undoes in of_slot:
+            undone = of_slot.pop()
+            writes[undone] = writes[undone]._replace(undone_at=entry.at)
+    return list(writes.values())

@@ -1,0 +1,137 @@
+"""The forms that executions and effects take on their way between the store and a worker.
+
+The positional fields of the claimed ones are read from the columns with their names.
+"""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import NamedTuple
+
+from mcl_actions.store import ids
+from mcl_actions.store.states import EffectState
+
+
+@dataclass
+class Identity:
+    """As much of an execution as it takes to move it."""
+
+    seq: int
+    id: str
+    lane: int
+    scope: str
+    pipeline: str
+    is_digest: bool
+
+
+class NewEffect(NamedTuple):
+    step: int
+    action: str
+    destination: str
+    summary: bytes
+    payload: bytes = b""
+    channel: str = ""
+    is_serial: bool = False
+    """Whether its channel takes one effect at a time."""
+    foldable: bool = False
+    holds_lane: bool = True
+    target: str | None = None
+    thread: str | None = None
+    state: EffectState = EffectState.BLOCKED
+    reply: str | None = None
+    """For one that is stored as finished."""
+    follow_up: tuple[str, str] | None = None
+    """The id of a finding whose closing is to follow it, and the step's key."""
+
+
+class Streak(NamedTuple):
+    """The failures of an execution or an effect so far."""
+
+    attempts: int = 0
+    strikes: int = 0
+    failing_since: float | None = None
+
+
+@dataclass
+class Claimed:
+    key: int
+    """Its row's number."""
+    queue: str
+    state: str
+    """The state that it was claimed from."""
+    size: int
+    revision: str
+    execution_id: str
+    pipeline: str
+    entity: str
+    ignores_mutes: bool
+    created_at: float
+    attempts: int
+    strikes: int
+    failing_since: float | None
+    claimed_at: float = field(default=0.0, kw_only=True)
+
+    @property
+    def destination(self) -> str:
+        return ids.destination_in(self.queue)
+
+    @property
+    def streak(self) -> Streak:
+        return Streak(self.attempts, self.strikes, self.failing_since)
+
+
+@dataclass
+class ClaimedExecution(Claimed, Identity):
+    dry_run: bool
+    secret: bool
+    next_step: int
+    ignores_limit: bool
+    due_at: float
+    not_before: float
+    _: KW_ONLY
+    changes: bytes = b""
+    event: bytes = b""
+    finding_run: bytes | None = None
+
+    @property
+    def stream(self) -> str:
+        return ids.stream(self.scope, self.pipeline, self.dry_run)
+
+
+@dataclass
+class ClaimedEffect(Claimed):
+    execution: int
+    execution_lane: int
+    step: int
+    number: int
+    channel: str
+    channel_lane: int | None
+    lane: int
+    foldable: bool
+    target: int | None
+    thread: str | None
+    tried: bool
+    replies: bytes | None
+    _: KW_ONLY
+    payload: bytes = b""
+    earlier: bytes | None = None
+    """The latest result in its thread."""
+    folded: Sequence["ClaimedEffect"] = ()
+    """All that go as one summary, this one included."""
+
+    @property
+    def id(self) -> str:
+        return ids.effect_id(self.execution_id, self.step, self.number)
+
+    @property
+    def members(self) -> Sequence["ClaimedEffect"]:
+        return self.folded or (self,)
+
+
+class Outcome(NamedTuple):
+    """How one attempt ended. `delay` is the wait before the next, if there will be one."""
+
+    state: EffectState
+    reply: str
+    streak: Streak
+    delay: float = 0.0
+    result: bytes | None = None
