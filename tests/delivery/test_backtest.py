@@ -1,4 +1,4 @@
-"""`backtest` has no store, so it must be shown to judge repeats and digests as a worker does."""
+"""`backtest` judges repeats and digests as a worker does."""
 
 import random
 
@@ -30,6 +30,7 @@ async def test_it_fires_when_a_worker_would(start, datahub, clock):
             fired += [firing async for firing in backtest.take(event)]
         await rig.advance(86400)
         fired += [firing async for firing in backtest.finish()]
+        backtest.close()
         gathered = [each for each in rig.entries() if each.reason == "part of a digest"]
         sent = [each for each in rig.entries(statuses=["done", "failed"]) if each not in gathered]
         assert {"skipped", "failed"} <= set(rig.statuses(pipeline="failing"))

@@ -69,6 +69,7 @@ async def run_backtest(
             async for firing in backtest.finish():
                 _report(firing, tallies[firing.pipeline], as_json=as_json)
     finally:
+        backtest.close()
         await gms.close()
     if not as_json:
         _print_totals(tallies, backtest.repeats, int(progress.tasks[0].completed))

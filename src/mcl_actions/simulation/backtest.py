@@ -1,10 +1,15 @@
-"""What pipelines would have done about past events, with `once_per` and digests on the events' times."""
+"""What pipelines would have done about past events.
+
+`once_per` and digests are judged by a worker's own store, kept in memory, on the events' times.
+"""
 
 import asyncio
-from collections import Counter, defaultdict
+import uuid
+from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -16,6 +21,10 @@ from mcl_actions.filters.entity import Match
 from mcl_actions.pipelines.pipeline import Candidate, Mismatch, Pipeline
 from mcl_actions.pipelines.router import Router
 from mcl_actions.simulation.rehearsal import Intent, failure_of, intents
+from mcl_actions.store import digests, ids, limits, operations
+from mcl_actions.store.database import Database
+from mcl_actions.store.sql import Transaction
+from mcl_actions.store.transitions import transitions
 
 _AT_ONCE = 64
 
@@ -42,30 +51,28 @@ class Firing:
         }
 
 
-class _Gathering(NamedTuple):
-    """An open digest. Each group has a period of its own."""
-
-    pipeline: Pipeline
-    group: Group
+class _Digest(NamedTuple):
+    seq: int
     closes_at: float
+    series: digests.Series
     members: list[Match]
 
 
-@dataclass(slots=True)
 class Backtest:
     """An outage of DataHub raises, since guessing would make the figures wrong."""
 
-    pipelines: Sequence[Pipeline]
-    catalogue: Catalogue
-    router: Router = field(init=False)
-    repeats: Counter[str] = field(default_factory=Counter)
-    """By pipeline, the events that `once_per` dropped."""
-    _waiting: list[tuple[Event, Candidate]] = field(default_factory=list)
-    _reserved: defaultdict[str, dict[str, float]] = field(default_factory=lambda: defaultdict(dict))
-    _gatherings: dict[tuple[str, str | None], _Gathering] = field(default_factory=dict)
+    def __init__(self, pipelines: Sequence[Pipeline], catalogue: Catalogue) -> None:
+        self.router = Router([replace(pipeline, mode="live") for pipeline in pipelines])
+        self.repeats = Counter[str]()
+        """By pipeline, the events that `once_per` dropped."""
+        self._catalogue = catalogue
+        self._waiting: list[tuple[Event, Candidate]] = []
+        self._open: dict[digests.Series, _Digest] = {}
+        self._now = 0.0
+        self._store = Database.in_memory(lambda: self._now)
 
-    def __post_init__(self) -> None:
-        self.router = Router([replace(pipeline, mode="live") for pipeline in self.pipelines])
+    def close(self) -> None:
+        self._store.close()
 
     async def take(self, event: Event) -> AsyncIterator[Firing]:
         """Events are held until there are enough to look up together. Raises Undecodable."""
@@ -77,13 +84,13 @@ class Backtest:
     async def finish(self) -> AsyncIterator[Firing]:
         async for firing in self._flush():
             yield firing
-        for gathering in sorted(self._gatherings.values(), key=attrgetter("closes_at")):
-            yield await self._close(gathering)
+        for digest in sorted(self._open.values(), key=attrgetter("closes_at")):
+            yield await self._send(digest)
 
     async def _flush(self) -> AsyncIterator[Firing]:
         waiting, self._waiting = self._waiting, []
         confirming = (
-            each.pipeline.confirm(event.dump(), each.changes, self.catalogue) for event, each in waiting
+            each.pipeline.confirm(event.dump(), each.changes, self._catalogue) for event, each in waiting
         )
         verdicts = await asyncio.gather(*confirming, return_exceptions=True)
         for (event, candidate), verdict in zip(waiting, verdicts, strict=True):
@@ -95,37 +102,47 @@ class Backtest:
                     yield firing
 
     async def _fire(self, pipeline: Pipeline, time: datetime, match: Match) -> AsyncIterator[Firing]:
-        now, reserved = time.timestamp(), self._reserved[pipeline.name]
+        self._now, execution_id = time.timestamp(), uuid.uuid4().hex
         if pipeline.once_per:
-            match = match.keeping({each for each in match.identities if reserved.get(each, now) <= now})
+            wish = limits.Reservation(execution_id, pipeline.name, match, pipeline.once_per)
+            (match,) = self._store.write_now(lambda tx: limits.without_repeats(tx, [wish]))
             if not match.changes:
                 self.repeats[pipeline.name] += 1
                 return
-            reserved.update(dict.fromkeys(match.identities, now + pipeline.once_per))
         if pipeline.digest is None:
             yield (firing := await self._plan(pipeline, time, [match]))
-            for identity in match.identities if firing.failure else ():
-                reserved.pop(identity, None)
+            if firing.failure:
+                self._store.write_now(lambda tx: limits.forget_repeats(tx, [execution_id]))
             return
-        for value in pipeline.groups(match):
-            key, group = (pipeline.name, value), Group(pipeline.digest.by, value)
-            if key in self._gatherings and self._gatherings[key].closes_at <= now:
-                yield await self._close(self._gatherings.pop(key))
-            opened = _Gathering(pipeline, group, pipeline.digest.closes_after(now), [])
-            self._gatherings.setdefault(key, opened).members.append(match)
+        for series in digests.series_for(ids.LIVE, False, pipeline, match):
+            joined = self._store.write_now(partial(_digest_of, series))
+            if series in self._open and self._open[series].seq != joined.seq:
+                yield await self._send(self._open.pop(series))
+            self._open.setdefault(series, joined).members.append(match)
 
-    async def _close(self, gathering: _Gathering) -> Firing:
-        time = datetime.fromtimestamp(gathering.closes_at, UTC)
-        return await self._plan(gathering.pipeline, time, gathering.members, gathering.group)
+    async def _send(self, digest: _Digest) -> Firing:
+        """It leaves the store, or an event that is out of order could still join it."""
+        self._store.write_now(lambda tx: operations.discard_for(tx, [digest.seq], "sent"))
+        time, series = datetime.fromtimestamp(digest.closes_at, UTC), digest.series
+        assert series.pipeline.digest
+        return await self._plan(
+            series.pipeline, time, digest.members, Group(series.pipeline.digest.by, series.group)
+        )
 
     async def _plan(
         self, pipeline: Pipeline, time: datetime, matches: Sequence[Match], group: Group | None = None
     ) -> Firing:
         firing = Firing(pipeline.name, time, None if group else matches[0].entity.urn, matches)
         try:
-            return replace(firing, effects=await intents(pipeline, matches, self.catalogue, group))
+            return replace(firing, effects=await intents(pipeline, matches, self._catalogue, group))
         except Exception as error:
             return replace(firing, failure=_reported(error))
+
+
+def _digest_of(series: digests.Series, tx: Transaction) -> _Digest:
+    with transitions(tx) as moves:
+        ((seq, closes_at),) = digests.open_digests(moves, [series])
+    return _Digest(seq, closes_at, series, [])
 
 
 def _reported(error: BaseException) -> str:
