@@ -1,17 +1,16 @@
 """Text files as people save them: UTF-8, UTF-16 or UTF-32, with or without a BOM, or Windows-1252."""
 
 import io
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from mcl_actions.errors import InputError
 
-_NARROW = ["utf_8", "cp1252"]
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 _SAMPLE_BYTES = 2**22
-_NOT_ASCII = bytes(range(128, 256))
+_MOST_MESS = 3.5
+"""The library's default suits prose. YAML and tables score higher, and UTF-16 taken for UTF-8 scores 4."""
 
 
 def read_text(path: Path, *, limit: int) -> str:
@@ -46,19 +45,16 @@ def describe_size(size: int) -> str:
 
 
 def _encoding(path: Path, start: bytes) -> str:
-    """The library ranks by how much like prose the result is, so alone it takes some UTF-8 for another."""
     from charset_normalizer import from_bytes
 
-    candidates = _WIDE if b"\0" in start else _NARROW
-    if candidates is _NARROW and len(start) != path.stat().st_size:
-        start = start.rstrip(_NOT_ASCII)  # The sample may end inside a character.
-    matches = from_bytes(start, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)
-    best = matches.best()
-    # Almost any bytes can be read as UTF-16, but text in it has a BOM or is full of NULs.
-    if best is None or (candidates is _WIDE and not best.bom and start.count(0) * 8 < len(start)):
-        line = start.count(b"\n", 0, start.find(0)) + 1
-        cause = f" (line {line} has a NUL)" if candidates is _WIDE else ""
-        raise InputError(
-            f"{path} is not a text file{cause}: unpack an archive, and save a spreadsheet as CSV"
-        )
-    return "utf-8-sig" if any(each.encoding == "utf_8" for each in matches) else best.encoding
+    if len(start) == _SAMPLE_BYTES:  # A sample must not end inside a character.
+        start = start[: next((end for end in range(len(start), 0, -4) if start[end - 2 : end].isascii()), 0)]
+    readings = from_bytes(start, cp_isolation=_ENCODINGS, threshold=_MOST_MESS, preemptive_behaviour=False)
+    # They come ranked by how much like prose they are, which can put garbled UTF-8 before the clean.
+    reading = min(readings, key=lambda it: (it.encoding != "utf_8", it.encoding != "cp1252"), default=None)
+    before, nul, _ = str(reading).partition("\0")
+    if reading is None or nul:
+        line = before.count("\n") + 1
+        cause = f" (line {line} has a NUL)" if nul else ""
+        raise InputError(f"{path} is not a text file{cause}: unpack an archive, or save a spreadsheet as CSV")
+    return reading.encoding.replace("utf_8", "utf_8_sig")

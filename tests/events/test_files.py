@@ -126,9 +126,17 @@ def test_what_is_not_text_is_named(read, content, cause):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("text", ["name: ÉÈ ø\n", "name: Ã Ã Ã\n", "a,b\nx,José", "# coding: latin-1\né"])
+@pytest.mark.parametrize(
+    "text",
+    ["name: ÉÈ ø\n", "name: Ã Ã Ã\n", "x: 5°\n", "a,b\nx,José", "name,owner\nx,é\n", "# coding: latin-1\né"],
+)
 def test_text_that_is_not_prose_is_read_as_it_was_written(tmp_path, text, encoding):
     (tmp_path / "a").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a", limit=1000) == text
+
+
+def test_clean_utf_8_is_preferred_to_a_reading_that_looks_more_like_prose(tmp_path):
+    (tmp_path / "a").write_text(text := "table,team,note\nsales.*,#sales,Иван\nhr.*,#people,ok\n", "utf-8")
     assert read_text(tmp_path / "a", limit=1000) == text
 
 
