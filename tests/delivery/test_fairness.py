@@ -1,15 +1,18 @@
 """One pipeline's backlog, one slow table or one locked store holds up nothing else."""
 
 import asyncio
+import gc
 import json
 import sqlite3
 import threading
+from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
 
 import psycopg
 import pytest
 
 from mcl_actions.runtime.health import Health
+from mcl_actions.store.work import ClaimedEffect
 from tests.rig import mcl
 from tests.rig.stories import TO_WEBHOOK, numbers, put_tables, spread, tagged, widened
 from tests.rig.waiting import eventually_async
@@ -37,6 +40,37 @@ async def test_wide_events_that_wait_for_datahub_delay_no_other_pipeline(start, 
             await rig.take(tagged(1))
             await rig.turn_until(lambda: inbox.webhooks)
             assert set(rig.statuses(pipeline="gold")) == {"running", "waiting"}
+
+
+SAYS_WHO = """
+from mcl_actions import Action
+
+class SayWho(Action):
+    async def perform(self, attempt):
+        print(attempt.pipeline)
+"""
+
+
+async def test_pipelines_that_share_a_destination_take_equal_turns(start, capsys):
+    """Its eight slots come free together, and twelve pipelines want them."""
+    pipelines = [f"{{name: {name}, when: tag.added, do: [say_who]}}" for name in "abcdefghijkl"]
+    async with start(*pipelines, files={"actions/say_who.py": SAYS_WHO}) as rig:
+        await rig.feed(*spread(12))
+    first_turns = Counter(capsys.readouterr().out.split()[:72])
+    assert first_turns == dict.fromkeys("abcdefghijkl", 6)
+
+
+async def test_a_look_up_that_hangs_keeps_no_finished_work_in_memory(start, datahub, inbox):
+    async with start(GOLD, TO_WEBHOOK) as rig:
+        with stalled(datahub):
+            with stalled(inbox):
+                await rig.take(*spread(5))
+                await rig.turn_until(lambda: len(inbox.requests) == 5)
+                await rig.take(widened(0))
+                await rig.turn_until(lambda: datahub.requests)
+            await rig.turn_until(lambda: rig.statuses(pipeline="audit") == ["done"] * 5)
+            gc.collect()
+            assert [each for each in gc.get_objects() if type(each) is ClaimedEffect] == []
 
 
 async def test_messages_with_nobody_to_tell_are_skipped_at_once(start, datahub, inbox):

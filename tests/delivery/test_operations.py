@@ -228,3 +228,13 @@ async def test_a_dry_run_does_not_erase_the_secret_event_that_live_work_needs(st
             await rig.run_due()
             statuses = rig.statuses()
     assert statuses == ["skipped", "done"]
+
+
+async def test_the_members_of_a_discarded_and_retried_digest_are_counted_once(start):
+    async with start("{name: hourly, when: tag.added, digest: {every: 1h}, do: [webhook]}") as rig:
+        await rig.feed(*spread(3))
+        digests = [each.id for each in rig.entries() if each.digest]
+        await rig.operate("discard", ids=digests)
+        await rig.operate("retry", ids=digests)
+        counts = rig.database.read_now(lambda tx: history.hourly_outcomes(tx, 0))
+    assert [(each.status, each.executions) for each in counts] == [("done", 4)]

@@ -17,7 +17,7 @@ from mcl_actions.delivery.claiming import Claim
 from mcl_actions.delivery.scheduler import Scheduler
 from mcl_actions.store import leases, operations, outbox, queues
 from mcl_actions.store.admission import Admission
-from mcl_actions.store.mutes import why_muted
+from mcl_actions.store.mutes import Mute, why_muted
 from mcl_actions.store.plans import Decision
 from mcl_actions.store.states import EffectState as E
 from mcl_actions.store.states import ExecutionState as X
@@ -31,7 +31,7 @@ class WithoutPluginAction(Scheduler):
     """For a file with an action of ours. What a plugin in its place left unacknowledged must not wait on."""
 
     def _claim(self, claim: Claim) -> None:
-        if not self._turns:
+        if not self._last_time:
             operations.put_in_line(claim.tx, self._scope, X.PARKED)
         super()._claim(claim)
 
@@ -50,9 +50,8 @@ class SerialRunner(Scheduler):
         return bool(self._acknowledged) or super().busy
 
     async def _turn(self, batch: Admission | None) -> None:
-        done = dict(
-            self._acknowledged
-        )  # The decisions that park these are stored by this turn at the latest.
+        # The turn parks these, if no earlier one did. What is acknowledged meanwhile waits for the next.
+        done = dict(self._acknowledged)
         await super()._turn(batch)
         if done:
             await self._database.write(partial(outbox.end_parked, done=done))
@@ -64,7 +63,7 @@ class SerialRunner(Scheduler):
         self._has_lease = leases.hold(tx, f"plugins of {self._scope}", *self._lease)
         if self._has_lease and not had_lease:
             # What an earlier process was halted on, or never acknowledged, is offered again, in order.
-            operations.put_in_line(tx, self._scope, X.PARKED, X.HELD)
+            operations.put_in_line(tx, self._scope, X.READY, X.PARKED, X.HELD)
         if self._has_lease:
             claim.take(self._scope)
         if head := next((each for each in claim.executions if each.revision == self._revision), None):
@@ -74,15 +73,15 @@ class SerialRunner(Scheduler):
             queues.claim_executions(tx, followers, self._lease)
             claim.executions += followers
 
-    def _plan_all(self, executions: Sequence[ClaimedExecution], claim: Claim) -> None:
-        super()._plan_all([each for each in executions if each.revision != self._revision], claim)
+    def _plan_all(self, executions: Sequence[ClaimedExecution], mutes: Sequence[Mute]) -> None:
+        super()._plan_all([each for each in executions if each.revision != self._revision], mutes)
         if own := [each for each in executions if each.revision == self._revision]:
-            self._spawn(self._call(own, claim))
+            self._spawn(self._call(own, mutes))
 
-    async def _call(self, executions: Sequence[ClaimedExecution], claim: Claim) -> None:
+    async def _call(self, executions: Sequence[ClaimedExecution], mutes: Sequence[Mute]) -> None:
         decisions, calls = [], []
         for each in executions:
-            if why := why_muted(claim.active_mutes, each.pipeline, each.entity):
+            if why := why_muted(mutes, each.pipeline, each.entity):
                 decisions.append(Decision(each, X.SKIPPED, why))
             else:
                 calls.append((each, Call(orjson.loads(each.event))))

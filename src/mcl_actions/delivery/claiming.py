@@ -142,7 +142,7 @@ class Claim:
                 room -= _slots(each for each in sending if each.destination == name)
                 room = min(room, max(1, int(_BURST / rate.interval))) if rate else room
                 found += self._share_out(room, own, probing=breaker.is_down)
-        self.effects = chosen = self._at_their_pace(list(filter(self._is_unmuted, found)))
+        self.effects = chosen = self._at_their_pace([each for each in found if not self._skip_if_muted(each)])
         if writes := [each for each in chosen if each.target is not None and not rates[each.destination]]:
             chosen += queues.with_same_target(tx, writes)
         self._fold(chosen)
@@ -151,12 +151,12 @@ class Claim:
         if _slots(chosen) < len(found):  # Some took no room, which others can have.
             self.next_at = tx.now
 
-    def _is_unmuted(self, effect: ClaimedEffect) -> bool:
+    def _skip_if_muted(self, effect: ClaimedEffect) -> bool:
         """A digest has no entity, and is sent: its members were not muted when they joined it."""
         can_be_muted = effect.entity and not effect.ignores_mutes
         if why := can_be_muted and mutes.why_muted(self.active_mutes, effect.pipeline, effect.entity):
             self.muted.append((effect, Outcome(E.SKIPPED, why, effect.streak)))
-        return not why
+        return bool(why)
 
     def _at_their_pace(self, effects: Sequence[ClaimedEffect]) -> list[ClaimedEffect]:
         """Those whose channels are open. The others are not due until then."""
@@ -194,7 +194,7 @@ class Claim:
             for other in queues.pile(self.tx, first.channel_lane, _MOST_FOLDED):
                 is_alike = other.foldable and (other.step, other.revision) == (first.step, first.revision)
                 if is_alike and other.key not in taken and other.lane not in passed_over:
-                    alike += filter(self._is_unmuted, [other])
+                    alike += [] if self._skip_if_muted(other) else [other]
                 elif other.key != first.key:
                     passed_over.add(other.lane)
             if len(alike) >= enough:

@@ -93,7 +93,7 @@ class Planner:
         if not claimed.due_at < self._shared_since[0] <= now:
             self._shared_since = now, fresh_since
         if (known := self.revisions.known.get(claimed.revision)) and not known.may_write:
-            fresh_since = self._shared_since[1]  # One that may write must see what its forerunner wrote.
+            fresh_since = self._shared_since[1]  # A writer may not share: it must see earlier writes.
         breaker, is_probe = self.destinations.breaker(ids.LOOKUPS), claimed.state == X.REPLANNING
         catalogue = GuardedCatalogue(self._catalogue.since(fresh_since), breaker, now, is_probe)
         try:
@@ -150,8 +150,8 @@ class Planner:
     async def _members(self, digest: int, pipeline: Pipeline, catalogue: Catalogue) -> tuple[Match, ...]:
         matches, last = list[Match](), 0
         while page := await self.database.read(partial(digests.members, digest=digest, after=last)):
-            matches += await asyncio.gather(*(pipeline.recall(*each[1:], catalogue) for each in page))
-            last = page[-1][0]
+            matches += await asyncio.gather(*(pipeline.recall(*each, catalogue) for each in page.values()))
+            last = max(page)
         return tuple(matches)
 
     async def plan_steps(self, claimed: ClaimedExecution, pipeline: Pipeline, about: Execution) -> Decision:

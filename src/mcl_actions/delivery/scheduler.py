@@ -5,6 +5,7 @@ The scheduler runs what each turn claimed, and takes another as soon as anything
 """
 
 import asyncio
+import itertools
 import logging
 import math
 import time
@@ -20,6 +21,7 @@ from mcl_actions.delivery.sending import Sender
 from mcl_actions.store import leases, outbox, plans, queues
 from mcl_actions.store.admission import Admission
 from mcl_actions.store.database import StoreUnavailable
+from mcl_actions.store.mutes import Mute
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.transitions import transitions
 from mcl_actions.store.work import Claimed, ClaimedEffect, ClaimedExecution, Outcome
@@ -46,14 +48,14 @@ class Scheduler:
         self._in_hand: dict[tuple[str, int], Claimed] = {}
         """By queue and key, what is claimed and not yet recorded."""
         self._served: dict[tuple[str, str], int] = {}
-        """By queue and state, the number of the last turn that started any of its work."""
+        """By queue and state, when its work was last started, in a count of all starts."""
         self._decisions: list[plans.Decision] = []
         self._outcomes: list[tuple[ClaimedEffect, Outcome]] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._turning, self._woken = asyncio.Lock(), asyncio.Event()
         self.wake = self._woken.set
         self._crash: BaseException | None = None
-        self._stopping, self._turns = False, 0
+        self._stopping, self._starts = False, itertools.count(1)
         self._last_time = self._renew_at = self._intake_until = 0.0
 
     @property
@@ -153,7 +155,7 @@ class Scheduler:
         claim.take(self._scope)
 
     def _keep_time(self, tx: Transaction, in_hand: Sequence[Claimed]) -> None:
-        was = self._last_time if self._turns else queues.latest_time(tx)
+        was = self._last_time or queues.latest_time(tx)
         if has_stepped_back := tx.now < was - _CLOCK_JITTER:
             log.warning("the clock has stepped back by %.0f s", was - tx.now)
             queues.follow_clock_back(tx, self._scope, was)
@@ -166,23 +168,22 @@ class Scheduler:
         if not now < self._renew_at <= now + self._lease.seconds / 3:
             self._renew_at = now + self._lease.seconds / 3
         self._last_time, self.next_at, self.scheduled = now, claim.next_at, claim.scheduled
-        self._turns += 1
         if not (self._stopping or self._in_hand):  # What failed elsewhere has been given up or discarded.
             self._destinations.reset_breakers(but=claim.scheduled)
-        self._plan_all(list(filter(self._hold, claim.executions)), claim)
+        self._plan_all(list(filter(self._hold, claim.executions)), claim.active_mutes)
         for effect in filter(self._hold, claim.effects):
             self._spawn(self._send(effect))
         self._outcomes += [(effect, outcome) for effect, outcome in claim.muted if self._hold(effect)]
 
     def _hold(self, claimed: Claimed) -> bool:
         """False for one that is in hand already, because its lease ran out while the store was away."""
-        claimed.claimed_at, self._served[claimed.queue, claimed.state] = self._last_time, self._turns
+        claimed.claimed_at, self._served[claimed.queue, claimed.state] = self._last_time, next(self._starts)
         return self._in_hand.setdefault((claimed.queue, claimed.key), claimed) is claimed
 
-    def _plan_all(self, executions: Sequence[ClaimedExecution], claim: Claim) -> None:
+    def _plan_all(self, executions: Sequence[ClaimedExecution], mutes: Sequence[Mute]) -> None:
         fresh_since = time.monotonic()
         for execution in executions:
-            self._spawn(self._plan(execution, claim, fresh_since))
+            self._spawn(self._plan(execution, mutes, fresh_since))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
@@ -193,8 +194,8 @@ class Scheduler:
         self._crash = self._crash or (None if task.cancelled() else task.exception())
         self.wake()
 
-    async def _plan(self, execution: ClaimedExecution, claim: Claim, fresh_since: float) -> None:
-        self._decisions.append(await self._planner.attempt(execution, claim.active_mutes, fresh_since))
+    async def _plan(self, execution: ClaimedExecution, mutes: Sequence[Mute], fresh_since: float) -> None:
+        self._decisions.append(await self._planner.attempt(execution, mutes, fresh_since))
 
     async def _send(self, effect: ClaimedEffect) -> None:
         self._outcomes.append((effect, await self._sender.attempt(effect)))

@@ -15,7 +15,7 @@ from mcl_actions.filters.vocabulary import CHOICES
 from mcl_actions.findings.judging import Known
 from mcl_actions.findings.reviewing import Review, Reviewer, RuleSet
 from mcl_actions.pipelines.lint_writes import matched_types
-from mcl_actions.store import positions
+from mcl_actions.store import admission
 from mcl_actions.store.findings import entities
 from mcl_actions.store.sql import Transaction
 
@@ -51,14 +51,14 @@ class Progress:
 
     def save(self, tx: Transaction, scope: str) -> None:
         saved = orjson.dumps(replace(self, saved_at=tx.now)).decode()
-        positions.save(tx, f"{self.whose}'s scan of {scope}", {"progress": saved})
+        admission.save_positions(tx, f"{self.whose}'s scan of {scope}", {"progress": saved})
 
     def forget(self, tx: Transaction, scope: str) -> None:
-        positions.forget(tx, f"{self.whose}'s scan of {scope}")
+        admission.forget_positions(tx, f"{self.whose}'s scan of {scope}")
 
 
 def _saved(tx: Transaction, scope: str) -> list[Progress]:
-    stored = (positions.load(tx, f"{whose}'s scan of {scope}") for whose in ("worker", "person"))
+    stored = (admission.load_positions(tx, f"{whose}'s scan of {scope}") for whose in ("worker", "person"))
     return [Progress(**orjson.loads(each["progress"])) for each in stored if each]
 
 

@@ -26,7 +26,7 @@ from mcl_actions.pipelines.workspace import Workspace
 from mcl_actions.retry import retry
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.program import Program
-from mcl_actions.store import history, positions
+from mcl_actions.store import admission, history
 from mcl_actions.store.people import approvals
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.states import UNFINISHED, Status
@@ -151,7 +151,7 @@ class Backfill:
         to_approve = await database.read(lambda tx: approvals.waiting_in(tx, [engine.scope]))
         report = Report(walk, statuses, self._unreadable, to_approve)
         if report.is_finished:
-            await database.write(lambda tx: positions.forget(tx, engine.scope))
+            await database.write(lambda tx: admission.forget_positions(tx, engine.scope))
         return report
 
     async def _deliver(self, stop: asyncio.Event) -> None:
@@ -207,12 +207,12 @@ class Backfill:
         return [name for name in self._aspects if wants(entity_type, urn, "UPSERT", name)]
 
     def _load(self, tx: Transaction) -> Walk | None:
-        saved = positions.load(tx, self._engine.scope).get("walk")
+        saved = admission.load_positions(tx, self._engine.scope).get("walk")
         return Walk(**orjson.loads(saved)) if saved else None
 
     async def _save(self, walk: Walk) -> None:
         values = {"walk": orjson.dumps(asdict(walk)).decode()}
-        await self._engine.database.write(lambda tx: positions.save(tx, self._engine.scope, values))
+        await self._engine.database.write(lambda tx: admission.save_positions(tx, self._engine.scope, values))
 
 
 async def _patiently(read: Callable[[], Awaitable[Result]]) -> Result:

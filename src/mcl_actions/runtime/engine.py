@@ -31,7 +31,7 @@ from mcl_actions.pipelines.pipeline import Pipeline
 from mcl_actions.pipelines.workspace import Workspace
 from mcl_actions.runtime.program import Program
 from mcl_actions.runtime.undecodable import Undecodables
-from mcl_actions.store import admission, ids, operations, positions, pruning, queues
+from mcl_actions.store import admission, ids, operations, pruning, queues
 from mcl_actions.store.admission import Admission
 from mcl_actions.store.database import Clock, Database, StoreUnavailable
 from mcl_actions.store.findings.entities import Changed
@@ -55,7 +55,7 @@ class IntakeBatch(Admission):
 
     def store(self, moves: Transitions) -> None:
         record_observations(moves.tx, self.observations)
-        positions.save(moves.tx, *self.positions)
+        admission.save_positions(moves.tx, *self.positions)
         self.changed.store(moves.tx)
         Admission.store(self, moves)
 
@@ -135,7 +135,7 @@ class Engine:
 
         def store(tx: Transaction) -> int:
             admission.remember(tx, pipelines)
-            return operations.run_only(tx, self.scope, pipelines)
+            return operations.enforce_pipelines(tx, self.scope, pipelines)
 
         if held := await self.database.write(store):
             log.warning("%d unfinished executions are held, because their pipelines no longer run", held)
@@ -150,8 +150,8 @@ class Engine:
     async def reassert_pipelines(self) -> None:
         """During a rolling deploy, a worker with other pipelines may have held or released the wrong work."""
         pipelines = [*self.program.pipelines, self._undecodables]
-        if not await self.database.read(lambda tx: operations.runs_only(tx, self.scope, pipelines)):
-            await self.database.write(lambda tx: operations.run_only(tx, self.scope, pipelines))
+        if not await self.database.read(lambda tx: operations.are_enforced(tx, self.scope, pipelines)):
+            await self.database.write(lambda tx: operations.enforce_pipelines(tx, self.scope, pipelines))
 
     async def adopt_parked(self) -> None:
         if self.scope == ids.LIVE:

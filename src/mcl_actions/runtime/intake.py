@@ -14,7 +14,7 @@ from mcl_actions.events.source import Batch, Source
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.retry import retry
 from mcl_actions.runtime.engine import Engine, IntakeBatch
-from mcl_actions.store import leases, positions
+from mcl_actions.store import admission, leases
 
 Result = TypeVar("Result")
 
@@ -36,10 +36,12 @@ class StoredPositions:
         self._token = uuid.uuid4().hex
 
     def load(self) -> dict[str, str]:
-        return self._database.read_now(lambda tx: positions.load(tx, self._source))
+        return self._database.read_now(lambda tx: admission.load_positions(tx, self._source))
 
     def save(self, values: Mapping[str, str], *, replace: bool) -> None:
-        self._database.write_now(lambda tx: positions.save(tx, self._source, values, replace=replace))
+        self._database.write_now(
+            lambda tx: admission.save_positions(tx, self._source, values, replace=replace)
+        )
 
     def take_turn(self) -> bool:
         return self._database.file is not None or self._database.write_now(

@@ -102,7 +102,6 @@ def configure_logging(*, json: bool = False, debug: bool = False, quiet: bool = 
         "mode",
         "httpx",
         "aiohttp",
-        "alembic",
         "apprise",
         "slack_sdk",
         "botocore",

@@ -1,19 +1,19 @@
-"""New executions, stored at the tails of their lanes, with the events and pipelines that they refer to."""
+"""What intake stores: new executions, their events and pipelines, and where each source has got to."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
 from cramjam import zstd
-from sqlalchemy import select
+from sqlalchemy import delete, select
 
 from mcl_actions.changes.change import Change
 from mcl_actions.pipelines.pipeline import Candidate, Pipeline
 from mcl_actions.store import ids, outbox
 from mcl_actions.store.sql import Transaction, among, insert_into
 from mcl_actions.store.states import ExecutionState as X
-from mcl_actions.store.tables import events, executions, revisions
+from mcl_actions.store.tables import events, executions, positions, revisions
 from mcl_actions.store.transitions import TAIL, Transitions
 from mcl_actions.store.work import Identity, NewEffect
 
@@ -21,7 +21,7 @@ LONGEST_INDEXED_URN = 600
 _WORTH_COMPRESSING = 4000
 _ENQUEUE = insert_into(executions).values(state=X.QUEUED.value, status=X.QUEUED.status.value, position=TAIL)
 _ENQUEUE = _ENQUEUE.on_conflict_do_nothing()
-_NUMBERED = select(executions.c.seq, executions.c.id).where(among(executions.c.id, "ids"))
+_NUMBERED = select(executions.c.seq, executions.c.id).where(among(executions.c.id, name="ids"))
 
 
 def encode_changes(changes: Iterable[Change]) -> bytes:
@@ -43,6 +43,19 @@ def remember(tx: Transaction, pipelines: Iterable[Pipeline]) -> None:
 def definition_of(tx: Transaction, revision: str) -> str:
     stored: bytes = tx.execute(select(revisions.c.definition).where(revisions.c.id == revision)).scalar_one()
     return stored.decode()
+
+
+def load_positions(tx: Transaction, source: str) -> dict[str, str]:
+    return dict(tx.execute(select(positions.c.key, positions.c.value).filter_by(source=source)).all())
+
+
+def save_positions(tx: Transaction, source: str, values: Mapping[str, str], *, replace: bool = True) -> None:
+    rows = [{"source": source, "key": key, "value": value} for key, value in values.items()]
+    (tx.upsert if replace else tx.insert_new)(positions, rows)
+
+
+def forget_positions(tx: Transaction, source: str) -> None:
+    tx.execute(delete(positions).filter_by(source=source))
 
 
 def execution_row(scope: str, pipeline: str, dry_run: bool, key: str, lane: str) -> dict[str, Any]:

@@ -27,7 +27,7 @@ GATHERED = "gathered for a digest"
 _PAGE, _PAGE_BYTES = 200, 4 << 20
 _m, _x = digest_members.c, executions.c
 
-_OPEN = select(_x.lane, _x.seq, _x.not_before).where(among(_x.lane, "lanes"), _x.finished_at.is_(None))
+_OPEN = select(_x.lane, _x.seq, _x.not_before).where(among(_x.lane, name="lanes"), _x.finished_at.is_(None))
 _OPEN = _OPEN.where(one_of(_x.state, [X.QUEUED, X.READY, X.SUSPENDED]), _x.not_before > NOW)
 _OPEN = _OPEN.with_for_update(key_share=True)  # No worker may claim a digest while a member is joining it.
 _GROW = update(executions).where(_x.seq == bindparam("of")).values(size=_x.size + bindparam("more"))
@@ -66,13 +66,11 @@ def series_for(scope: str, dry_run: bool, pipeline: Pipeline, match: Match) -> l
 def open_digests(moves: Transitions, wanted: Sequence[Series]) -> list[tuple[int, float]]:
     """For each, the sequence of the digest that is open, and when it closes. It is made if there is none."""
     tx, lanes = moves.tx, [series.lane for series in wanted]
-    found = tx.run(_OPEN, {"lanes": set(lanes), "now": tx.now})
-    missing = dict(zip(lanes, wanted, strict=True))
-    for lane, _, _ in found:
-        missing.pop(lane, None)
-    if missing:
+    found = tx.run(_OPEN, terms := {"lanes": set(lanes), "now": tx.now})
+    present = {lane for lane, _, _ in found}
+    if missing := {lane: series for lane, series in zip(lanes, wanted, strict=True) if lane not in present}:
         enqueue(moves, [series.new_digest(tx.now) for series in missing.values()])
-        found = tx.run(_OPEN, {"lanes": set(lanes), "now": tx.now})
+        found = tx.run(_OPEN, terms)
     by_lane = {lane: (seq, closes_at) for lane, seq, closes_at in found}
     return [by_lane[lane] for lane in lanes]
 
@@ -86,13 +84,14 @@ def gather(moves: Transitions, joining: Sequence[tuple[ClaimedExecution, Series]
     moves.tx.run(_GROW, *[{"of": seq, "more": size} for seq, size in sizes.items()])
 
 
-def members(tx: Transaction, digest: int, after: int) -> list[tuple[int, bytes, list[Change]]]:
-    """The sequence, event and changes of the next ones, in order: as many as are safe to load at once."""
+def members(tx: Transaction, digest: int, after: int) -> dict[int, tuple[bytes, list[Change]]]:
+    """By sequence, the event and changes of the next ones: as many as are safe to load at once."""
     sizes = select(_x.seq, _x.size).where(_x.seq == _m.member, _m.digest == digest, _m.member > after)
-    page, room = [], _PAGE_BYTES
+    page, used = [], 0
     for seq, size in tx.execute(sizes.order_by(_m.member).limit(_PAGE)).all():
-        page += [seq] if room > 0 else []
-        room -= size
+        if used < _PAGE_BYTES:
+            page.append(seq)
+        used += size
     query = select(_x.seq, _x.changes, events.c.body, events.c.compressed).where(events.c.key == _x.event)
     rows = tx.execute(query.where(among(_x.seq, page)).order_by(_x.seq))
-    return [(seq, event_body(*stored), decode_changes(changes)) for seq, changes, *stored in rows]
+    return {seq: (event_body(*stored), decode_changes(changes)) for seq, changes, *stored in rows}

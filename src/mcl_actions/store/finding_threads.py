@@ -12,7 +12,7 @@ from mcl_actions.store.sql import Transaction, among
 from mcl_actions.store.work import ClaimedEffect, Identity, NewEffect, Outcome
 
 _told, _thread = follow_ups.c, threads.c
-_RESULTS = select(_thread.key, _thread.result).where(among(_thread.key, "keys"))
+_RESULTS = select(_thread.key, _thread.result).where(among(_thread.key, name="keys"))
 
 
 class FollowUp(NamedTuple):

@@ -56,12 +56,20 @@ class Search:
         in_time += [] if self.until is None else [_x.created_at < self.until]
         conditions += in_time
         if in_time and tx.is_sqlite and not (is_exact or self.pipeline):
-            # An index on time would cost every event. That by pipeline holds it, and is quick to read whole.
-            first, last = tx.execute(select(func.min(_x.seq), func.max(_x.seq)).where(*in_time)).one()
-            conditions.append(_x.seq.between(first or 0, last or 0))
+            conditions.append(_x.seq.between(*_span_of(tx, in_time)))
         if self.digest is not None:
             conditions.append(_x.seq.in_(select(_m.member).where(_m.digest == self.digest)))
         return conditions
+
+
+def _span_of(tx: Transaction, in_time: Sequence[Any]) -> tuple[int, int]:
+    """A period's first and last sequence, from the index by pipeline. One on time would cost every event."""
+    ends, name = list[int](), ""
+    while name := tx.execute(select(func.min(_x.pipeline)).where(_x.pipeline > name)).scalar() or "":
+        own = select(_x.seq).where(_x.pipeline == name, *in_time).limit(1)
+        if last := tx.column(own.order_by(_x.seq.desc())):
+            ends += [*tx.column(own.order_by(_x.seq)), *last]
+    return min(ends, default=0), max(ends, default=0)
 
 
 def _few_entities(tx: Transaction, text: str) -> Sequence[str] | None:
@@ -189,20 +197,19 @@ def effects_of(tx: Transaction, entries: Sequence[ExecutionRecord]) -> dict[int,
     for row in tx.execute(select(effects).where(_e.execution.in_(by_seq)).order_by(_e.id)).all():
         entry, state = by_seq[row.execution], EffectState(row.state)
         is_held = entry.status is Status.HELD and state is EffectState.BLOCKED
-        found[entry.seq].append(
-            EffectRecord(
-                id=ids.effect_id(entry.id, row.step, row.number),
-                action=row.action,
-                destination=ids.destination_in(row.queue),
-                channel=row.channel,
-                status=Status.HELD if is_held else state.status,
-                attempts=row.attempts,
-                due_at=None if row.lease else row.due_at,
-                summary={} if entry.secret else orjson.loads(row.summary),
-                payload={} if entry.secret else orjson.loads(row.payload or b"{}"),
-                replies=orjson.loads(row.replies or b"[]"),
-            )
+        record = EffectRecord(
+            id=ids.effect_id(entry.id, row.step, row.number),
+            action=row.action,
+            destination=ids.destination_in(row.queue),
+            channel=row.channel,
+            status=Status.HELD if is_held else state.status,
+            attempts=row.attempts,
+            due_at=None if row.lease else row.due_at,
+            summary={} if entry.secret else orjson.loads(row.summary),
+            payload={} if entry.secret else orjson.loads(row.payload or b"{}"),
+            replies=orjson.loads(row.replies or b"[]"),
         )
+        found[entry.seq].append(record)
     return found
 
 

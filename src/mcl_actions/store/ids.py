@@ -1,4 +1,4 @@
-"""Ids, lanes and queues. All derive from the event and the pipeline, so a re-read event adds nothing.
+"""Ids, lanes and queues. An event's derive from it and the pipeline, so reading it again adds nothing.
 
 An execution's id is its event's key, a dash and its stream. The key starts with the event's time, which
 keeps inserts at the end of the indexes however long history grows.

@@ -17,7 +17,7 @@ from mcl_actions.store.tables import ledger
 _HOUR = 3600
 _l = ledger.c
 _ENTRIES = select(_l.family, _l.at, _l.echo, _l.entry).order_by(_l.seq)
-_OF_FAMILIES = _ENTRIES.where(among(_l.family, "families"))
+_OF_FAMILIES = _ENTRIES.where(among(_l.family, name="families"))
 _UPDATE = update(ledger).where(_l.id == bindparam("entry_id"))
 _DELETE = delete(ledger).where(_l.id == bindparam("entry_id"))
 _INSERT = insert_into(ledger)
@@ -28,8 +28,7 @@ class StoredLedger:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._reads = database.batched(_histories)
-        self._writes = database.batched(_record, writes=True)
+        self._reads, self._writes = database.batched(_histories), database.batched(_record, writes=True)
 
     async def history(self, slot: Slot) -> Sequence[Entry]:
         return await self._reads.submit(slot)

@@ -14,10 +14,10 @@ from mcl_actions.store.tables import paces, repeats, written
 
 _take, _is_free = insert_into(repeats), repeats.c.until <= NOW
 _TAKE_IF_FREE = _take.on_conflict_do_update(index_elements=["key"], set_=_take.excluded, where=_is_free)
-_OWNERS = select(repeats.c.key, repeats.c.owner).where(among(repeats.c.key, "keys"))
+_OWNERS = select(repeats.c.key, repeats.c.owner).where(among(repeats.c.key, name="keys"))
 _COUNT = select(func.count()).where(written.c.owner == bindparam("of"), written.c.until > NOW)
-_COUNTED = select(written.c.key).where(among(written.c.key, "keys"), written.c.until > NOW)
-_CLOSED = select(paces.c.key, paces.c.until).where(among(paces.c.key, "keys"), paces.c.until > NOW)
+_COUNTED = select(written.c.key).where(among(written.c.key, name="keys"), written.c.until > NOW)
+_CLOSED = select(paces.c.key, paces.c.until).where(among(paces.c.key, name="keys"), paces.c.until > NOW)
 
 
 class Reservation(NamedTuple):

@@ -42,7 +42,8 @@ def retry(tx: Transaction, seqs: Collection[int], who: str, current: Sequence[Pi
 
     It keeps the revision that matched, unless it is finished and its pipeline is among `current`.
     """
-    chosen = among(_x.seq, set(seqs).difference(*(_take_up_revision(tx, seqs, each) for each in current)))
+    misfits = {seq for pipeline in current for seq in _take_up_revision(tx, seqs, pipeline)}
+    chosen = among(_x.seq, set(seqs) - misfits)
     retried = [each.id for each in (*_hurry(tx, chosen), *_start_again(tx, chosen))]
     return audit.record(tx, who, "retry", retried, "with the current version" if current else "")
 
@@ -82,7 +83,7 @@ def _start_again(tx: Transaction, chosen: Any) -> list[Identity]:
     move_executions(tx, X.GATHERED, members, _x.finished_at.is_not(None), reason=digests.GATHERED)
     approvals.ask_again(tx, seqs)
     _rewind(tx, seqs)
-    for digest in (each for each in again if each.is_digest):  # Its series' next digest may be a week away.
+    for digest in (it for it in again if it.is_digest):  # In its old lane it would wait for the next digest.
         tx.execute(update(executions).where(_x.seq == digest.seq).values(lane=ids.number_of(digest.id)))
     at_the_tail = {"position": TAIL, "not_before": tx.now, **_NO_FAILURES}
     return move_executions(tx, X.QUEUED, among(_x.seq, seqs), **at_the_tail)
@@ -147,7 +148,8 @@ def _move_all(tx: Transaction, to: X, condition: Any, **values: Any) -> int:
 
 def put_in_line(tx: Transaction, scope: str, *states: X) -> None:
     """For a worker that takes over a scope: all in these states goes back, in order, ahead of later work."""
-    _move_all(tx, X.QUEUED, _unfinished_in(scope, X.READY, *states))
+    if tx.column(select(_x.seq).where(_unfinished_in(scope, *states)).limit(1)):
+        _move_all(tx, X.QUEUED, _unfinished_in(scope, X.READY, *states))
 
 
 def adopt(tx: Transaction, pipelines: Collection[str]) -> None:
@@ -195,7 +197,7 @@ def _at_odds(scope: str, pipelines: Sequence[Pipeline]) -> tuple[Any, Any]:
     return returned, _unfinished_in(scope, *sources_of(X.SUSPENDED)) & ~runs & ~_x.ignores_absence
 
 
-def run_only(tx: Transaction, scope: str, pipelines: Sequence[Pipeline]) -> int:
+def enforce_pipelines(tx: Transaction, scope: str, pipelines: Sequence[Pipeline]) -> int:
     """Let the work of these pipelines go on, and suspend any other's. Says how much it suspended."""
     returned, absent = _at_odds(scope, pipelines)
     _move_all(tx, X.QUEUED, returned)
@@ -203,5 +205,5 @@ def run_only(tx: Transaction, scope: str, pipelines: Sequence[Pipeline]) -> int:
     return _move_all(tx, X.SUSPENDED, absent, reason=why, failing_since=None)
 
 
-def runs_only(tx: Transaction, scope: str, pipelines: Sequence[Pipeline]) -> bool:
+def are_enforced(tx: Transaction, scope: str, pipelines: Sequence[Pipeline]) -> bool:
     return not any(tx.column(select(_x.seq).where(each).limit(1)) for each in _at_odds(scope, pipelines))

@@ -90,5 +90,8 @@ def end_parked(tx: Transaction, done: Mapping[int, NewEffect]) -> None:
 def results_by_step(tx: Transaction, execution: int) -> dict[int, Any]:
     """Every step that has effects, with the first result that any of them gave, or else None."""
     stored = select(_e.step, _e.result).where(_e.execution == execution, _e.step >= 0)
-    last_wins = dict(tx.execute(stored.order_by(_e.result.is_not(None), _e.id.desc())).all())
-    return {step: result and orjson.loads(result) for step, result in sorted(last_wins.items())}
+    results: dict[int, Any] = {}
+    for step, result in tx.execute(stored.order_by(_e.id)):
+        if results.get(step) is None:
+            results[step] = result and orjson.loads(result)
+    return results

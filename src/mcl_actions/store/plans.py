@@ -19,7 +19,7 @@ from mcl_actions.store.transitions import Transitions
 from mcl_actions.store.work import ClaimedExecution, NewEffect, Streak
 
 _x = executions.c
-_LEASED = select(_x.seq).where(among(_x.seq, "seqs"), _x.lease == bindparam("token"))
+_LEASED = select(_x.seq).where(among(_x.seq, name="seqs"), _x.lease == bindparam("token"))
 _SET = update(executions).where(_x.seq == bindparam("of"))
 
 

@@ -12,7 +12,7 @@ from sqlalchemy import Table, Text, bindparam, cast, func, literal_column, selec
 
 from mcl_actions.store import finding_threads, ids
 from mcl_actions.store.admission import event_body
-from mcl_actions.store.sql import NOW, Transaction, among, one_of, select_fields
+from mcl_actions.store.sql import NOW, Transaction, among, one_of, select_fields, unindexed
 from mcl_actions.store.states import EffectState as E
 from mcl_actions.store.states import ExecutionState as X
 from mcl_actions.store.states import State
@@ -106,7 +106,7 @@ def queued_in(tx: Transaction, lane: int, most: int) -> list[ClaimedExecution]:
 
 
 _lead = effects.alias("lead").c
-_beside_a_lead = (among(_lead.id, "ids"), _e.execution == _lead.execution, _e.target == _lead.target)
+_beside_a_lead = (among(_lead.id, name="ids"), _e.execution == _lead.execution, _e.target == _lead.target)
 _SAME_TARGET = _EFFECTS.where(*_beside_a_lead, one_of(_e.state, [E.READY])).order_by(_e.id)
 
 
@@ -119,7 +119,7 @@ def with_same_target(tx: Transaction, writes: Sequence[ClaimedEffect]) -> list[C
 
 _PILED = one_of(_e.state, [E.QUEUED, E.READY, E.THROTTLED, E.RETRYING])
 _PILE = _EFFECTS.where(_e.channel_lane == bindparam("of"), _PILED).order_by(_e.id).limit(bindparam("most"))
-_PILES = select(_e.channel_lane, func.count()).where(among(_e.channel_lane, "lanes"), _PILED)
+_PILES = select(_e.channel_lane, func.count()).where(among(_e.channel_lane, name="lanes"), _PILED)
 _PILES = _PILES.group_by(_e.channel_lane)
 
 
@@ -133,10 +133,10 @@ def pile_sizes(tx: Transaction, channel_lanes: Collection[int | None]) -> dict[i
 
 
 _LEASED: dict[str, Any] = {"lease": bindparam("token"), "due_at": bindparam("end")}
-_CLAIM_EXECUTIONS = move(X.PLANNING).where(among(_x.seq, "keys")).values(_LEASED)
+_CLAIM_EXECUTIONS = move(X.PLANNING).where(among(_x.seq, name="keys")).values(_LEASED)
 _CONTENTS = select(_x.seq, _x.changes, _x.finding_run, events.c.body, events.c.compressed)
-_CONTENTS = _CONTENTS.outerjoin(events, events.c.key == _x.event).where(among(_x.seq, "keys"))
-_CLAIM_EFFECTS = move(E.RUNNING).where(among(_e.id, "keys")).values(tried=True, **_LEASED)
+_CONTENTS = _CONTENTS.outerjoin(events, events.c.key == _x.event).where(among(_x.seq, name="keys"))
+_CLAIM_EFFECTS = move(E.RUNNING).where(among(_e.id, name="keys")).values(tried=True, **_LEASED)
 _CLAIM_EFFECTS = _CLAIM_EFFECTS.returning(_e.id, _e.payload)
 
 
@@ -189,8 +189,9 @@ def hand_back(tx: Transaction, scope: str, *, token: str | None = None, ending_b
 
 
 def _first_due(tx: Transaction, row: Any, key: Any, queue: Queue) -> Any:
-    due = (row.state == queue.state.value) & (row.queue == queue.name) & (row.due_at <= tx.now)
-    return among(key, tx.column(select(key).where(due).limit(_AT_A_TIME))) & due
+    """Found by the index once. They are tested again without it, or SQLite would walk all that is due."""
+    due = select(key).where(row.state == queue.state.value, row.queue == queue.name, row.due_at <= tx.now)
+    return among(key, tx.column(due.limit(_AT_A_TIME))) & (unindexed(row.state) == queue.state.value)
 
 
 def wake(tx: Transaction, queue: Queue) -> None:

@@ -57,21 +57,21 @@ class _Among(FunctionElement[Any]):
     sqlite, postgresql = "{} IN (SELECT value FROM json_each({}))", "{} = ANY({})"
 
 
-class _Each(_Among):
+class _Each(FunctionElement[Any]):
     name, inherit_cache = "each", True
     sqlite, postgresql = "json_each({})", "json_array_elements_text(to_json(CAST({} AS bigint[])))"
 
 
 @compiles(_Among)
-def _spell(element: _Among, compiler: Any, **options: Any) -> str:
+@compiles(_Each)
+def _spell(element: _Among | _Each, compiler: Any, **options: Any) -> str:
     form: str = getattr(element, compiler.dialect.name)
     return form.format(*(compiler.process(each, **options) for each in element.clauses))
 
 
-def among(column: ColumnElement[Any], items: Iterable[int | str]) -> ColumnElement[bool]:
-    """`IN` with one parameter for any number of numbers or ids. Give them, or that parameter's name."""
-    name, value = (items, None) if isinstance(items, str) else (None, list(items))
-    return _Among(column, bindparam(name, value, type_=_List()))
+def among(column: Any, items: Iterable[int | str] = (), *, name: str | None = None) -> ColumnElement[bool]:
+    """`IN` with one parameter for any number of numbers or ids. Give them, or that parameter's `name`."""
+    return _Among(column, bindparam(name, list(items), type_=_List()))
 
 
 def each_number(parameter: str) -> tuple[Any, ColumnElement[int]]:
@@ -86,8 +86,8 @@ _LOCK = _LOCK.on_conflict_do_update(index_elements=["key"], set_={"key": 0}, whe
 
 
 class Transaction:
-    """SQLite has one writer by nature. On PostgreSQL a transaction locks only what it shares with others,
-    always in one order: lanes and limits, then channels, then paces, then the hourly counts."""
+    """SQLite has one writer by nature. On PostgreSQL a transaction locks only what it shares: lanes and
+    limits, then channels, paces and hourly counts. Any that must break this order is retried on deadlock."""
 
     def __init__(self, connection: Connection, now: float) -> None:
         self.connection, self.execute, self.now = connection, connection.execute, now

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Update, bindparam, case, exists, func, literal_column, select, tuple_, update
 
 from mcl_actions.store import ids, limits
-from mcl_actions.store.sql import NOW, Transaction, among, each_number, one_of, select_fields
+from mcl_actions.store.sql import NOW, Row, Transaction, among, each_number, one_of, select_fields
 from mcl_actions.store.states import CLOSED, EFFECT_MOVES, EXECUTION_MOVES, LANE_HEAD, UNDER_WAY, State
 from mcl_actions.store.states import EffectState as E
 from mcl_actions.store.states import ExecutionState as X
@@ -48,8 +48,8 @@ def move(to: State, *sources: State) -> Update:
     return update(table).where(one_of(table.c.state, sources or sources_of(to))).values(values)
 
 
-_ONE: dict[str, Any] = {"reason": bindparam("why"), "due_at": bindparam("due")}
-_MOVE_ONE = {to: move(to).where(_x.seq == bindparam("of")).values(_ONE) for to in X}
+_WHY_AND_WHEN: dict[str, Any] = {"reason": bindparam("why"), "due_at": bindparam("due")}
+_MOVE = {to: move(to).where(among(_x.seq, name="seqs")).values(_WHY_AND_WHEN) for to in X}
 
 
 class _Group(NamedTuple):
@@ -65,24 +65,24 @@ class _Group(NamedTuple):
 _sibling, _grouped = effects.alias("siblings").c, (_e.step, _e.state, _e.queue, _e.holds_lane)
 # An execution of ten thousand writes is not looked at again for each one that succeeds.
 _has_more = (_sibling.execution == _x.seq, _sibling.step >= 0, one_of(_sibling.state, [E.READY, E.QUEUED]))
-_is_well = among(_x.seq, "succeeded") & one_of(_x.state, [X.SENDING, X.DRAINING])
+_is_well = among(_x.seq, name="succeeded") & one_of(_x.state, [X.SENDING, X.DRAINING])
 _PROGRESS = (
     select(*_IDENTITY, _x.state, _x.reason, _x.next_step < _x.steps, *_grouped, func.min(_e.reason))
     .outerjoin_from(executions, effects, (_e.execution == _x.seq) & (_e.step >= 0))
-    .where(among(_x.seq, "seqs"), ~(_is_well & exists().where(*_has_more)))
+    .where(among(_x.seq, name="seqs"), ~(_is_well & exists().where(*_has_more)))
     .group_by(_x.seq, *_grouped)
     .order_by(_x.seq, *_grouped)
 )
 _goes_alone = _e.channel_lane.is_(None)
 _OPEN = (
     move(E.READY, E.BLOCKED)
-    .where(among(_e.execution, "seqs"), _e.step == bindparam("of"))
+    .where(among(_e.execution, name="seqs"), _e.step == bindparam("of"))
     .values(state=case((_goes_alone, E.READY.value), else_=E.QUEUED.value), due_at=case((_goes_alone, NOW)))
     .returning(_e.channel_lane)
 )
 _BLOCK = (
     move(E.BLOCKED, E.QUEUED, E.READY, E.THROTTLED, E.RETRYING)
-    .where(among(_e.execution, "seqs"), _e.step >= 0)
+    .where(among(_e.execution, name="seqs"), _e.step >= 0)
     .values(failing_since=None)  # Time spent stopped does not count towards giving up.
     .returning(_e.channel_lane)
 )
@@ -148,11 +148,11 @@ class Transitions:
         self.lanes: set[int] = set()
         """The lanes that may lack a head."""
         self.channels: set[int | None] = set()
-        self._moves: defaultdict[X, list[tuple[Identity, str | None, float | None]]] = defaultdict(list)
+        self._moves = defaultdict[tuple[X, str | None, float | None], list[Identity]](list)
 
     def move(self, execution: Identity, to: X, why: str | None = None, due_at: float | None = None) -> None:
         """The caller has seen, under the lane's lock, that the execution is in a state that allows it."""
-        self._moves[to].append((execution, why, None if to.is_finished else due_at))
+        self._moves[to, why, None if to.is_finished else due_at].append(execution)
         if to not in LANE_HEAD:
             self.lanes.add(execution.lane)
 
@@ -193,25 +193,22 @@ class Transitions:
             self.channels.update(tx.column(_BLOCK, {"seqs": stopped}))
 
     def _make_moves(self) -> None:
-        tx, moves, self._moves, digests = self.tx, self._moves, defaultdict(list), []
-        for to, moved in moves.items():
-            rows = [{"of": each.seq, "why": why, "due": due, "now": tx.now} for each, why, due in moved]
-            tx.run(_MOVE_ONE[to], *rows)
-            if to.is_finished:
-                self._finished([each for each, _, _ in moved], to)
-            if to.status in CLOSED:
-                digests += [(each, to, why) for each, why, _ in moved if each.is_digest]
+        tx, rows, ended = self.tx, defaultdict[X, list[Row]](list), []
+        for (to, why, due), moved in self._moves.items():
+            rows[to].append({"seqs": [each.seq for each in moved], "why": why, "due": due, "now": tx.now})
+            ended += [(each, to, why) for each in moved if to.is_finished]
+        self._moves.clear()
+        for to, its_rows in rows.items():
+            tx.run(_MOVE[to], *its_rows)
+        digests = [(each, to, why) for each, to, why in ended if each.is_digest and to.status in CLOSED]
         # Two digests that end at once would each see the other as open, and leave their shared members.
         tx.lock([ids.number_of("digests", each.scope, each.pipeline) for each, _, _ in digests])
         for digest, to, why in digests:
             ending = {"of": digest.seq, "why": why or "part of a digest", "now": tx.now}
-            self._finished([Identity(*row) for row in tx.execute(_end_members(to), ending)], to)
-
-    def _finished(self, finished: Sequence[Identity], state: State) -> None:
-        hour = int(self.tx.now // 3600)
-        self.tx.outcomes.update((hour, each.scope, each.pipeline, state.value) for each in finished)
-        if state in (X.FAILED, X.DISCARDED):
-            limits.forget_repeats(self.tx, [each.id for each in finished])
+            ended += [(Identity(*row), to, why) for row in tx.execute(_end_members(to), ending)]
+        tx.outcomes.update((int(tx.now // 3600), it.scope, it.pipeline, to.value) for it, to, _ in ended)
+        if undelivered := [each.id for each, to, _ in ended if to in (X.FAILED, X.DISCARDED)]:
+            limits.forget_repeats(tx, undelivered)
 
 
 def _next_state(groups: list[_Group], left: list[_Group], has_steps_left: bool) -> tuple[X, str | None]:
@@ -254,23 +251,22 @@ def find_and_lock(tx: Transaction, *conditions: Any) -> list[Identity]:
 
 
 def move_executions(tx: Transaction, to: X, *conditions: Any, **values: Any) -> list[Identity]:
-    """Move those that meet the conditions, and are in a state that allows it. `values` are set first."""
-    why = values.pop("reason", None)
+    """Move those that meet the conditions and whose state allows it, setting `values`, such as a `reason`."""
     found = find_and_lock(tx, one_of(_x.state, sources_of(to)), *conditions)
-    chosen = among(_x.seq, [each.seq for each in found])
+    chosen = among(_x.seq, seqs := [each.seq for each in found])
     were = tx.execute(select(_x.finished_at, _x.scope, _x.pipeline, _x.status).where(chosen))
     tx.outcomes.subtract((int(at // 3600), scope, name, status) for at, scope, name, status in were if at)
-    if values:
-        tx.execute(update(executions).where(chosen).values(values))
+    if columns := {name: value for name, value in values.items() if name != "reason"}:
+        tx.execute(update(executions).where(chosen).values(columns))
     with transitions(tx) as moves:
         for each in found:
-            moves.move(each, to, why)
-            moves.touched.add(each.seq)
+            moves.move(each, to, values.get("reason"))
+        moves.touched.update(tx.column(select(_e.execution).where(among(_e.execution, seqs)).distinct()))
     return found
 
 
 def move_effects(tx: Transaction, to: E, *conditions: Any, **values: Any) -> None:
-    """Likewise for effects."""
+    """Move the effects that meet the conditions, setting `values`, and settle their executions."""
     seqs = [each.seq for each in find_and_lock(tx, _x.seq.in_(select(_e.execution).where(*conditions)))]
     moved = move(to).where(*conditions, among(_e.execution, seqs)).values(**values)
     with transitions(tx) as moves:

@@ -59,6 +59,7 @@ class Claimed:
     state: str
     """The state that it was claimed from."""
     size: int
+    """In bytes. For a summary, that of all its members."""
     revision: str
     execution_id: str
     pipeline: str

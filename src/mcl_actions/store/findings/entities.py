@@ -80,8 +80,8 @@ _latest = {
     "logged_point": func.coalesce(_insert.excluded.logged_point, _n.logged_point),
 }
 _MAKE_DUE = _insert.on_conflict_do_update(index_elements=["key"], set_=_latest)
-_DEPENDENTS = select(dependencies.c.entity).where(among(dependencies.c.other, "keys"))
-_SET_DUE = update(entities).where(among(_n.key, "keys")).values(due_at=bindparam("at"))
+_DEPENDENTS = select(dependencies.c.entity).where(among(dependencies.c.other, name="keys"))
+_SET_DUE = update(entities).where(among(_n.key, name="keys")).values(due_at=bindparam("at"))
 
 
 def make_due(tx: Transaction, keys: Collection[int], delay: float = 0.0) -> None:
@@ -93,7 +93,7 @@ _ROWS = select(
     *(_n.key, _n.urn, _n.version, _n.verdicts, _n.reads, _n.logged_point, _n.due_at),
     *(_n[name] for name in GROUPED_BY),
 )
-_BY_KEY = _ROWS.where(among(_n.key, "keys"))
+_BY_KEY = _ROWS.where(among(_n.key, name="keys"))
 _IS_SCHEDULED = (_n.scope == bindparam("of"), _n.due_at.is_not(None))
 _NEXT = select(func.min(_n.due_at)).where(*_IS_SCHEDULED)
 _DUE = select(_n.key).where(*_IS_SCHEDULED, _n.due_at <= NOW).order_by(_n.due_at).limit(bindparam("most"))
@@ -153,14 +153,14 @@ def save(tx: Transaction, states: Mapping[StoredEntity, EntityState | None]) -> 
             rewired[old.key] = orjson.loads(reads)
     tx.run(_SAVE, *rows)
     if gone := [old.key for old, new in states.items() if new is None]:
-        tx.execute(delete(entities).where(among(_n.key, "keys")), {"keys": gone})
+        tx.execute(delete(entities).where(among(_n.key, name="keys")), {"keys": gone})
     if rewired:
-        tx.execute(delete(dependencies).where(among(dependencies.c.entity, "keys")), {"keys": rewired})
+        tx.execute(delete(dependencies).where(among(dependencies.c.entity, name="keys")), {"keys": rewired})
         links = [{"other": other, "entity": key} for key, others in rewired.items() for other in others]
         tx.insert_new(dependencies, links)
 
 
 def touch(tx: Transaction, keys: Collection[int]) -> None:
     """A person has changed their findings: they are due, and a judgement that is under way is stale."""
-    touched = update(entities).where(among(_n.key, "keys"))
+    touched = update(entities).where(among(_n.key, name="keys"))
     tx.execute(touched.values(due_at=tx.now, version=random.getrandbits(62)), {"keys": keys})

@@ -84,7 +84,7 @@ def drop_waiting(tx: Transaction, finding_ids: Collection[str]) -> None:
     """What is held or parked when a finding closes would tell of a problem that is over."""
     waiting = one_of(_x.state, [X.HELD, X.SUSPENDED, X.PARKED, X.QUEUED]), ~_x.ignores_mutes
     stopped = select(_x.finding).where(
-        among(_x.finding, "ids"), one_of(_x.state, [X.HELD, X.SUSPENDED, X.PARKED])
+        among(_x.finding, name="ids"), one_of(_x.state, [X.HELD, X.SUSPENDED, X.PARKED])
     )
     if finding_ids:
         chosen = select(_x.seq).where(_x.finding.in_(stopped), *waiting)

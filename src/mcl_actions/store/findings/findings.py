@@ -125,7 +125,7 @@ class FindingRecord:
         )
 
 
-_OF_ENTITIES = select(_f.entity_key, _f.record).where(among(_f.entity_key, "keys"))
+_OF_ENTITIES = select(_f.entity_key, _f.record).where(among(_f.entity_key, name="keys"))
 
 
 def of_entities(tx: Transaction, keys: Collection[int]) -> dict[int, list[bytes]]:

@@ -113,7 +113,7 @@ class Search:
 
     def narrow(self, query: Any) -> Any:
         if self.ids is not None:
-            query = query.where(among(_a.id, "ids")).params(ids=[ids.storable(each) for each in self.ids])
+            query = query.where(among(_a.id, map(ids.storable, self.ids)))
         if self.is_waiting is not None:
             waiting = ApprovalStatus.WAITING.value
             query = query.where(
@@ -152,14 +152,14 @@ def waiting_in(tx: Transaction, scopes: Collection[str]) -> int:
 
 def of_steps(tx: Transaction, steps: Sequence[tuple[int, int]]) -> list[Approval | None]:
     """For each execution's sequence and step."""
-    found = _read(tx, _APPROVALS.where(among(_a.execution, "seqs")), seqs={seq for seq, _ in steps})
+    found = _read(tx, _APPROVALS.where(among(_a.execution, name="seqs")), seqs={seq for seq, _ in steps})
     by_step = {(each.execution, each.request.step): each for each in found}
     return [by_step.get(step) for step in steps]
 
 
 def rejecters(tx: Transaction, writes: Sequence[str]) -> dict[str, str]:
     """Who rejected each of those that were ever rejected."""
-    query = select(rejections.c.key, rejections.c.who).where(among(rejections.c.key, "keys"))
+    query = select(rejections.c.key, rejections.c.who).where(among(rejections.c.key, name="keys"))
     return dict(tx.execute(query, {"keys": writes}).all())
 
 
@@ -207,7 +207,7 @@ def decide(
     requests = [each.request for each in decided.counted]
     values = {"status": verdict.value, "decided_by": who, "decided_at": tx.now, "note": note}
     tx.execute(
-        update(approvals).where(among(_a.id, "ids")).values(values), {"ids": [it.id for it in requests]}
+        update(approvals).where(among(_a.id, name="ids")).values(values), {"ids": [it.id for it in requests]}
     )
     if verdict is ApprovalStatus.REJECTED:
         keys = sorted({key for request in requests for key in request.writes})
@@ -216,7 +216,7 @@ def decide(
     notes = [_logged(request, note) for request in requests]
     audit.record(tx, who, operation, [each.execution_id for each in decided.counted], *notes)
     seqs = [each.execution for each in decided.counted]
-    due = update(executions).where(among(_x.seq, "seqs"), one_of(_x.state, [X.PARKED]))
+    due = update(executions).where(among(_x.seq, name="seqs"), one_of(_x.state, [X.PARKED]))
     tx.execute(due.values(due_at=tx.now, reason=f"{verdict} by {who}"), {"seqs": seqs})
     with transitions(tx, ()) as moves:
         _stop_asking(moves, seqs)
@@ -233,7 +233,7 @@ def _logged(request: Request, note: str) -> str:
 
 _UNSENT = (
     move(E.DISCARDED, E.QUEUED, E.READY, E.THROTTLED, E.RETRYING)
-    .where(among(_e.execution, "seqs"), _e.step < 0)
+    .where(among(_e.execution, name="seqs"), _e.step < 0)
     .returning(_e.channel_lane)
 )
 
