@@ -13,7 +13,7 @@ demo: .venv/core
 quick: .venv/dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" \
 		$(addprefix --ignore=tests/delivery/,test_approvals.py test_buttons.py) \
-		$(addprefix tests/,datahub events changes filters pipelines delivery)
+		$(addprefix tests/,events changes filters delivery)
 
 test: .venv/dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
