@@ -179,12 +179,12 @@ async def test_two_racing_workers_open_each_finding_once_with_one_ticket(start, 
         async with start(pipeline, settings=settings) as one, start(pipeline, settings=settings) as other:
             urns = put_tables(datahub, 15)
             await asyncio.gather(one.follow(), other.follow(), one.run_due())
-            await asyncio.gather(one.advance(60), other.run_due())
+            await one.advance(60, beside=[other])
             assert (states(one), told(inbox), len(jira.tickets)) == (["open"] * 15, ["opened"] * 15, 15)
             for urn in urns:
                 own(datahub, "ann", urn=urn)
             await asyncio.gather(one.follow(), other.follow())
-            await one.advance(60)
+            await one.advance(60, beside=[other])
     assert (told(inbox)[15:], any(each.is_open for each in jira.tickets)) == (["closed"] * 15, False)
 
 

@@ -7,6 +7,7 @@ async with running(tmp_path, PIPELINE_YAML, datahub=datahub, inbox=inbox) as rig
     rig.statuses(), rig.entries(), rig.effects()
 """
 
+import asyncio
 import textwrap
 import uuid
 from contextlib import asynccontextmanager
@@ -118,12 +119,17 @@ class Rig:
             await self.feed(*map(Event, records))
         raise AssertionError("the change log never went quiet")
 
-    async def advance(self, seconds):
-        end = self.clock.now + seconds
-        await self.run_due()
-        while self.clock.now < end:
-            self.clock.now = min(end, self.engine.next_at)
-            await self.run_due()
+    async def advance(self, seconds, *, beside=()):
+        """The workers `beside` it race it on the same clock, which moves only while all of them are idle.
+
+        Otherwise it could leap to the end of a lease whose request is still in flight.
+        """
+        end, engines = self.clock.now + seconds, [rig.engine for rig in (self, *beside)]
+        while True:
+            await asyncio.gather(*(engine.run_due() for engine in engines))
+            if self.clock.now >= end:
+                return
+            self.clock.now = min(end, *(engine.next_at for engine in engines))
 
     async def edit(self, *pipelines, settings=None):
         """As a reload does."""
