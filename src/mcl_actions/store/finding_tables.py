@@ -78,9 +78,7 @@ follow_ups = table(
 )
 """Where a finding was told, so that its closing goes to the same places."""
 
-threads = table(
-    "threads", key("key"), required("result", LargeBinary), required("updated_at", Double, index=True)
-)
+threads = table("threads", key("key"), required("result", LargeBinary))
 """The latest result in each of those places: a message's `url`, or a ticket's `key`."""
 
 scores = table(

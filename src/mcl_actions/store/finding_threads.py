@@ -53,7 +53,7 @@ def note_results(tx: Transaction, outcomes: Sequence[tuple[ClaimedEffect, Outcom
         for it, outcome in outcomes
         if it.thread and outcome.result and not it.folded
     }
-    tx.upsert(threads, [{"key": key, "result": it, "updated_at": tx.now} for key, it in latest.items()])
+    tx.upsert(threads, [{"key": key, "result": it} for key, it in latest.items()])
 
 
 def load_earlier(tx: Transaction, claimed: Sequence[ClaimedEffect]) -> None:
