@@ -25,6 +25,7 @@ def backfill(
     restart: Annotated[bool, typer.Option("--restart", help="Begin anew, though one is unfinished.")] = False,
 ) -> None:
     """Run a pipeline on every entity in DataHub as if it were new. Run it again to resume."""
+    from mcl_actions.cli.terminal import describe_counts
     from mcl_actions.operations.backfill import Backfill, backfill_pipeline, backfill_program
     from mcl_actions.pipelines.workspace import load_workspace
     from mcl_actions.runtime.engine import Engine
@@ -43,8 +44,7 @@ def backfill(
             return await Backfill(engine, pipeline.criteria.kinds, _show_progress).run(stop, restart=restart)
 
     report = run_stoppable(run)
-    counts = ", ".join(f"{count} {status}" for status, count in report.statuses.items())
-    print(f"{report.walk.seen} entities read; executions: {counts or 'none'}")
+    print(f"{report.walk.seen} entities read; executions: {describe_counts(report.statuses)}")
     if report.to_approve:
         print(f"{report.to_approve} wait for approval: mcl-actions approvals list --pipeline {name}")
     advice = _advice(report, name)

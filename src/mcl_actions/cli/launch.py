@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from mcl_actions.cli.terminal import describe_counts
 from mcl_actions.compat.envelopes import read_envelopes
 from mcl_actions.config.settings import Settings
 from mcl_actions.delivery.metrics import Metrics
@@ -110,8 +111,7 @@ class Launch:
         platform = any("platform" in each.program.router.topics for each in engines)
         lines = read_envelopes(self.from_file, platform=platform)
         report = await finite_runs.run_file(engines, self.from_file, lines, stop)
-        counts = ", ".join(f"{count} {status}" for status, count in report.statuses.items())
-        print(f"{report.events} events read; executions: {counts or 'none'}")
+        print(f"{report.events} events read; executions: {describe_counts(report.statuses)}")
         if report.to_approve:
             print(f"{report.to_approve} wait for approval: mcl-actions approvals list")
         if report.repeated:

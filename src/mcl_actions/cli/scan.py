@@ -62,7 +62,7 @@ def scan(
 
 
 def _print_changes(report: "ScanReport", dry_run: bool) -> None:
-    from mcl_actions.cli.terminal import say
+    from mcl_actions.cli.terminal import describe_counts, say
     from mcl_actions.datahub.urn import Urn
     from mcl_actions.findings.views import problems_of
 
@@ -89,5 +89,4 @@ def _print_changes(report: "ScanReport", dry_run: bool) -> None:
     elif report.statuses is None:
         say("the workers run the steps" if report.moved else f"{report.scan.progress.seen:,} entities read")
     else:
-        executions = ", ".join(f"{count:,} {status}" for status, count in report.statuses.items())
-        say(f"{report.scan.progress.seen:,} entities read; executions: {executions or 'none'}")
+        say(f"{report.scan.progress.seen:,} entities read; executions: {describe_counts(report.statuses)}")

@@ -2,12 +2,14 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import orjson
 import typer
 
 from mcl_actions.config.problems import printable
+from mcl_actions.store.states import Status
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -43,3 +45,7 @@ def _styled(text: str, style: str) -> str:
 
 def print_json(value: object) -> None:
     typer.echo(orjson.dumps(value, default=str, option=orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS))
+
+
+def describe_counts(executions: Mapping[Status, int]) -> str:
+    return ", ".join(f"{executions[status]} {status}" for status in Status if status in executions) or "none"

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -33,7 +34,7 @@ class FileReport:
     bad_lines: int = 0
     repeated: int = 0
     """Executions that an earlier run of the same events had already made."""
-    statuses: dict[Status, int] = field(default_factory=dict)
+    statuses: Counter[Status] = field(default_factory=Counter)
     to_approve: int = 0
 
     @property
@@ -61,9 +62,11 @@ async def run_file(engines: Sequence[Engine], path: Path, lines: Lines, stop: as
         await asyncio.gather(*(engine.settle(stop=stop) for engine in engines))
     # Digests and the steps of findings have executions too, which no event was matched with.
     new = history.Search(scopes=[each.scope for each in engines], since=began)
-    earlier = [history.Search(ids=execution_ids, until=began)] if execution_ids else []
-    report.statuses = await database.read(lambda tx: history.count(tx, new, *earlier))
-    report.repeated = (await database.read(lambda tx: history.count(tx, *earlier))).total()
+    report.statuses = await database.read(partial(history.count, search=new))
+    if execution_ids:
+        earlier = history.Search(ids=execution_ids, until=began)
+        repeats = await database.read(partial(history.count, search=earlier))
+        report.statuses, report.repeated = repeats + report.statuses, repeats.total()
     report.to_approve = await database.read(lambda tx: approvals.waiting_in(tx, [it.scope for it in engines]))
     return report
 

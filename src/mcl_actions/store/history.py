@@ -176,19 +176,16 @@ def sequences(tx: Transaction, search: Search) -> Sequence[int]:
     return tx.column(select(_x.seq).where(*search.conditions(tx)).order_by(_x.seq))
 
 
-def count(tx: Transaction, *searches: Search, most: int | None = None) -> Counter[Status]:
-    """What the searches find, added up. Each stops at `most`."""
-    counts = Counter(dict.fromkeys(Status, 0))
-    for search in searches:
-        found = select(_x.status).where(*search.conditions(tx)).limit(most).subquery()
-        counts.update(dict(tx.execute(select(found.c.status, func.count()).group_by(found.c.status)).all()))
-    return +counts
+def count(tx: Transaction, search: Search, *, most: int | None = None) -> Counter[Status]:
+    found = select(_x.status).where(*search.conditions(tx)).limit(most).subquery()
+    rows = tx.execute(select(found.c.status, func.count()).group_by(found.c.status))
+    return Counter({Status(status): count for status, count in rows})
 
 
 def count_in_scope(tx: Transaction, scope: str, since: float) -> Counter[Status]:
     """The executions stored since a time, and any older ones that are unfinished."""
     older = Search(scopes=[scope], until=since, statuses=UNFINISHED)
-    return count(tx, Search(scopes=[scope], since=since), older)
+    return count(tx, Search(scopes=[scope], since=since)) + count(tx, older)
 
 
 def effects_of(tx: Transaction, entries: Sequence[ExecutionRecord]) -> dict[int, list[EffectRecord]]:
