@@ -162,7 +162,7 @@ class Claim:
         """Those whose channels are open. The others are not due until then."""
         tx, serial = self.tx, [each for each in effects if each.channel_lane is not None]
         paces = {each.key: pace_key(each.destination, each.channel) for each in serial}
-        rests = {each.key: pace_key(each.queue, each.channel, each.step) for each in serial if each.foldable}
+        rests = {each.key: pace_key(each.channel_lane, each.step) for each in serial if each.foldable}
         closed = limits.closed_paces(tx, [*paces.values(), *rests.values()], to_spend=paces.values())
         chosen, postponed, spent = [], {}, dict[str, float]()
         for effect in effects:
@@ -215,7 +215,7 @@ def slow_down(tx: Transaction, outcomes: Sequence[tuple[ClaimedEffect, Outcome]]
             key = pace_key(effect.destination)
             pauses[key] = max(pauses.get(key, 0.0), tx.now + outcome.delay)
         elif effect.folded and outcome.state is E.DONE:
-            rests[pace_key(effect.queue, effect.channel, effect.step)] = tx.now + _REST_AFTER_FOLD
+            rests[pace_key(effect.channel_lane, effect.step)] = tx.now + _REST_AFTER_FOLD
     closed = limits.closed_paces(tx, pauses, to_spend=pauses)
     limits.close_paces(tx, {key: max(until, closed.get(key, 0.0)) for key, until in pauses.items()})
     limits.close_paces(tx, rests, limits.REST)

@@ -55,8 +55,8 @@ class Undo:
     async def apply(self, plan: Sequence[Reversal], who: str) -> AsyncIterator[Reversal]:
         """Who asked is recorded first, so that nothing is ever undone by nobody."""
         writes = [each.write for each in plan if each.status == "planned"]
-        words = [f"{describe_write(each)} ({each.slot.entity})" for each in writes]
-        await self._ledger.record_undo(who, [each.execution_id for each in writes], words)
+        described = [(each.execution_id, f"{describe_write(each)} ({each.slot.entity})") for each in writes]
+        await self._ledger.record_undo(who, described)
         async for reversal in self._each(self._apply, writes):
             yield reversal
 

@@ -1,7 +1,6 @@
 """What people did, with who and when. Rows are only ever added."""
 
-from collections.abc import Collection
-from itertools import cycle
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from mcl_actions.store.sql import Transaction, among, insert_into, select_fields
@@ -20,11 +19,13 @@ class AuditEntry(NamedTuple):
 _a, _INSERT, _ENTRIES = audit_log.c, insert_into(audit_log), select_fields(AuditEntry, audit_log)
 
 
-def record(tx: Transaction, who: str, operation: str, subjects: Collection[str], *notes: str) -> int:
-    """Give one note for all the subjects, or one for each. Says how many there were."""
-    noted = zip(subjects, cycle(notes or [""]), strict=False)
-    tx.run(_INSERT, *[AuditEntry(tx.now, who, operation, *each)._asdict() for each in noted])
+def record(tx: Transaction, who: str, operation: str, subjects: Collection[str], note: str = "") -> int:
+    record_each(tx, who, operation, [(subject, note) for subject in subjects])
     return len(subjects)
+
+
+def record_each(tx: Transaction, who: str, operation: str, with_notes: Iterable[tuple[str, str]]) -> None:
+    tx.run(_INSERT, *[AuditEntry(tx.now, who, operation, *each)._asdict() for each in with_notes])
 
 
 def entries_on(tx: Transaction, *subjects: str) -> list[AuditEntry]:

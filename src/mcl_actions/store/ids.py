@@ -60,6 +60,10 @@ def number_of(*parts: str) -> int:
     return int.from_bytes(digest_of(*parts), signed=True)
 
 
+def channel_lane(queue: str, channel: str) -> int:
+    return number_of(queue, channel)
+
+
 def effect_id(execution_id: str, step: int, number: int) -> str:
     return f"{execution_id}-{step + 1 if step >= 0 else f's{-step}'}-{number + 1}"
 
@@ -75,6 +79,5 @@ def queues_of(scope: str) -> tuple[str, str]:
     return f"{scope}\t", f"{scope}\n"
 
 
-@lru_cache(maxsize=4096)
 def destination_in(queue: str) -> str:
     return queue.split("\t")[1]

@@ -51,9 +51,9 @@ class StoredLedger:
         chosen.append(_l.deed.in_([Deed.WRITING, Deed.WROTE]))
         return await self._database.read(lambda tx: entries(tx, *chosen, most=most))
 
-    async def record_undo(self, who: str, executions: Sequence[str], words: Sequence[str]) -> None:
+    async def record_undo(self, who: str, writes: Sequence[tuple[str, str]]) -> None:
         """In the audit log, for each write: its execution's id, and what it did."""
-        await self._database.write(lambda tx: audit.record(tx, who, "undo", executions, *words))
+        await self._database.write(lambda tx: audit.record_each(tx, who, "undo", writes))
 
 
 def entries(tx: Transaction, *conditions: Any, most: int | None = None) -> list[Entry]:

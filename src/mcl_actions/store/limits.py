@@ -72,7 +72,7 @@ RATE, REST = "rate", "rest"
 
 
 def pace_key(*parts: object) -> str:
-    """A rate is a destination's, or one channel's there. A rest is a queue's, for one channel and step."""
+    """A rate is a destination's, or one channel's there. A rest is a channel lane's, for one step."""
     return ids.digest_of(*map(str, parts)).hex()
 
 

@@ -138,5 +138,5 @@ def _effect(key: int, route: str, foldable: bool, replies: Any, pipeline: str, l
     scope, destination, channel = route.split("\t", 2)
     queue = ids.queue_name(scope, destination, pipeline)
     row = {"id": key, "lane": lane, "queue": queue, "channel": channel}
-    row["channel_lane"] = ids.number_of(queue, channel) if foldable else None
+    row["channel_lane"] = ids.channel_lane(queue, channel) if foldable else None
     return row | {"reason": orjson.loads(replies)[-1]["reply"] if replies else None}

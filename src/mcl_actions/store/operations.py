@@ -106,7 +106,8 @@ def _rewind(tx: Transaction, seqs: Collection[int]) -> None:
 def release(tx: Transaction, seqs: Collection[int], who: str) -> int:
     """What each was held for no longer applies to it: its pipeline's absence, or else the limit."""
     is_held, is_absent = _x.state == X.HELD, _x.state == X.SUSPENDED
-    waived = {"ignores_limit": _x.ignores_limit | is_held, "ignores_absence": _x.ignores_absence | is_absent}
+    waived: dict[str, Any] = {"ignores_limit": _x.ignores_limit | is_held}
+    waived["ignores_absence"] = _x.ignores_absence | is_absent
     released = move_executions(tx, X.QUEUED, among(_x.seq, seqs), is_held | is_absent, **waived)
     return audit.record(tx, who, "release", [each.id for each in released])
 

@@ -44,7 +44,7 @@ def _row(tx: Transaction, execution: Identity, effect: NewEffect, number: int) -
         "queue": queue,
         "lane": ids.number_of(thread) if thread else execution.lane,
         "size": len(effect.payload),
-        "channel_lane": ids.number_of(queue, effect.channel) if effect.is_serial else None,
+        "channel_lane": ids.channel_lane(queue, effect.channel) if effect.is_serial else None,
         "target": ids.number_of(effect.target) if effect.target else None,
         "thread": thread,
         "reason": effect.reply,

@@ -179,13 +179,13 @@ def scheduled_in(row: Any, scope: str, *states: State) -> Any:
 
 def hand_back(tx: Transaction, scope: str, *, token: str | None = None, ending_by: float = math.inf) -> None:
     """End the leases in a scope: one worker's, or those that run out by a time."""
-    planning, running = (
-        scheduled_in(row, scope, state) & (row.lease == token if token else row.due_at <= ending_by)
-        for row, state in ((_x, X.PLANNING), (_e, E.RUNNING))
-    )
-    move_executions(tx, X.QUEUED, planning)
-    move_effects(tx, E.READY, running, _e.channel_lane.is_(None), due_at=0.0)
-    move_effects(tx, E.QUEUED, running, _e.channel_lane.is_not(None))
+
+    def leased(row: Any, state: State) -> Any:
+        return scheduled_in(row, scope, state) & (row.lease == token if token else row.due_at <= ending_by)
+
+    move_executions(tx, X.QUEUED, leased(_x, X.PLANNING))
+    move_effects(tx, E.READY, leased(_e, E.RUNNING), _e.channel_lane.is_(None), due_at=0.0)
+    move_effects(tx, E.QUEUED, leased(_e, E.RUNNING), _e.channel_lane.is_not(None))
 
 
 def _first_due(tx: Transaction, row: Any, key: Any, queue: Queue) -> Any:

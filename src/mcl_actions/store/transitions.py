@@ -250,17 +250,17 @@ def find_and_lock(tx: Transaction, *conditions: Any) -> list[Identity]:
     return [Identity(*row) for row in rows]
 
 
-def move_executions(tx: Transaction, to: X, *conditions: Any, **values: Any) -> list[Identity]:
-    """Move those that meet the conditions and whose state allows it, setting `values`, such as a `reason`."""
-    found = find_and_lock(tx, one_of(_x.state, sources_of(to)), *conditions)
+def move_executions(tx: Transaction, to: X, *where: Any, reason: str = "", **values: Any) -> list[Identity]:
+    """Move those that meet the conditions and whose state allows it, setting `values`."""
+    found = find_and_lock(tx, one_of(_x.state, sources_of(to)), *where)
     chosen = among(_x.seq, seqs := [each.seq for each in found])
     were = tx.execute(select(_x.finished_at, _x.scope, _x.pipeline, _x.status).where(chosen))
     tx.outcomes.subtract((int(at // 3600), scope, name, status) for at, scope, name, status in were if at)
-    if columns := {name: value for name, value in values.items() if name != "reason"}:
-        tx.execute(update(executions).where(chosen).values(columns))
+    if values:
+        tx.execute(update(executions).where(chosen).values(values))
     with transitions(tx) as moves:
         for each in found:
-            moves.move(each, to, values.get("reason"))
+            moves.move(each, to, reason or None)
         moves.touched.update(tx.column(select(_e.execution).where(among(_e.execution, seqs)).distinct()))
     return found
 

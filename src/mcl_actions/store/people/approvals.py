@@ -213,12 +213,12 @@ def decide(
         keys = sorted({key for request in requests for key in request.writes})
         tx.insert_new(rejections, [{"key": key, "who": who, "at": tx.now} for key in keys])
     operation = "approve" if verdict is ApprovalStatus.APPROVED else "reject"
-    notes = [_logged(request, note) for request in requests]
-    audit.record(tx, who, operation, [each.execution_id for each in decided.counted], *notes)
+    notes = [(each.execution_id, _logged(each.request, note)) for each in decided.counted]
+    audit.record_each(tx, who, operation, notes)
     seqs = [each.execution for each in decided.counted]
     due = update(executions).where(among(_x.seq, name="seqs"), one_of(_x.state, [X.PARKED]))
     tx.execute(due.values(due_at=tx.now, reason=f"{verdict} by {who}"), {"seqs": seqs})
-    with transitions(tx, ()) as moves:
+    with transitions(tx) as moves:
         _stop_asking(moves, seqs)
     return decided
 
@@ -272,7 +272,8 @@ def record(moves: Transitions, updates: Sequence[tuple[Identity, Update, Sequenc
     for execution, _, planned in updates:
         for effect in (each for each in planned if each.step < 0):
             queue = ids.queue_name(execution.scope, effect.destination, execution.pipeline)
-            rests[ids.number_of(queue, effect.channel)] = limits.pace_key(queue, effect.channel, effect.step)
+            lane = ids.channel_lane(queue, effect.channel)
+            rests[lane] = limits.pace_key(lane, effect.step)
     if rests:
         moves.channels.update(rests)
         tx.lock([channel for channel in rests if channel is not None])
