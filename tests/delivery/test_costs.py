@@ -43,6 +43,13 @@ async def test_wide_events_take_under_a_tenth_of_their_size(start, state, datahu
     assert 0 < stored_bytes(state) - empty < sum(len(event.dump()) for event in events) / 10
 
 
+def configure(state, *settings):
+    with psycopg.connect(state, autocommit=True) as connection:
+        for setting in settings:
+            connection.execute(f"ALTER SYSTEM {setting}")
+        connection.execute("SELECT pg_reload_conf()")
+
+
 @pytest.fixture
 def work_done(state):
     """By the store so far, with no engine running: SQLite's steps, or the rows that PostgreSQL has read."""
@@ -59,7 +66,10 @@ def work_done(state):
             return connection.execute(read).fetchone()[0] or 0
 
     if state.startswith("postgresql"):
+        # Autovacuum would change the plans at any moment. Without it, a stale cached plan would stay.
+        configure(state, "SET autovacuum = off", "SET plan_cache_mode = force_custom_plan")
         yield rows_read
+        configure(state, "RESET ALL")
         return
     sqlalchemy.event.listen(sqlalchemy.Pool, "connect", count_steps)
     yield lambda: len(steps)
@@ -76,21 +86,30 @@ async def tell_each_channel(rig, count):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("pipeline", "play"),
-    [(TAGGER % "owner.added", backfill), (TO_ITS_CHANNEL, tell_each_channel)],
-    ids=["a backfill", "Slack channels"],
+    ("pipeline", "play", "analysed"),
+    [
+        (TAGGER % "owner.added", backfill, False),
+        (TO_ITS_CHANNEL, tell_each_channel, False),
+        (TO_ITS_CHANNEL, tell_each_channel, True),
+    ],
+    ids=["a backfill", "Slack channels", "Slack channels, with the statistics of a small store"],
 )
 async def test_ten_times_the_work_costs_the_store_about_ten_times_as_much(
-    start, datahub, work_done, pipeline, play
+    start, state, datahub, work_done, pipeline, play, analysed
 ):
+    # Replies that come together share a turn, which would hide a turn's cost by a varying amount.
+    singly = {"connections": {"slack": {"slack": {"concurrency": 1}}}, "datahub": {"concurrency": 1}}
     each = []
     for count in (30, 300):
         put_tables(datahub, count, owners=1)
         earlier = work_done()
-        async with start(pipeline, scope=f"of {count}") as rig:
+        async with start(pipeline, scope=f"of {count}", settings=singly) as rig:
             await play(rig, count)
             rig.clock.now += 60
         each.append((work_done() - earlier) / count)
+        if analysed and state.startswith("postgresql"):
+            with psycopg.connect(state, autocommit=True) as connection:
+                connection.execute("ANALYZE")
     async with start(pipeline) as rig:
         assert rig.statuses().count("done") >= 300
     assert 0 < each[1] < each[0] * 2  # PostgreSQL changes its plans as small tables grow.

@@ -30,10 +30,10 @@ _SQLITE_PATIENCE_MS = 10_000
 _POSTGRES_DEFAULTS = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "15000"}
 # A frozen worker must not keep its locks. Queue tables swing from empty to huge faster than their statistics
 # follow, so the planner is told to use the indexes. BEGIN takes in the SELECT, to save a round trip.
-_POSTGRES_BEGIN = """SELECT set_config('idle_in_transaction_session_timeout', '20s', true),
-    set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-    set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
-    set_config('jit', 'off', true), extract(epoch FROM clock_timestamp())::float8; BEGIN"""
+_OFF = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "enable_material")
+_POSTGRES_BEGIN = f"""SELECT set_config('idle_in_transaction_session_timeout', '20s', true),
+    {", ".join(f"set_config('{name}', 'off', true)" for name in (*_OFF, "jit"))},
+    extract(epoch FROM clock_timestamp())::float8; BEGIN"""
 _POSTGRES_RIGHTS = ("42501", "3F000")  # No privilege; no schema to create tables in.
 _POSTGRES_DEADLOCK = "40P01"
 _OUR_BUGS: tuple[type, ...] = (exc.IntegrityError, exc.DataError, exc.ProgrammingError)

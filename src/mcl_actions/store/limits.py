@@ -16,8 +16,9 @@ _take, _is_free = insert_into(repeats), repeats.c.until <= NOW
 _TAKE_IF_FREE = _take.on_conflict_do_update(index_elements=["key"], set_=_take.excluded, where=_is_free)
 _OWNERS = select(repeats.c.key, repeats.c.owner).where(among(repeats.c.key, name="keys"))
 _COUNT = select(func.count()).where(written.c.owner == bindparam("of"), written.c.until > NOW)
-_COUNTED = select(written.c.key).where(among(written.c.key, name="keys"), written.c.until > NOW)
-_CLOSED = select(paces.c.key, paces.c.until).where(among(paces.c.key, name="keys"), paces.c.until > NOW)
+# `+ 0` keeps the search to the keys: the index on `until` would walk every row that has not expired.
+_COUNTED = select(written.c.key).where(among(written.c.key, name="keys"), written.c.until + 0 > NOW)
+_CLOSED = select(paces.c.key, paces.c.until).where(among(paces.c.key, name="keys"), paces.c.until + 0 > NOW)
 
 
 class Reservation(NamedTuple):

@@ -79,7 +79,7 @@ def _hurry(tx: Transaction, chosen: Any) -> list[Identity]:
 def _start_again(tx: Transaction, chosen: Any) -> list[Identity]:
     again = find_and_lock(tx, chosen, *_MAY_START_AGAIN)
     seqs = [each.seq for each in again]
-    members = _x.seq.in_(select(_m.member).where(among(_m.digest, seqs)))
+    members = among(_x.seq, select(_m.member).where(among(_m.digest, seqs)))
     move_executions(tx, X.GATHERED, members, _x.finished_at.is_not(None), reason=digests.GATHERED)
     approvals.ask_again(tx, seqs)
     _rewind(tx, seqs)

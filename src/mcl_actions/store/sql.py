@@ -52,31 +52,31 @@ class _List(TypeDecorator[Iterable[int | str]]):
         return array if dialect.name == "sqlite" else f"{{{array[1:-1]}}}"
 
 
-class _Among(FunctionElement[Any]):
-    inherit_cache = True
-    sqlite, postgresql = "{} IN (SELECT value FROM json_each({}))", "{} = ANY({})"
+class _ByDialect(FunctionElement[Any]):
+    name, inherit_cache = "by_dialect", True
+
+    def __init__(self, sqlite: str, postgres: str, *arguments: Any) -> None:
+        super().__init__(literal_column(sqlite), literal_column(postgres), *arguments)
 
 
-class _Each(FunctionElement[Any]):
-    name, inherit_cache = "each", True
-    sqlite, postgresql = "json_each({})", "json_array_elements_text(to_json(CAST({} AS bigint[])))"
+@compiles(_ByDialect)
+def _spell(element: _ByDialect, compiler: Any, **options: Any) -> Any:
+    sqlite, postgres, *arguments = (compiler.process(each, **options) for each in element.clauses)
+    return (sqlite if compiler.dialect.name == "sqlite" else postgres).format(*arguments)
 
 
-@compiles(_Among)
-@compiles(_Each)
-def _spell(element: _Among | _Each, compiler: Any, **options: Any) -> str:
-    form: str = getattr(element, compiler.dialect.name)
-    return form.format(*(compiler.process(each, **options) for each in element.clauses))
-
-
-def among(column: Any, items: Iterable[int | str] = (), *, name: str | None = None) -> ColumnElement[bool]:
-    """`IN` with one parameter for any number of numbers or ids. Give them, or that parameter's `name`."""
-    return _Among(column, bindparam(name, list(items), type_=_List()))
+def among(column: Any, items: Any = (), *, name: str | None = None) -> ColumnElement[bool]:
+    """`IN` for a query, or for any number of numbers or ids in one parameter: give them, or its `name`."""
+    if isinstance(items, Select):  # With a plain IN, PostgreSQL may run the query again for every row.
+        return _ByDialect("{} IN {}", "{} = ANY(ARRAY{})", column, items.scalar_subquery())
+    listed = bindparam(name, list(items), type_=_List())
+    return _ByDialect("{} IN (SELECT value FROM json_each({}))", "{} = ANY({})", column, listed)
 
 
 def each_number(parameter: str) -> tuple[Any, ColumnElement[int]]:
     """A list of numbers as a table, and its one column."""
-    table = _Each(bindparam(parameter, type_=_List())).table_valued("value")
+    spellings = "json_each({})", "json_array_elements_text(to_json(CAST({} AS bigint[])))"
+    table = _ByDialect(*spellings, bindparam(parameter, type_=_List())).table_valued("value")
     return table, cast(table.c.value, BigInteger)
 
 

@@ -61,8 +61,8 @@ def expiring(name: str) -> Table:
     return table(name, key("key"), required("owner"), required("until", Double), *indexes)
 
 
-def _claimable(name: str) -> list[Any]:
-    """What executions and effects share."""
+def _claimable(name: str, number: str) -> list[Any]:
+    """What executions and effects share. `number` is the column that orders rows which are due together."""
     return [
         required("state"),
         required("queue", Key),
@@ -74,7 +74,7 @@ def _claimable(name: str) -> list[Any]:
         count("strikes", kind=Integer),
         Column("failing_since", Double),
         Column("reason", ForeignText),
-        partial_index(f"{name}_due", "state", "queue", "due_at", where="due_at IS NOT NULL"),
+        partial_index(f"{name}_due", "state", "queue", "due_at", number, where="due_at IS NOT NULL"),
     ]
 
 
@@ -99,7 +99,7 @@ executions = table(
     required("changes", LargeBinary),  # for a digest, its group
     required("secret", Boolean),
     flag("erased"),
-    *_claimable("executions"),
+    *_claimable("executions", "seq"),
     required("status"),  # that of `state`, for history's index
     count("position"),  # orders a lane; a retry by hand moves it to the tail
     count("next_step"),  # the cursor: the first step still to plan, or -1 until its conditions are judged
@@ -126,7 +126,7 @@ effects = table(
     required("step", Integer),  # below zero for a side step, which its execution does not wait for
     required("number", Integer),
     required("action"),
-    *_claimable("effects"),
+    *_claimable("effects", "id"),
     required("channel", ForeignText, server_default=""),
     Column("channel_lane", BigInteger),  # where effects for a channel go one at a time
     required("foldable", Boolean),

@@ -102,7 +102,7 @@ def _advance_lanes() -> Update:
     is_ahead, is_planned = tuple_(other.position, other.seq) < tuple_(_x.position, _x.seq), _x.next_step >= 0
     return (
         move(X.READY, X.QUEUED)
-        .where(_x.seq.in_(heads), ~exists().where(in_lane(other, _x.lane, X.SUSPENDED), is_ahead))
+        .where(among(_x.seq, heads), ~exists().where(in_lane(other, _x.lane, X.SUSPENDED), is_ahead))
         .values(state=case((is_planned, X.SENDING.value), else_=X.READY.value))
         .values(status=case((is_planned, X.SENDING.status.value), else_=X.READY.status.value))
         .values(due_at=case((~is_planned, _x.not_before)))
@@ -122,7 +122,7 @@ def _advance_channels() -> Update:
     queued = select(first.c.id).where(in_channel(first, E.QUEUED), is_free).order_by(first.c.id)
     heads = select(queued.limit(literal_column("1")).correlate(_lanes).scalar_subquery()).select_from(_lanes)
     is_idle = ~exists().where(in_channel(other, E.READY, E.RUNNING, E.THROTTLED)).correlate(_lanes)
-    return move(E.READY, E.QUEUED).where(_e.id.in_(heads.where(is_idle))).values(due_at=NOW)
+    return move(E.READY, E.QUEUED).where(among(_e.id, heads.where(is_idle))).values(due_at=NOW)
 
 
 @cache
@@ -131,7 +131,7 @@ def _end_members(to: State) -> Update:
     other, digest = digest_members.alias("others").c, executions.alias("digests").c
     still_open = (other.member == _x.seq, digest.seq == other.digest, ~one_of(digest.state, CLOSED))
     members = select(digest_members.c.member).where(digest_members.c.digest == bindparam("of"))
-    ended = move(to, X.GATHERED).where(_x.seq.in_(members), ~exists().where(*still_open))
+    ended = move(to, X.GATHERED).where(among(_x.seq, members), ~exists().where(*still_open))
     return ended.values(reason=bindparam("why")).returning(*_IDENTITY)
 
 
@@ -267,7 +267,7 @@ def move_executions(tx: Transaction, to: X, *where: Any, reason: str = "", **val
 
 def move_effects(tx: Transaction, to: E, *conditions: Any, **values: Any) -> None:
     """Move the effects that meet the conditions, setting `values`, and settle their executions."""
-    seqs = [each.seq for each in find_and_lock(tx, _x.seq.in_(select(_e.execution).where(*conditions)))]
+    seqs = [each.seq for each in find_and_lock(tx, among(_x.seq, select(_e.execution).where(*conditions)))]
     moved = move(to).where(*conditions, among(_e.execution, seqs)).values(**values)
     with transitions(tx) as moves:
         moves.channels.update(tx.column(moved.returning(_e.channel_lane)))

@@ -196,7 +196,7 @@ def decide(
 ) -> Decided:
     """`addresses` are all that `who` is known by. None is for an operator, who may decide anything."""
     search, note = Search(ids=approval_ids), clip(note, _LONGEST_NOTE)
-    find_and_lock(tx, _x.seq.in_(search.narrow(select(_a.execution))))
+    find_and_lock(tx, among(_x.seq, search.narrow(select(_a.execution))))
     found = find(tx, search)
     decided = Decided(verdict, who, unknown=len(set(approval_ids)) - len(found))
     for each in found:
