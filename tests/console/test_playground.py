@@ -35,12 +35,6 @@ PLUGINS = """
 """
 
 
-@pytest.fixture(autouse=True)
-def _patience(monkeypatch):
-    """A trial runs at a low priority, so on a busy machine a sound one could pass the time limit."""
-    monkeypatch.setattr(trial, "SECONDS", 100.0)
-
-
 @pytest.fixture
 async def playground(tmp_path, datahub, inbox):
     files = {
