@@ -1,16 +1,15 @@
 """Text files as people save them: UTF-8, UTF-16 or UTF-32, with or without a BOM, or Windows-1252."""
 
 import io
+import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from mcl_actions.errors import InputError
 
-_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 _SAMPLE_BYTES = 2**22
-_MOST_MESS = 3.5
-"""The library's default suits prose. YAML and tables score higher, and UTF-16 taken for UTF-8 scores 4."""
 
 
 def read_text(path: Path, *, limit: int) -> str:
@@ -49,9 +48,11 @@ def _encoding(path: Path, start: bytes) -> str:
 
     if len(start) == _SAMPLE_BYTES:  # A sample must not end inside a character.
         start = start[: next((end for end in range(len(start), 0, -4) if start[end - 2 : end].isascii()), 0)]
-    readings = from_bytes(start, cp_isolation=_ENCODINGS, threshold=_MOST_MESS, preemptive_behaviour=False)
-    # They come ranked by how much like prose they are, which can put garbled UTF-8 before the clean.
-    reading = min(readings, key=lambda it: (it.encoding != "utf_8", it.encoding != "cp1252"), default=None)
+    allowed = [json.detect_encoding(start).removesuffix("-sig"), "cp1252"]
+    # Left to score how much like prose each reading is, the library garbles clean YAML and tables.
+    reading = from_bytes(
+        start, cp_isolation=allowed, steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
+    ).best()
     before, nul, _ = str(reading).partition("\0")
     if reading is None or nul:
         line = before.count("\n") + 1

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import random
 
 import fastavro
 import pytest
@@ -26,6 +27,7 @@ BARE = {
 }
 LINE = json.dumps(BARE, ensure_ascii=False)
 INDENTED = json.dumps(BARE, ensure_ascii=False, indent=2)
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
 
 
 @pytest.fixture
@@ -40,9 +42,7 @@ def read(tmp_path):
     return lines_and_values
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_a_file_reads_the_same_however_it_was_saved(read, encoding, ending):
     assert read(f"{LINE}\n\n  {LINE}".replace("\n", ending), encoding) == [(1, NOTE), (3, NOTE)]
@@ -125,7 +125,7 @@ def test_what_is_not_text_is_named(read, content, cause):
         read(content)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
 @pytest.mark.parametrize(
     "text",
     ["name: ÉÈ ø\n", "name: Ã Ã Ã\n", "x: 5°\n", "a,b\nx,José", "name,owner\nx,é\n", "# coding: latin-1\né"],
@@ -135,9 +135,13 @@ def test_text_that_is_not_prose_is_read_as_it_was_written(tmp_path, text, encodi
     assert read_text(tmp_path / "a", limit=1000) == text
 
 
-def test_clean_utf_8_is_preferred_to_a_reading_that_looks_more_like_prose(tmp_path):
-    (tmp_path / "a").write_text(text := "table,team,note\nsales.*,#sales,Иван\nhr.*,#people,ok\n", "utf-8")
-    assert read_text(tmp_path / "a", limit=1000) == text
+@pytest.mark.parametrize("encoding", UNICODE)
+def test_unicode_in_any_mix_of_scripts_and_signs_is_read_as_it_was_written(tmp_path, encoding):
+    chance, signs = random.Random(1), "ab ,:#~@\né°€“½ÃИван数据🎉"
+    mixed = ["# " + "".join(chance.choices(signs, k=length)) for length in range(60)]
+    for text in ["table,team,note\nsales.*,#sales,Иван\nhr.*,#people,ok\n", "x: 数据\n", *mixed]:
+        (tmp_path / "a").write_bytes(text.encode(encoding))
+        assert read_text(tmp_path / "a", limit=1000) == text
 
 
 def test_a_large_file_is_not_misjudged_by_where_its_sample_ends(tmp_path):
