@@ -87,13 +87,14 @@ async def test_tags_on_a_hundred_columns_take_under_ten_requests_and_are_undone_
 
 
 @pytest.mark.slow
-async def test_a_propagation_outlasts_answers_that_fail_now_and_then(tmp_path, datahub):
+async def test_a_propagation_outlasts_answers_that_fail_now_and_then(tmp_path, state, datahub):
     tables = [dataset(f"t{number}") for number in range(120)]
     for number, table in enumerate(tables[1:]):
         datahub.put(table, "upstreamLineage", upstreams(tables[number // 5]))
     chance = random.Random(1)
     datahub.respond = lambda request: Reply(503) if chance.random() < 0.05 else None
-    async with running(tmp_path, "{name: p, when: tag.added, do: [propagate]}", datahub=datahub) as rig:
+    pipeline = "{name: p, when: tag.added, do: [propagate]}"
+    async with running(tmp_path, pipeline, datahub=datahub, settings={"state": state}) as rig:
         datahub.put(tables[0], "globalTags", tags("pii"))
         await rig.follow()
         await rig.advance(600)
