@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from mcl_actions.events.event import Event
     from mcl_actions.events.files.json_events import event_from_json
     from mcl_actions.filters.predicates import Matcher
-    from mcl_actions.filters.templates.template import Template
+    from mcl_actions.templates.template import Template
 
 __all__ = [
     "Action",
@@ -51,7 +51,7 @@ _HOMES = {
     "events.event": ("Event",),
     "events.files.json_events": ("event_from_json",),
     "filters.predicates": ("Matcher",),
-    "filters.templates.template": ("Template",),
+    "templates.template": ("Template",),
 }
 
 

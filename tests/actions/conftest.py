@@ -12,9 +12,9 @@ from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.ledger import NO_LEDGER
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
 from mcl_actions.datahub.settings import DataHubSettings
+from mcl_actions.documents.validation import validated
 from mcl_actions.filters.entity import Match
 from mcl_actions.filters.lookups import look_up
-from mcl_actions.filters.validation import validated
 from tests.actions.samples import unchanged
 
 ACTIONS = built_in().actions

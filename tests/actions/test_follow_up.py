@@ -4,10 +4,10 @@ import httpx
 import pytest
 
 from mcl_actions.actions.action import Withheld
+from mcl_actions.documents.mistakes import Mistakes
 from mcl_actions.errors import Unavailable
-from mcl_actions.filters.mistakes import Mistakes
-from mcl_actions.filters.templates.template import Template
 from mcl_actions.sandbox.server import Reply
+from mcl_actions.templates.template import Template
 from tests.actions.samples import ORDERS, column_dropped, finding, many_columns_dropped, unchanged
 from tests.rig import mcl
 

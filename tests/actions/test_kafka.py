@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from mcl_actions.documents.mistakes import Mistakes
 from mcl_actions.errors import Misconfigured, Refused, Unavailable
-from mcl_actions.filters.mistakes import Mistakes
 from tests.actions.samples import ORDERS, column_dropped, described
 from tests.rig.kafka import ApacheKafka
 from tests.rig.waiting import free_port

@@ -7,8 +7,8 @@ import pytest
 from mcl_actions.actions.action import Group, Withheld
 from mcl_actions.actions.messages import resolving
 from mcl_actions.datahub.hierarchy import assets
+from mcl_actions.documents.mistakes import Mistakes
 from mcl_actions.errors import Refused, Unavailable
-from mcl_actions.filters.mistakes import Mistakes
 from tests.actions.samples import ORDERS, column_dropped, owners_changed
 from tests.rig import mcl
 

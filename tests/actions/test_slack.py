@@ -7,8 +7,8 @@ from slack_sdk.models.blocks import Block
 
 from mcl_actions.actions.action import Group
 from mcl_actions.actions.slack.client import SlackClient
+from mcl_actions.documents.mistakes import Mistakes
 from mcl_actions.errors import Misconfigured, Refused
-from mcl_actions.filters.mistakes import Mistakes
 from mcl_actions.secrets import Secret
 from tests.actions.samples import ORDERS, column_dropped, described, many_columns_dropped, owners_changed
 from tests.rig import mcl

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from mcl_actions.actions.teams.step import TeamsConnection
+from mcl_actions.documents.mistakes import Mistakes
 from mcl_actions.durations import Rate
-from mcl_actions.filters.mistakes import Mistakes
 from tests.actions.samples import ORDERS, column_dropped, described, many_columns_dropped
 from tests.rig import mcl
 

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from mcl_actions.actions.action import Group
+from mcl_actions.documents.mistakes import Mistakes
 from mcl_actions.errors import Misconfigured, Refused
-from mcl_actions.filters.mistakes import Mistakes
 from mcl_actions.sandbox.inbox import Inbox
 from mcl_actions.sandbox.server import Reply
 from tests.actions.samples import HOSTILE, ORDERS, column_dropped, described, owners_changed

@@ -8,8 +8,8 @@ from datahub.configuration.config_loader import resolve_env_variables
 
 from mcl_actions.compat.assignments import inspect_official, load_official
 from mcl_actions.compat.variables import Expansion
-from mcl_actions.config.settings import Settings
 from mcl_actions.errors import InputError
+from mcl_actions.workspace.settings import Settings
 from tests.rig.official import CHANGE_LOG, ENTITY_CHANGE, install, invoke, kafka_source, official
 
 REFUSED = {

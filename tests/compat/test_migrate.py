@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from mcl_actions.pipelines.router import Router
-from mcl_actions.pipelines.workspace import load_workspace
+from mcl_actions.workspace.workspace import load_workspace
 from tests.rig import mcl
 from tests.rig.official import ENTITY_CHANGE, install, invoke, kafka_source, official
 

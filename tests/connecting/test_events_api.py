@@ -8,9 +8,9 @@ from contextlib import AsyncExitStack, closing
 
 import pytest
 
-from mcl_actions.config.settings import Settings
 from mcl_actions.operations.log_reader import read_log
 from mcl_actions.sandbox.server import Reply
+from mcl_actions.workspace.settings import Settings
 from tests.rig import mcl
 from tests.rig.official import (
     ENTITY_CHANGE,

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from mcl_actions.store import audit, history, pruning
-from mcl_actions.store.people.approvals import GATHER_FOR
+from mcl_actions.store.approvals import GATHER_FOR
 from tests.rig import mcl
 from tests.rig.approvals import (
     ANN,

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
-from mcl_actions.simulation.backtest import Backtest
+from mcl_actions.previews.backtest import Backtest
 from tests.rig import mcl
 from tests.rig.stories import put_tables
 

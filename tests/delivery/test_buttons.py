@@ -8,8 +8,8 @@ import pytest
 from slack_sdk.models.blocks import Block
 
 from mcl_actions.runtime.buttons import Buttons
+from mcl_actions.store.approvals import GATHER_FOR
 from mcl_actions.store.database import StoreUnavailable
-from mcl_actions.store.people.approvals import GATHER_FOR
 from tests.rig import mcl
 from tests.rig.approvals import (
     ANN,

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from mcl_actions.config.settings import Settings
-from mcl_actions.pipelines.workspace import load_workspace
 from mcl_actions.runtime.reloading import signature
+from mcl_actions.workspace.settings import Settings
+from mcl_actions.workspace.workspace import load_workspace
 from tests.rig.worker import command
 
 pytestmark = pytest.mark.slow

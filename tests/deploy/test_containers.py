@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mcl_actions.pipelines.workspace import load_workspace
+from mcl_actions.workspace.workspace import load_workspace
 from tests.rig.harness import WEBHOOK_SECRET
 
 pytestmark = pytest.mark.slow

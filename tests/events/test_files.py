@@ -8,13 +8,13 @@ import random
 import fastavro
 import pytest
 
+from mcl_actions.documents.text_files import read_text
 from mcl_actions.errors import InputError
 from mcl_actions.events.avro.json_form import from_avro_json
 from mcl_actions.events.avro.layouts import MCL_LAYOUTS
 from mcl_actions.events.event import Event, Undecodable
 from mcl_actions.events.files.json_events import event_from_json, read_events
 from mcl_actions.events.files.json_records import RECORD_LIMIT
-from mcl_actions.text_files import read_text
 from tests.rig.mcl import dataset, record
 
 NOTE = {"description": "Café, 5 €"}

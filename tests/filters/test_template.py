@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from mcl_actions.changes.change import Change
+from mcl_actions.documents.mistakes import Mistakes
 from mcl_actions.errors import Refused
 from mcl_actions.events.event import Provenance
 from mcl_actions.filters.entity import Entity, Match
-from mcl_actions.filters.mistakes import Mistakes
-from mcl_actions.filters.templates.template import Expression, Template, match_variables
+from mcl_actions.templates.template import Expression, Template, match_variables
 from tests.rig import mcl
 
 CHANGE = Change("description.changed", {"before": None, "after": "<b>{{ 7 * 7 }}</b>"})

@@ -2,8 +2,8 @@
 
 import pytest
 
-from mcl_actions.pipelines.cookbook import cookbook_folder
 from mcl_actions.sandbox.jira import Jira
+from mcl_actions.workspace.cookbook import cookbook_folder
 from tests.findings.support import DAY, HOUR, ORDERS, check, first_messages, own, replies_to, tags_of
 from tests.rig.harness import running
 

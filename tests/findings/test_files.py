@@ -2,8 +2,8 @@
 
 import pytest
 
-from mcl_actions.pipelines.workspace import inspect_workspace, load_workspace
-from mcl_actions.simulation.example_runner import run_example
+from mcl_actions.previews.example_runner import run_example
+from mcl_actions.workspace.workspace import inspect_workspace, load_workspace
 from tests.rig.harness import settings_for, write_workspace
 
 MUST = "must: {owners: {exists: true}}\n"

@@ -8,8 +8,8 @@ from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
 from mcl_actions.filters.entity import Match
 from mcl_actions.pipelines.router import Router
-from mcl_actions.pipelines.workspace import inspect_workspace, load_workspace
-from mcl_actions.simulation.rehearsal import rehearse
+from mcl_actions.previews.rehearsal import rehearse
+from mcl_actions.workspace.workspace import inspect_workspace, load_workspace
 from tests.rig.harness import settings_for, write_workspace
 
 NOWHERE = "http://127.0.0.1:1/"

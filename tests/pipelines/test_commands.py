@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from mcl_actions.events.files.json_events import read_events
-from mcl_actions.pipelines.cookbook import cookbook_folder
+from mcl_actions.workspace.cookbook import cookbook_folder
 from tests.rig import mcl
 from tests.rig.harness import running, settings_for
 from tests.rig.waiting import eventually

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from mcl_actions.pipelines.cookbook import copy_cookbook
-from mcl_actions.pipelines.workspace import inspect_workspace
-from mcl_actions.simulation.example_runner import run_example
+from mcl_actions.previews.example_runner import run_example
+from mcl_actions.workspace.cookbook import copy_cookbook
+from mcl_actions.workspace.workspace import inspect_workspace
 from tests.rig import mcl, reference
 from tests.rig.harness import running
 

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcl_actions.errors import InputError
-from mcl_actions.pipelines.cookbook import cookbook_folder
-from mcl_actions.pipelines.workspace import load_workspace
-from mcl_actions.simulation.example_runner import run_example
+from mcl_actions.previews.example_runner import run_example
+from mcl_actions.workspace.cookbook import cookbook_folder
+from mcl_actions.workspace.workspace import load_workspace
 
 CLEAN = """\
 name: café

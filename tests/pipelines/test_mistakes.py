@@ -3,7 +3,7 @@
 import pytest
 
 from mcl_actions.errors import InputError
-from mcl_actions.pipelines.workspace import inspect_workspace, load_settings, load_workspace
+from mcl_actions.workspace.workspace import inspect_workspace, load_settings, load_workspace
 
 USUAL = {"name": "name: p", "when": "when: owner.removed", "do": "do: [log]"}
 

@@ -2,7 +2,7 @@ import pytest
 
 from mcl_actions.actions import registry
 from mcl_actions.errors import InputError
-from mcl_actions.simulation.example_runner import run_example
+from mcl_actions.previews.example_runner import run_example
 from tests.rig import mcl
 from tests.rig.harness import running
 

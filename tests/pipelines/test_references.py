@@ -8,7 +8,7 @@ from datahub.metadata.schema_classes import OperationClass
 
 from mcl_actions.errors import Refused
 from mcl_actions.pipelines.pipeline import Mismatch
-from mcl_actions.simulation.example_runner import run_example
+from mcl_actions.previews.example_runner import run_example
 from tests.rig import mcl
 from tests.rig.harness import running, settings_for
 

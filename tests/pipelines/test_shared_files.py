@@ -11,9 +11,9 @@ import yaml
 
 from mcl_actions.filters.entity import Entity
 from mcl_actions.filters.predicates import Glob
-from mcl_actions.filters.templates.tables import LookupTable
 from mcl_actions.operations.backfill import backfill_pipeline
-from mcl_actions.pipelines.workspace import load_workspace
+from mcl_actions.templates.tables import LookupTable
+from mcl_actions.workspace.workspace import load_workspace
 from tests.rig import mcl
 from tests.rig.harness import running, settings_for
 

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from mcl_actions.pipelines.timing import parse_hours
+from mcl_actions.previews.example_runner import run_example
 from mcl_actions.sandbox.server import Reply
-from mcl_actions.simulation.example_runner import run_example
 from tests.pipelines.test_docs import ROOT, blocks_of
 from tests.rig import mcl
 from tests.rig.harness import Clock, running, settings_for

@@ -1,7 +1,7 @@
 """A pipeline that asks before it tags a column, and short ways to set it off and to answer it."""
 
-from mcl_actions.store.people import approvals
-from mcl_actions.store.people.approvals import GATHER_FOR, ApprovalStatus, Search
+from mcl_actions.store import approvals
+from mcl_actions.store.approvals import GATHER_FOR, ApprovalStatus, Search
 from tests.rig import mcl
 
 ORDERS = mcl.dataset()

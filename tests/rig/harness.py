@@ -15,11 +15,11 @@ from contextlib import asynccontextmanager
 import yaml
 
 from mcl_actions.events.event import Event
-from mcl_actions.pipelines.workspace import load_workspace
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.program import Program
 from mcl_actions.store import history, operations
 from mcl_actions.store.findings import findings
+from mcl_actions.workspace.workspace import load_workspace
 from tests.rig.mcl import TIME_MS
 from tests.rig.waiting import free_port
 

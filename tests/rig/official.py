@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 from mcl_actions.cli.launch import Launch, workspace_fleet
 from mcl_actions.cli.main import app
 from mcl_actions.errors import Error
-from mcl_actions.pipelines.workspace import load_settings
 from mcl_actions.store import history
 from mcl_actions.store.database import Database
+from mcl_actions.workspace.workspace import load_settings
 from tests.rig import mcl
 from tests.rig.harness import merged, settings_for, write_workspace
 from tests.rig.waiting import eventually_async, free_port

@@ -11,15 +11,15 @@ from mcl_actions.actions.messages import targets
 from mcl_actions.actions.registry import built_in
 from mcl_actions.actions.writes.targets import Downstream
 from mcl_actions.changes.kinds import KINDS
-from mcl_actions.config.settings import Settings
+from mcl_actions.documents.validation import models_in
 from mcl_actions.durations import Rate, format_duration, parse_duration
 from mcl_actions.filters.parse_predicates import TESTS
-from mcl_actions.filters.validation import models_in
 from mcl_actions.filters.vocabulary import ENTITY_FIELDS, EVENT_FIELDS
 from mcl_actions.pipelines import example_state as state
 from mcl_actions.pipelines import examples as form
-from mcl_actions.pipelines.forms import PipelineForm, StepForm
 from mcl_actions.secrets import SecretSource
+from mcl_actions.workspace.forms import PipelineForm, StepForm
+from mcl_actions.workspace.settings import Settings
 
 PAGE = Path(__file__).parents[2] / "docs/reference.md"
 KEY_COLUMNS = ("Key", "Default", "Meaning")

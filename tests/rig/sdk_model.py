@@ -6,7 +6,7 @@
 import json
 from functools import cache
 
-from mcl_actions.metadata_model import TABLE
+from mcl_actions.datahub.metadata_model import TABLE
 
 _PREFIX = "com.linkedin.pegasus2avro."
 

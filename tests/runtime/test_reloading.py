@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from mcl_actions.pipelines.workspace import load_workspace
 from mcl_actions.runtime.reloading import Reloader
+from mcl_actions.workspace.workspace import load_workspace
 
 
 def pipeline(name, version="1", rest="do: [log]"):

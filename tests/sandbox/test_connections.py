@@ -12,9 +12,9 @@ from confluent_kafka import Consumer, TopicPartition
 
 from mcl_actions.actions.connection_kinds import ConnectionEntry
 from mcl_actions.cli.trial import connections_of, trial
-from mcl_actions.config.settings import Settings
 from mcl_actions.sandbox import shop
 from mcl_actions.sandbox.sandbox import NamedConnection, Sandbox
+from mcl_actions.workspace.settings import Settings
 from tests.rig.harness import write_workspace
 from tests.rig.worker import COMMAND
 

@@ -9,10 +9,10 @@ import sys
 import httpx
 import pytest
 
-from mcl_actions.config.settings import Settings
 from mcl_actions.errors import InputError
 from mcl_actions.sandbox import shop
 from mcl_actions.sandbox.sandbox import Sandbox
+from mcl_actions.workspace.settings import Settings
 
 
 def test_its_settings_win_over_variables_meant_for_a_real_datahub(monkeypatch):

@@ -6,16 +6,17 @@ from copy import deepcopy
 
 import pytest
 
-from mcl_actions import Write, metadata_model
+from mcl_actions import Write
 from mcl_actions.actions.writes.places import places_of, why_unwritable
 from mcl_actions.actions.writes.resolving import fault_in
+from mcl_actions.datahub import metadata_model
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.ledger import Slot
 from mcl_actions.datahub.proposals import ABSENT, Proposal, Proposer
 from mcl_actions.datahub.settings import DataHubSettings
-from mcl_actions.pipelines.workspace import inspect_workspace
 from mcl_actions.sandbox.gms.proposal import from_file_record
 from mcl_actions.sandbox.gms.stand_in import DataHub
+from mcl_actions.workspace.workspace import inspect_workspace
 from tests.rig import sdk_model
 from tests.rig.harness import running, settings_for, write_workspace
 from tests.rig.mcl import STAMP, tags

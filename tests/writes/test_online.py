@@ -2,8 +2,8 @@
 
 import pytest
 
-from mcl_actions.pipelines.online import check_online
-from mcl_actions.pipelines.workspace import load_workspace
+from mcl_actions.workspace.online import check_online
+from mcl_actions.workspace.workspace import load_workspace
 from tests.rig.harness import settings_for, write_workspace
 from tests.rig.mcl import ownership, tags
 from tests.writes.support import TABLE

@@ -9,15 +9,15 @@ from mcl_actions.actions.connection import Connection
 from mcl_actions.actions.kafka.step import Kafka, KafkaConnection
 from mcl_actions.actions.log import Log
 from mcl_actions.actions.notify import Notify, NotifyConnection
-from mcl_actions.actions.slack import Slack
 from mcl_actions.actions.slack.connection import SlackConnection
+from mcl_actions.actions.slack.step import Slack
 from mcl_actions.actions.teams.step import Teams, TeamsConnection
 from mcl_actions.actions.tickets.github import GitHubConnection
 from mcl_actions.actions.tickets.jira import JiraConnection
 from mcl_actions.actions.tickets.step import Ticket
 from mcl_actions.actions.tickets.tracker import TRACKER
-from mcl_actions.actions.webhook import Webhook
 from mcl_actions.actions.webhook.connection import WebhookConnection
+from mcl_actions.actions.webhook.step import Webhook
 
 MESSAGE_ACTIONS: tuple[type[Action], ...] = (Slack, Teams, Notify, Webhook, Kafka, Log, Ticket)
 

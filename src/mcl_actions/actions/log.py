@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 from mcl_actions.actions.action import Action, Attempt, Effect, Execution
 from mcl_actions.actions.connection import Limits
 from mcl_actions.changes.wording import describe
-from mcl_actions.filters.templates.template import Template
+from mcl_actions.templates.template import Template
 
 _logger = logging.getLogger("mcl_actions.log")
 _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warning": logging.WARNING, "error": logging.ERROR}

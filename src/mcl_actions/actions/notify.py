@@ -19,8 +19,8 @@ from mcl_actions.actions.messages.notice import as_text, clip, headline
 from mcl_actions.actions.messages.people import Contact
 from mcl_actions.actions.messages.targets import refuse_channels
 from mcl_actions.errors import Misconfigured, Unavailable
-from mcl_actions.filters.templates.template import Template
 from mcl_actions.secrets import Secret, redact
+from mcl_actions.templates.template import Template
 
 if TYPE_CHECKING:
     from apprise import Apprise

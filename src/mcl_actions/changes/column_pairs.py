@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from mcl_actions.changes.aspect_update import Json
 from mcl_actions.datahub.field_path import (
-    Step,
+    PathPart,
     column_name,
     in_key_schema,
     is_v2,
@@ -88,7 +88,7 @@ def _plain_path(path: str, branches: dict[Hashable, set[str]]) -> str:
     if "[type=union]" not in path:
         return path
     parts, in_key = steps(path), in_key_schema(path)
-    kept: list[Step] = []
+    kept: list[PathPart] = []
     inherited: tuple[str, ...] = ()
     for depth, step in enumerate(parts, 1):
         if _may_wrap_optional(step) and [each.name for each in parts[depth : depth + 1]] == [step.name[1:]]:
@@ -98,15 +98,15 @@ def _plain_path(path: str, branches: dict[Hashable, set[str]]) -> str:
         taken = branches.get((in_key, ".".join(each.name for each in parts[:depth])), set())
         if "null" in taken and len(taken) == 2:
             types = tuple(_NUMBERED_OBJECT.sub("object", each) for each in types if each != "union")
-        kept.append(Step(inherited + types, step.name))
+        kept.append(PathPart(inherited + types, step.name))
         inherited = ()
     return path_of(kept, in_key=in_key)
 
 
-def _branch(step: Step) -> str | None:
+def _branch(step: PathPart) -> str | None:
     """The type after `union`, if the step takes one of a union's branches."""
     return next((inner for outer, inner in pairwise(step.types) if outer == "union"), None)
 
 
-def _may_wrap_optional(step: Step) -> bool:
+def _may_wrap_optional(step: PathPart) -> bool:
     return step.types[-1:] == ("union",) and step.name.startswith("_")

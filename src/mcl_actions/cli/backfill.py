@@ -27,10 +27,10 @@ def backfill(
     """Run a pipeline on every entity in DataHub as if it were new. Run it again to resume."""
     from mcl_actions.cli.terminal import describe_counts
     from mcl_actions.operations.backfill import Backfill, backfill_pipeline, backfill_program
-    from mcl_actions.pipelines.workspace import load_workspace
     from mcl_actions.runtime.engine import Engine
     from mcl_actions.runtime.process import configure_logging, run_stoppable
     from mcl_actions.store import ids
+    from mcl_actions.workspace.workspace import load_workspace
 
     configure_logging(json=False, debug=False)
     loaded = load_workspace(workspace)

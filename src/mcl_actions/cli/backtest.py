@@ -17,7 +17,7 @@ def backtest(
     import asyncio
 
     from mcl_actions.cli.backtest_report import run_backtest
-    from mcl_actions.pipelines.workspace import load_workspace
+    from mcl_actions.workspace.workspace import load_workspace
 
     loaded = load_workspace(workspace, need_secrets=False)
     pipelines = [each for each in loaded.chosen(pipeline) if pipeline or each.mode != "disabled"]

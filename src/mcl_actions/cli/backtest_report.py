@@ -12,15 +12,15 @@ from rich.table import Column, Table
 from mcl_actions.changes.wording import describe, short_name
 from mcl_actions.cli.explain_report import in_words
 from mcl_actions.cli.terminal import console, plain, print_json, say
-from mcl_actions.config.problems import counted
-from mcl_actions.config.settings import Settings
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
+from mcl_actions.documents.problems import counted
 from mcl_actions.errors import InputError
 from mcl_actions.events.event import Undecodable
 from mcl_actions.operations.log_reader import read_log
 from mcl_actions.pipelines.pipeline import Pipeline
-from mcl_actions.simulation.backtest import Backtest, Firing
+from mcl_actions.previews.backtest import Backtest, Firing
+from mcl_actions.workspace.settings import Settings
 
 _SHOWN_OF_EACH = 10
 _MOST_EFFECTS = 3

@@ -9,16 +9,16 @@ from rich.text import Text
 
 from mcl_actions.changes.diff import diff
 from mcl_actions.changes.wording import describe
-from mcl_actions.cli.score import print_table
+from mcl_actions.cli.score_report import print_table
 from mcl_actions.cli.terminal import console
 from mcl_actions.cli.trial import trial
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.events.event import Event
-from mcl_actions.pipelines.cookbook import cookbook_folder
 from mcl_actions.sandbox.inbox import Delivery
 from mcl_actions.sandbox.sandbox import Sandbox
 from mcl_actions.sandbox.shop import RECOVERY, SCENES
 from mcl_actions.store.findings import scores
+from mcl_actions.workspace.cookbook import cookbook_folder
 
 _WIDTH = 88
 

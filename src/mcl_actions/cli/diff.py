@@ -49,7 +49,7 @@ def diff(
 
 
 def _ui_url(workspace: Path) -> str:
-    from mcl_actions.pipelines.workspace import load_settings
+    from mcl_actions.workspace.workspace import load_settings
 
     return load_settings(workspace).datahub.ui_url
 

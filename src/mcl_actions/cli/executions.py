@@ -1,19 +1,24 @@
 """`executions`: history, and retrying, releasing and discarding."""
 
-import getpass
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mcl_actions.cli.options import JsonOption, PipelineOption, SinceOption, UntilOption, WorkspaceOption
+from mcl_actions.cli.opening import open_store, operator
+from mcl_actions.cli.options import (
+    EntityOption,
+    JsonOption,
+    PipelineOption,
+    SinceOption,
+    UntilOption,
+    WorkspaceOption,
+)
 from mcl_actions.errors import InputError
 from mcl_actions.store.states import Status
 
 if TYPE_CHECKING:
-    from mcl_actions.store.database import Database
+    pass
 
 app = typer.Typer(help="History, and what can be done about it.", no_args_is_help=True)
 
@@ -24,22 +29,7 @@ Statuses = Annotated[
     list[Status] | None,
     typer.Option("--status", case_sensitive=False, help="Only this status; may be repeated."),
 ]
-EntityOption = Annotated[
-    str | None, typer.Option("--entity", metavar="TEXT", help="A URN, or any part of one.")
-]
 AllOption = Annotated[bool, typer.Option("--all", help="Every execution that it applies to.")]
-
-
-@contextmanager
-def open_store(workspace: Path, *, create: bool = False) -> Iterator["Database"]:
-    from mcl_actions.pipelines.workspace import load_settings
-    from mcl_actions.store.database import Database
-
-    database = Database.open(load_settings(workspace, "state").state, workspace, create=create)
-    try:
-        yield database
-    finally:
-        database.close()
 
 
 @app.command("list")
@@ -97,14 +87,6 @@ def show(
     if detail is None:
         raise InputError(f"there is no execution {execution_id}; `executions list` shows their ids")
     execution_views.print_detail(detail, as_json=as_json)
-
-
-def operator() -> str:
-    """Who the audit log names for what is done from the command line."""
-    try:
-        return f"{getpass.getuser()} at the terminal"
-    except (KeyError, OSError):  # A container's user may have no name.
-        return "someone at the terminal"
 
 
 def _add_operation(name: str, done: str, usual: tuple[Status, ...], summary: str) -> None:

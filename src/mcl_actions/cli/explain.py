@@ -12,7 +12,7 @@ from mcl_actions.errors import InputError
 if TYPE_CHECKING:
     from mcl_actions.events.event import Event, Undecodable
     from mcl_actions.pipelines.native import NativePipeline
-    from mcl_actions.pipelines.workspace import Workspace
+    from mcl_actions.workspace.workspace import Workspace
 
     Case = tuple[str, Event | Undecodable, Sequence[NativePipeline]]
     """Where an event comes from, the event, and the pipelines to explain."""
@@ -31,7 +31,7 @@ def explain(
     import os
 
     from mcl_actions.events.files.json_events import read_events
-    from mcl_actions.pipelines.workspace import load_workspace
+    from mcl_actions.workspace.workspace import load_workspace
 
     loaded = load_workspace(workspace, need_secrets=False)
     cases: Iterable[Case]
@@ -83,7 +83,7 @@ async def _explain_all(cases: Iterable["Case"], workspace: "Workspace", *, as_js
     from mcl_actions.datahub.gms import Gms
     from mcl_actions.datahub.live_catalogue import LiveCatalogue
     from mcl_actions.events.event import Undecodable
-    from mcl_actions.simulation.explain import explain
+    from mcl_actions.previews.explain import explain
 
     gms = Gms(workspace.settings.datahub)
     catalogue, all_read = LiveCatalogue(gms).since(0), True

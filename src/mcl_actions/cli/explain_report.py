@@ -6,8 +6,8 @@ from mcl_actions.changes.wording import describe, short_name
 from mcl_actions.cli.terminal import say
 from mcl_actions.events.event import Event
 from mcl_actions.pipelines.condition_results import ConditionResult, shown
-from mcl_actions.simulation.explain import Explanation
-from mcl_actions.simulation.rehearsal import Intent
+from mcl_actions.previews.explain import Explanation
+from mcl_actions.previews.rehearsal import Intent
 
 _OUTCOMES = {
     "fires": ("fires", "bold green"),

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mcl_actions.cli.executions import EntityOption, open_store, operator
-from mcl_actions.cli.options import JsonOption, PipelineOption, WorkspaceOption, duration
-from mcl_actions.cli.score import ask_datahub, check_pipeline
+from mcl_actions.cli.opening import ask_datahub, check_pipeline, open_store, operator
+from mcl_actions.cli.options import EntityOption, JsonOption, PipelineOption, WorkspaceOption, duration
 from mcl_actions.errors import InputError
 
 if TYPE_CHECKING:
@@ -86,11 +85,11 @@ def list_findings(
     """List findings, oldest first."""
     from functools import partial
 
-    from mcl_actions import spreadsheet
     from mcl_actions.cli.terminal import print_json, say
+    from mcl_actions.documents import spreadsheet
     from mcl_actions.findings import views
-    from mcl_actions.pipelines.workspace import load_settings
     from mcl_actions.store.findings import findings
+    from mcl_actions.workspace.workspace import load_settings
 
     statuses = [each.lower() for each in status or findings.UNCLOSED]
     if wrong := set(statuses) - set(_STATUSES):
@@ -139,7 +138,7 @@ def show(
     from mcl_actions.cli.terminal import print_json, say
     from mcl_actions.durations import format_time
     from mcl_actions.findings import views
-    from mcl_actions.pipelines.workspace import load_settings
+    from mcl_actions.workspace.workspace import load_settings
 
     with open_store(workspace) as database:
         detail, now = database.read_now(lambda tx: views.detail(tx, finding_id.strip())), database.now()
@@ -194,8 +193,8 @@ def waive(
     age: AgeOption = None,
 ) -> None:
     """Excuse findings for a time: nobody is reminded, and the score counts them apart."""
-    from mcl_actions.pipelines.forms import end_of_waiver
     from mcl_actions.store.findings import findings
+    from mcl_actions.workspace.forms import end_of_waiver
 
     _need_a_choice(finding_ids, pipeline, entity, owner, domain, age)
     if (until is None) == (period is None) or not reason.strip():

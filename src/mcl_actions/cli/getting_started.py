@@ -27,7 +27,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to ma
     import shlex
 
     from mcl_actions.cli.terminal import plain
-    from mcl_actions.pipelines.cookbook import copy_cookbook
+    from mcl_actions.workspace.cookbook import copy_cookbook
 
     files = copy_cookbook(folder)
     if not (folder / ".gitignore").exists():
@@ -56,7 +56,7 @@ def schema(
     import json
 
     from mcl_actions.actions.registry import load_registry
-    from mcl_actions.pipelines.json_schema import json_schema
+    from mcl_actions.workspace.json_schema import json_schema
 
     print(json.dumps(json_schema(kind, load_registry(workspace / "actions")), indent=2))
 

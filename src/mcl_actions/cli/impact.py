@@ -11,7 +11,7 @@ from mcl_actions.cli.options import JsonOption, WorkspaceOption
 if TYPE_CHECKING:
     from mcl_actions.events.files.ingestion import IngestionFile
     from mcl_actions.operations.impact import Impact
-    from mcl_actions.pipelines.workspace import Workspace
+    from mcl_actions.workspace.workspace import Workspace
 
 _MOST_FAULTS_SHOWN = 10
 
@@ -37,7 +37,7 @@ def impact(
     from mcl_actions.cli.impact_report import as_markdown, print_text
     from mcl_actions.cli.terminal import print_json, say
     from mcl_actions.events.files.ingestion import IngestionFile
-    from mcl_actions.pipelines.workspace import load_workspace
+    from mcl_actions.workspace.workspace import load_workspace
 
     if markdown and as_json:
         raise typer.BadParameter("choose either --markdown or --json")
@@ -64,13 +64,13 @@ def impact(
 async def _assess(old: "IngestionFile", new: "IngestionFile", workspace: "Workspace") -> "Impact":
     from contextlib import AsyncExitStack
 
-    from mcl_actions.config.problems import WorkspaceError
     from mcl_actions.datahub.catalogue import Catalogue
     from mcl_actions.datahub.gms import Gms
     from mcl_actions.datahub.live_catalogue import LiveCatalogue
+    from mcl_actions.documents.problems import WorkspaceError
     from mcl_actions.errors import Misconfigured
     from mcl_actions.operations.impact import assess
-    from mcl_actions.pipelines.workspace import load_settings
+    from mcl_actions.workspace.workspace import load_settings
 
     datahub: Catalogue | Misconfigured
     async with AsyncExitStack() as stack:
@@ -89,7 +89,7 @@ def _warnings(
     files: "list[tuple[Path, IngestionFile]]", faults: list[str], found: "Impact", workspace: "Workspace"
 ) -> list[tuple[str, str]]:
     """Each is our own words, and then any that come from a file or a service."""
-    from mcl_actions.config.problems import counted
+    from mcl_actions.documents.problems import counted
 
     warnings = [
         ("This file holds no records:", str(path))

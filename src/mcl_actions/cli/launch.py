@@ -13,10 +13,8 @@ import typer
 
 from mcl_actions.cli.terminal import describe_counts
 from mcl_actions.compat.envelopes import read_envelopes
-from mcl_actions.config.settings import Settings
 from mcl_actions.delivery.metrics import Metrics
 from mcl_actions.errors import InputError
-from mcl_actions.pipelines.workspace import load_workspace, name_within
 from mcl_actions.runtime import finite_runs
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.process import run_stoppable
@@ -26,6 +24,8 @@ from mcl_actions.runtime.sources import open_source
 from mcl_actions.runtime.worker import Assignment
 from mcl_actions.store import ids
 from mcl_actions.store.database import Database
+from mcl_actions.workspace.settings import Settings
+from mcl_actions.workspace.workspace import load_workspace, name_within
 
 if TYPE_CHECKING:
     from mcl_actions.runtime.worker import Worker

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mcl_actions.cli.executions import open_store, operator
+from mcl_actions.cli.opening import open_store, operator
 from mcl_actions.cli.options import JsonOption, WorkspaceOption, duration
 from mcl_actions.errors import InputError
 
@@ -27,8 +27,8 @@ def mute(
 
     from mcl_actions.cli.terminal import plain, say
     from mcl_actions.operations.muting import check_mute
-    from mcl_actions.pipelines.workspace import inspect_workspace
     from mcl_actions.store import mutes
+    from mcl_actions.workspace.workspace import inspect_workspace
 
     if bool(pipeline or entity) != (period is not None):
         raise typer.BadParameter("a mute needs --for, and --pipeline or --entity")

@@ -44,3 +44,13 @@ SinceOption = Annotated[
 UntilOption = Annotated[
     float | None, typer.Option("--until", parser=_moment, metavar="WHEN", help="Up to this age or time.")
 ]
+
+
+EntityOption = Annotated[
+    str | None, typer.Option("--entity", metavar="TEXT", help="A URN, or any part of one.")
+]
+
+
+TargetArgument = Annotated[
+    Path, typer.Argument(metavar="[DIR or FILE]", help="A workspace, or one of its files.")
+]

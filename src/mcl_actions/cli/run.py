@@ -12,7 +12,7 @@ from mcl_actions.errors import InputError
 
 if TYPE_CHECKING:
     from mcl_actions.cli.launch import Fleet
-    from mcl_actions.config.settings import Settings
+    from mcl_actions.workspace.settings import Settings
 
 _MONITORING_PORT = 8000
 
@@ -96,7 +96,7 @@ def actions(
 def official_fleet(files: list[Path], root: Path, flags: GlobalFlags) -> "Fleet":
     from mcl_actions.cli.launch import Fleet
     from mcl_actions.compat.assignments import load_official
-    from mcl_actions.pipelines.workspace import load_settings
+    from mcl_actions.workspace.workspace import load_settings
 
     settings = load_settings(root, "state", "listen", "console", "delivery")
     named = {path: str(path) for path in files}
@@ -109,7 +109,7 @@ def _address(settings: "Settings", flags: GlobalFlags) -> str:
     """The official command opens no port unless it is asked to, so ours must not fail for want of one."""
     import socket
 
-    from mcl_actions.config.settings import split_address
+    from mcl_actions.workspace.settings import split_address
 
     host, port = split_address(settings.listen)
     is_chosen = "listen" in settings.model_fields_set

@@ -38,10 +38,10 @@ def sandbox(
     import asyncio
 
     from mcl_actions.cli.trial import connections_of, trial
-    from mcl_actions.pipelines.cookbook import cookbook_folder
     from mcl_actions.runtime.process import configure_logging, run_stoppable
     from mcl_actions.sandbox.sandbox import Sandbox
     from mcl_actions.sandbox.shop import SCENES
+    from mcl_actions.workspace.cookbook import cookbook_folder
 
     async def stay_up(stop: asyncio.Event) -> None:
         if not worker:

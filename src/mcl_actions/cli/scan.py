@@ -35,8 +35,8 @@ def scan(
     from mcl_actions.cli.terminal import print_json, say
     from mcl_actions.findings import views
     from mcl_actions.operations.scan import scan_now
-    from mcl_actions.pipelines.workspace import load_workspace
     from mcl_actions.runtime.process import configure_logging, run_stoppable
+    from mcl_actions.workspace.workspace import load_workspace
 
     def show_progress(progress: "Progress") -> None:
         say(f"{progress.seen:,} of {progress.total:,} entities", stderr=True)

@@ -1,60 +1,19 @@
 """`score`: how many entities pass each rule."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mcl_actions.cli.executions import open_store
+from mcl_actions.cli.opening import ask_datahub, check_pipeline, open_store
 from mcl_actions.cli.options import JsonOption, PipelineOption, SinceOption, WorkspaceOption
-from mcl_actions.errors import DeliveryError, InputError
 
 if TYPE_CHECKING:
-    from mcl_actions.datahub.catalogue import Catalogue
-    from mcl_actions.store.database import Database
     from mcl_actions.store.findings.scores import Score
 
-Answer = TypeVar("Answer")
 
-_PATIENCE = 3.0
 _USUAL_DAYS = 30
-_BARS = "▁▂▃▄▅▆▇█"
-
-
-def ask_datahub(workspace: Path, question: "Callable[[Catalogue], Awaitable[Answer]]") -> Answer | None:
-    """For names, which a report can do without."""
-    import asyncio
-
-    from mcl_actions.datahub.gms import Gms
-    from mcl_actions.datahub.live_catalogue import LiveCatalogue
-    from mcl_actions.pipelines.workspace import load_settings
-
-    async def ask() -> Answer:
-        gms = Gms(load_settings(workspace, "datahub").datahub)
-        try:
-            return await asyncio.wait_for(question(LiveCatalogue(gms).since(0.0)), _PATIENCE)
-        finally:
-            await gms.close()
-
-    try:
-        return asyncio.run(ask())
-    except (DeliveryError, InputError, TimeoutError) as error:
-        typer.echo(
-            f"DataHub could not be asked for names, so ids are used: {str(error) or 'no answer'}", err=True
-        )
-        return None
-
-
-def check_pipeline(database: "Database", name: str | None) -> None:
-    """A misspelt name must not pass for a rule with nothing wrong."""
-    from mcl_actions.filters.mistakes import unknown
-    from mcl_actions.store import ids
-    from mcl_actions.store.findings import rules
-
-    known = [each.pipeline for each in database.read_now(lambda tx: rules.load(tx, ids.LIVE))]
-    if name is not None and name not in known:
-        raise InputError(unknown(name, "a pipeline that has kept findings here", known))
 
 
 def score(
@@ -98,6 +57,8 @@ def score(
         for row in rows:
             print_json(row.to_json())
     elif rows:
+        from mcl_actions.cli.score_report import print_table
+
         print_table(rows, _names(workspace, rows) if field in ("domain", "container") else {}, field)
     else:
         say("No rule has judged an entity yet; `scan` or `run` does that.")
@@ -114,30 +75,3 @@ def _names(workspace: Path, rows: "Sequence[Score]") -> dict[str, str]:
     urns = list({row.group for row in rows if row.group})
     names = ask_datahub(workspace, lambda it: asyncio.gather(*(display_name(it, urn) for urn in urns)))
     return dict(zip(urns, names or (), strict=False))
-
-
-def print_table(rows: "Sequence[Score]", names: dict[str, str], field: str | None) -> None:
-    from mcl_actions.changes.wording import short_name
-    from mcl_actions.cli.terminal import plain, say
-
-    def group_of(row: "Score") -> str:
-        if row.group is None:
-            return "(none)" if field else ""
-        return names.get(row.group) or (
-            short_name(row.group) if row.group.startswith("urn:li:") else row.group
-        )
-
-    has_trend = any(len(row.trend) > 1 for row in rows)
-    lines = [("rule", field or "", "score", "passing", "failing", "waived", "trend" * has_trend)]
-    for row in rows:
-        # Rounded down, so that 100% means that nothing fails.
-        percent = "-" if row.counts.percent is None else f"{row.counts.percent * 10 // 1 / 10:.1f}%"
-        days = [each.percent or 0 for each in row.trend.values()]
-        trend = "".join(_BARS[int(each * (len(_BARS) - 1) / 100)] for each in days) if len(days) > 1 else ""
-        passing, failing, waived = (f"{count:,}" for count in row.counts)
-        lines.append((row.pipeline, plain(group_of(row)), percent, passing, failing, waived, trend))
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        cells = zip(line, "<<>>>><", widths, strict=True)
-        text = "  ".join(f"{cell:{side}{width}}" for cell, side, width in cells if width).rstrip()
-        say((text, "bold") if line is lines[0] else text)

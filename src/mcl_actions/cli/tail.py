@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     import asyncio
 
     from mcl_actions.changes.change import Change
-    from mcl_actions.config.settings import Settings
     from mcl_actions.events.event import Event
+    from mcl_actions.workspace.settings import Settings
 
 
 def tail(
@@ -34,8 +34,8 @@ def tail(
 
     from mcl_actions.changes.kinds import KINDS, expand
     from mcl_actions.cli.diff_report import JsonReport, TextReport
-    from mcl_actions.pipelines.workspace import load_settings
     from mcl_actions.runtime.process import run_stoppable
+    from mcl_actions.workspace.workspace import load_settings
 
     settings = load_settings(workspace, "source")
     kinds = frozenset(KINDS if every_kind else expand("*"))

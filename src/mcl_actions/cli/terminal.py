@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import orjson
 import typer
 
-from mcl_actions.config.problems import printable
+from mcl_actions.documents.problems import printable
 from mcl_actions.store.states import Status
 
 if TYPE_CHECKING:

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from mcl_actions.cli.options import JsonOption, PipelineOption
-from mcl_actions.cli.validate import TargetArgument, open_target
+from mcl_actions.cli.opening import open_target
+from mcl_actions.cli.options import JsonOption, PipelineOption, TargetArgument
 
 if TYPE_CHECKING:
-    from mcl_actions.simulation.example_runner import Result
+    from mcl_actions.previews.example_runner import Result
 
 _COLOURS = {"-": "red", "+": "green", " ": "dim"}
 
@@ -22,8 +22,8 @@ def test(
     from dataclasses import asdict
 
     from mcl_actions.cli.terminal import print_json, say
-    from mcl_actions.config.problems import WorkspaceError, counted
-    from mcl_actions.simulation.example_runner import run_example
+    from mcl_actions.documents.problems import WorkspaceError, counted
+    from mcl_actions.previews.example_runner import run_example
 
     workspace = open_target(target, need_secrets=False)
     if len(workspace.warnings) < len(workspace.problems):

@@ -17,10 +17,8 @@ from mcl_actions.actions.connection_kinds import kind_of
 from mcl_actions.actions.registry import built_in
 from mcl_actions.actions.tickets.tracker import TRACKER
 from mcl_actions.cli.launch import Launch, workspace_fleet
-from mcl_actions.config.settings_file import read_settings
-from mcl_actions.config.yaml_reader import read_file
+from mcl_actions.documents.yaml_reader import read_file
 from mcl_actions.errors import Unavailable
-from mcl_actions.pipelines.workspace import FOLDERS, yaml_files
 from mcl_actions.runtime.worker import Worker
 from mcl_actions.sandbox.sandbox import USUAL, NamedConnection, Sandbox
 from mcl_actions.sandbox.server import HOST
@@ -29,6 +27,8 @@ from mcl_actions.store.database import Database
 from mcl_actions.store.findings import entities
 from mcl_actions.store.ids import LIVE
 from mcl_actions.store.sql import Transaction
+from mcl_actions.workspace.settings_file import read_settings
+from mcl_actions.workspace.workspace import FOLDERS, yaml_files
 
 _GROUP = "sandbox-worker"
 _PATIENCE = 60.0

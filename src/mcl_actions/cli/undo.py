@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mcl_actions.cli.executions import operator
+from mcl_actions.cli.opening import operator
 from mcl_actions.cli.options import JsonOption, PipelineOption, SinceOption, UntilOption, WorkspaceOption
 
 if TYPE_CHECKING:
@@ -34,9 +34,9 @@ def undo(
     from mcl_actions.actions.writes.writer import Writer
     from mcl_actions.datahub.gms import Gms
     from mcl_actions.operations.undo import Selection, Undo
-    from mcl_actions.pipelines.workspace import load_settings
     from mcl_actions.store.database import Database
     from mcl_actions.store.ledger import StoredLedger
+    from mcl_actions.workspace.workspace import load_settings
 
     selection = Selection(pipeline=pipeline, execution_id=execution, since=since, until=until)
     if selection == Selection():

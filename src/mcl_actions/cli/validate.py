@@ -6,17 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mcl_actions.cli.options import JsonOption
+from mcl_actions.cli.opening import open_target
+from mcl_actions.cli.options import JsonOption, TargetArgument
 from mcl_actions.cli.terminal import console, print_json, say
-from mcl_actions.config.problems import Problem, counted
-from mcl_actions.errors import InputError
+from mcl_actions.documents.problems import Problem, counted
 
 if TYPE_CHECKING:
-    from mcl_actions.pipelines.workspace import Workspace
-
-TargetArgument = Annotated[
-    Path, typer.Argument(metavar="[DIR or FILE]", help="A workspace, or one of its files.")
-]
+    from mcl_actions.workspace.workspace import Workspace
 
 
 def validate(
@@ -33,7 +29,7 @@ def validate(
     if online and all(problem.is_warning for problem in problems):
         import asyncio
 
-        from mcl_actions.pipelines.online import check_online
+        from mcl_actions.workspace.online import check_online
 
         with console(stderr=True).status("Asking DataHub and each connection"):
             problems += asyncio.run(check_online(workspace))
@@ -52,49 +48,10 @@ def check_official_files(workspace: "Workspace") -> list[Problem]:
         return []
 
     from mcl_actions.compat.assignments import inspect_official
-    from mcl_actions.pipelines.workspace import name_within
+    from mcl_actions.workspace.workspace import name_within
 
     files = {path: name_within(workspace.root, path) for path in workspace.foreign}
     return inspect_official(files, workspace.settings, need_secrets=False)[1]
-
-
-def open_target(target: Path, *, need_secrets: bool) -> "Workspace":
-    """A whole workspace, or a part of one with the settings and filters that it depends on."""
-    from mcl_actions.config.settings_file import SETTINGS_FILES
-    from mcl_actions.pipelines.workspace import FOLDERS, inspect_workspace, name_within, yaml_files
-
-    if not target.exists():
-        raise InputError(f"there is no file or folder {target}")
-    path = target.absolute()
-    root = _root_of(path)
-    if root == path:
-        workspace = inspect_workspace(target, need_secrets=need_secrets)
-        if not workspace.files:
-            raise InputError(
-                f"{path} holds no {SETTINGS_FILES[0]} and no pipelines/; `mcl-actions init` makes them"
-            )
-        return workspace
-    files = yaml_files(path) if path.is_dir() else [path]
-    is_shared = path.name in SETTINGS_FILES or name_within(root, path).split("/")[0] in set(FOLDERS) - {
-        "pipelines"
-    }
-    workspace = inspect_workspace(root, need_secrets=need_secrets, only=[] if is_shared else files)
-    asked_about = {name_within(root, file) for file in files}
-    workspace.problems[:] = [
-        each for each in workspace.problems if each.file in asked_about or not each.is_warning
-    ]
-    return workspace
-
-
-def _root_of(path: Path) -> Path:
-    from mcl_actions.config.settings_file import SETTINGS_FILES
-    from mcl_actions.pipelines.workspace import FOLDERS
-
-    folder = path if path.is_dir() else path.parent
-    if any((folder / name).exists() for name in (*SETTINGS_FILES, "pipelines")):
-        return folder
-    parts = (each for each in (folder, *folder.parents[:3]) if each.name in FOLDERS)
-    return next((each.parent for each in parts), folder)
 
 
 def _print_problems(problems: Sequence[Problem]) -> None:

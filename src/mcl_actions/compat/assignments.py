@@ -20,18 +20,18 @@ from mcl_actions.compat.pipeline import OfficialPipeline, OfficialRouter, defini
 from mcl_actions.compat.plugins import STEP, CallPlugins, Plugins
 from mcl_actions.compat.reading import ACTION_CONFIG, OfficialFile, Unreadable
 from mcl_actions.compat.runner import SerialRunner, WithoutPluginAction
-from mcl_actions.config.problems import Problem, WorkspaceError
-from mcl_actions.config.settings import Settings
+from mcl_actions.documents.mistakes import Mistake, Mistakes, Place
+from mcl_actions.documents.problems import Problem, WorkspaceError
+from mcl_actions.documents.validation import validated
 from mcl_actions.events.kafka.source import KafkaSource, group_of
 from mcl_actions.events.source import Source
-from mcl_actions.filters.mistakes import Mistake, Mistakes, Place
-from mcl_actions.filters.validation import validated
 from mcl_actions.pipelines.pipeline import Step
 from mcl_actions.pipelines.timing import Limit
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.intake import StoredPositions
 from mcl_actions.runtime.program import Program
 from mcl_actions.runtime.worker import Assignment
+from mcl_actions.workspace.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from datahub_actions.transform.transformer_registry import transformer_registry
 from mcl_actions.compat.envelopes import CHANGE_LOG, Envelope
 from mcl_actions.compat.form import Form, Part
 from mcl_actions.delivery.retrying import reason_of
-from mcl_actions.filters.mistakes import Mistake, Mistakes, Place, unknown
+from mcl_actions.documents.mistakes import Mistake, Mistakes, Place, unknown
 
 _REGISTRIES: dict[str | int, Any] = {
     "filters": filter_registry,

@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 
 from mcl_actions.compat.form import Client, CloudSourceForm, KafkaConnection, KafkaSourceForm, validated_at
 from mcl_actions.datahub.settings import DataHubSettings
+from mcl_actions.documents.mistakes import Mistake, Mistakes, Place, unknown
+from mcl_actions.documents.validation import validated
 from mcl_actions.events.api import TOPICS
 from mcl_actions.events.source_settings import KafkaSettings
-from mcl_actions.filters.mistakes import Mistake, Mistakes, Place, unknown
-from mcl_actions.filters.validation import validated
 
 SourceForm = KafkaSourceForm | CloudSourceForm
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from mcl_actions.filters.mistakes import Mistakes, Place
-from mcl_actions.filters.validation import validated
+from mcl_actions.documents.mistakes import Mistakes, Place
+from mcl_actions.documents.validation import validated
 
 Model = TypeVar("Model", bound=BaseModel)
 _NULL_IS_EMPTY = BeforeValidator(lambda value: {} if value is None else value)

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from mcl_actions.compat.envelopes import CHANGE_LOG, ENTITY_CHANGE, EVENT_TYPES, RELATIONSHIP_CHANGE
-from mcl_actions.compat.patterns import OWNER_CATEGORIES, Choice, Rule, Selector
+from mcl_actions.compat.patterns import OWNER_CATEGORIES, Choice, EventPattern, Selector
+from mcl_actions.documents.mistakes import Mistake, Place, nearest, quoted, unknown
 from mcl_actions.events.avro.layouts import MCL_LAYOUTS
-from mcl_actions.filters.mistakes import Mistake, Place, nearest, quoted, unknown
 
 # fmt: off
 _FIELDS = {
@@ -54,7 +54,7 @@ def _never(place: Place, why: str) -> Mistake:
     return Mistake(place, f"this can never match: {why}", is_warning=True)
 
 
-def _of_rule(rule: Rule) -> Iterator[Mistake]:
+def _of_rule(rule: EventPattern) -> Iterator[Mistake]:
     if not rule.choices:
         yield _never(rule.place, "an empty list passes nothing")
     for choice in rule.choices:

@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from mcl_actions.actions.action import Attempt
-from mcl_actions.actions.slack import Slack
-from mcl_actions.actions.teams import Teams
+from mcl_actions.actions.slack.step import Slack
+from mcl_actions.actions.teams.step import Teams
 from mcl_actions.compat.envelopes import ENTITY_CHANGE, Envelope
 from mcl_actions.compat.form import Strict
 from mcl_actions.compat.official_action import EnvelopeAction, OfficialAction
+from mcl_actions.documents.mistakes import Mistake, Mistakes
+from mcl_actions.documents.validation import validated
 from mcl_actions.events.event import SECRET_ASPECTS, SYSTEM_ACTOR
-from mcl_actions.filters.mistakes import Mistake, Mistakes
-from mcl_actions.filters.validation import validated
 from mcl_actions.pipelines.pipeline import Step
 from mcl_actions.secrets import MASK
 

@@ -9,9 +9,9 @@ import orjson
 
 from mcl_actions.compat.envelopes import CHANGE_LOG, ENTITY_CHANGE, PLATFORM_TYPES, Envelope
 from mcl_actions.compat.form import EventTypeFilter, LegacyFilter
+from mcl_actions.documents.mistakes import Place
 from mcl_actions.events.event import parse_json
 from mcl_actions.events.platform_events import PLATFORM
-from mcl_actions.filters.mistakes import Place
 
 OWNER_CATEGORIES = ("OWNER", "OWNERSHIP")
 """One category: newer servers spell it the second way."""
@@ -52,21 +52,21 @@ class Choice:
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
+class EventPattern:
     """One filter, which any of its choices passes."""
 
     place: Place
     choices: Sequence[Choice]
 
     @classmethod
-    def of_legacy(cls, place: Place, form: LegacyFilter) -> "Rule":
+    def of_legacy(cls, place: Place, form: LegacyFilter) -> "EventPattern":
         types = [form.event_type] if isinstance(form.event_type, str) else form.event_type
         return cls(
             place, [Choice(each, form.event, (*place, "event_type"), (*place, "event")) for each in types]
         )
 
     @classmethod
-    def of(cls, place: Place, form: EventTypeFilter) -> "Rule":
+    def of(cls, place: Place, form: EventTypeFilter) -> "EventPattern":
         def choices() -> Iterator[Choice]:
             for event_type, bodies in form.filter.items():
                 at = (*place, "filter", event_type)
@@ -82,7 +82,7 @@ class Rule:
 class Selector:
     """All of its rules must pass."""
 
-    def __init__(self, rules: Sequence[Rule]) -> None:
+    def __init__(self, rules: Sequence[EventPattern]) -> None:
         self.rules = rules
         self._open_choices = lru_cache(_MOST_REMEMBERED)(self._choices_for_head)
 

@@ -12,7 +12,7 @@ from mcl_actions.compat.connecting import topics_of
 from mcl_actions.compat.entity_changes import match_of, subject_and_change
 from mcl_actions.compat.envelopes import Envelope, envelope_of
 from mcl_actions.compat.official_action import EnvelopeAction
-from mcl_actions.compat.patterns import Choice, Rule, Selector
+from mcl_actions.compat.patterns import Choice, EventPattern, Selector
 from mcl_actions.compat.plugins import DROPPED, Plugins
 from mcl_actions.compat.reading import OfficialFile
 from mcl_actions.datahub.catalogue import Catalogue, Direction
@@ -92,7 +92,7 @@ class OfficialRouter:
         self._watcher = Router([], watched) if watched else None
         self._selector = file.selector
         if file.ending and not file.has_stages:
-            heeded = Rule((), [Choice(each, {}) for each in file.ending.event_types])
+            heeded = EventPattern((), [Choice(each, {}) for each in file.ending.event_types])
             self._selector = Selector([*file.selector.rules, heeded])
 
     def wants_aspect(self, aspect: str) -> bool:

@@ -10,7 +10,7 @@ from mcl_actions.compat.form import Names, Strict
 from mcl_actions.compat.official_action import OfficialAction
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.names import resolve
-from mcl_actions.filters.validation import validated
+from mcl_actions.documents.validation import validated
 from mcl_actions.pipelines.pipeline import Step
 
 TO_DATASETS = {"where": {"type": "dataset"}}

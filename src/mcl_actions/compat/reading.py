@@ -13,16 +13,16 @@ from mcl_actions.compat.form import EventTypeFilter, Form, LegacyFilter, Part, S
 from mcl_actions.compat.lint import lint
 from mcl_actions.compat.messages import HelloWorld, SlackChat, TeamsChat
 from mcl_actions.compat.official_action import OfficialAction
-from mcl_actions.compat.patterns import Rule, Selector
+from mcl_actions.compat.patterns import EventPattern, Selector
 from mcl_actions.compat.propagation import TagPropagation, TermPropagation
 from mcl_actions.compat.sync import Sync
 from mcl_actions.compat.variables import Expansion
-from mcl_actions.config.document import Document, Spot, YamlSource
-from mcl_actions.config.problems import Problem, WorkspaceError
-from mcl_actions.config.yaml_reader import LONGEST_FILE, read_documents
+from mcl_actions.documents.document import Document, Spot, YamlSource
+from mcl_actions.documents.mistakes import Mistake, Mistakes, Place
+from mcl_actions.documents.problems import Problem, WorkspaceError
+from mcl_actions.documents.text_files import read_text
+from mcl_actions.documents.yaml_reader import LONGEST_FILE, read_documents
 from mcl_actions.errors import InputError
-from mcl_actions.filters.mistakes import Mistake, Mistakes, Place
-from mcl_actions.text_files import read_text
 
 BUILT_IN: dict[str, type[OfficialAction]] = {
     "hello_world": HelloWorld,
@@ -123,15 +123,15 @@ def _checked(document: Document, data: dict[str, Any], unset: list[Mistake]) -> 
     for number, part in enumerate(form.filters):
         place: Place = ("filters", number, "config")
         if part.type == "event_type":
-            rules.append(Rule.of(place, validated_at(place, EventTypeFilter, part.config)))
+            rules.append(EventPattern.of(place, validated_at(place, EventTypeFilter, part.config)))
         else:
             plugins[place[:-1]] = part
     if form.filter:
-        rules.append(Rule.of_legacy(("filter",), form.filter))
+        rules.append(EventPattern.of_legacy(("filter",), form.filter))
     for number, part in enumerate(form.transform):
         place = ("transform", number, "config")
         if all(each.type == "__filter" for each in form.transform[: number + 1]):
-            rules.append(Rule.of_legacy(place, validated_at(place, LegacyFilter, part.config)))
+            rules.append(EventPattern.of_legacy(place, validated_at(place, LegacyFilter, part.config)))
         else:
             plugins[place[:-1]] = part
     ending = None

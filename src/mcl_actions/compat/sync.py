@@ -12,9 +12,9 @@ from mcl_actions.compat.envelopes import CHANGE_LOG, Envelope
 from mcl_actions.compat.form import Client, Names
 from mcl_actions.compat.official_action import EnvelopeAction, OfficialAction, upsert
 from mcl_actions.datahub.gms import Gms
+from mcl_actions.documents.mistakes import Mistakes
 from mcl_actions.errors import Refused
 from mcl_actions.events.event import parse_json
-from mcl_actions.filters.mistakes import Mistakes
 from mcl_actions.pipelines.pipeline import Step
 
 _KEPT_AT_HOME = frozenset(

@@ -7,7 +7,7 @@ from typing import Any
 
 import expandvars
 
-from mcl_actions.filters.mistakes import Mistake, Mistakes, Place
+from mcl_actions.documents.mistakes import Mistake, Mistakes, Place
 from mcl_actions.secrets import conceal, conceal_password
 
 SECRET_KEY = re.compile(

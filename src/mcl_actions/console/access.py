@@ -14,18 +14,17 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 from cachetools import TTLCache
 
-from mcl_actions.config.settings import ProxySignIn, split_address
 from mcl_actions.console.forms import posted
 from mcl_actions.console.pages import SESSION_COOKIE, VISITOR, render
 from mcl_actions.console.visitors import AT_LOOPBACK, WITH_TOKEN, Directory, Role, Visitor
 from mcl_actions.datahub.names import urn_for
 from mcl_actions.errors import DeliveryError, InputError
 from mcl_actions.runtime.worker import Worker
-from mcl_actions.store import audit
+from mcl_actions.store import audit, sessions
 from mcl_actions.store.database import Clock
 from mcl_actions.store.ids import storable
-from mcl_actions.store.people import sessions
 from mcl_actions.store.sql import Transaction
+from mcl_actions.workspace.settings import ProxySignIn, split_address
 
 _SESSION_SECONDS = 12 * 3600
 _SIGN_IN, _SIGN_OUT = "/sign-in", "/sign-out"

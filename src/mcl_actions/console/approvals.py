@@ -9,9 +9,9 @@ from aiohttp import web
 from mcl_actions.console import forms
 from mcl_actions.console.pages import VISITOR, WORKER, link, read, redirect, render
 from mcl_actions.errors import InputError
-from mcl_actions.store.people import approvals
-from mcl_actions.store.people.approvals import Approval, ApprovalStatus, Search
-from mcl_actions.store.people.sessions import Notice
+from mcl_actions.store import approvals
+from mcl_actions.store.approvals import Approval, ApprovalStatus, Search
+from mcl_actions.store.sessions import Flash
 from mcl_actions.store.sql import Transaction
 
 _PAGE = 500
@@ -82,5 +82,5 @@ async def decide(request: web.Request) -> web.Response:
     )
     if decided.not_theirs and not decided.counted:
         raise web.HTTPForbidden(text=decided.sentence)
-    notice = Notice(f"{decided.sentence}.", is_warning=len(decided.counted) < len(set(chosen)))
+    notice = Flash(f"{decided.sentence}.", is_warning=len(decided.counted) < len(set(chosen)))
     return await redirect(request, link("/approvals", **terms), notice)

@@ -19,11 +19,10 @@ from mcl_actions.operations.recent_changes import ExplainedEvent, RecentChanges,
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.runtime.program import NAME as BUILT_IN
 from mcl_actions.secrets import redact
-from mcl_actions.store import history, ids, mutes
+from mcl_actions.store import history, ids, mutes, past_writes
 from mcl_actions.store.admission import LONGEST_INDEXED_URN
 from mcl_actions.store.findings import findings
 from mcl_actions.store.history import ExecutionRecord
-from mcl_actions.store.people import past_writes
 
 _SHOWN = 20
 _LOOKED_AT = 500

@@ -21,17 +21,16 @@ from mcl_actions.events.files.json_events import event_from_json
 from mcl_actions.filters.conditions import Facts
 from mcl_actions.filters.entity import Entity, Match
 from mcl_actions.pipelines.condition_results import ConditionResult, condition_results, result_of_if
-from mcl_actions.pipelines.definition import Definition, read_definition
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Mismatch
+from mcl_actions.previews.rehearsal import Intent, failure_of
 from mcl_actions.runtime.program import Program
 from mcl_actions.runtime.undecodable import UNDECODABLE
-from mcl_actions.simulation.rehearsal import Intent, failure_of
-from mcl_actions.store import history, ids
+from mcl_actions.store import approvals, history, ids
 from mcl_actions.store.history import Detail, ExecutionRecord
 from mcl_actions.store.ledger import StoredLedger
-from mcl_actions.store.people import approvals
 from mcl_actions.store.states import ExecutionState
+from mcl_actions.workspace.definition import Definition, read_definition
 
 
 def conditions_of(

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from mcl_actions.console.history import search_of, search_terms
 from mcl_actions.console.pages import in_words, iso, read
-from mcl_actions.spreadsheet import BYTE_ORDER_MARK, csv_lines
+from mcl_actions.documents.spreadsheet import BYTE_ORDER_MARK, csv_lines
 from mcl_actions.store import audit, history
 from mcl_actions.store.database import StoreUnavailable
 from mcl_actions.store.history import EffectRecord, ExecutionRecord

@@ -15,12 +15,12 @@ from mcl_actions.console.pages import VISITOR, WORKER, catalogue_for, iso, read,
 from mcl_actions.errors import DeliveryError, InputError, Unavailable
 from mcl_actions.filters.lookups import look_up
 from mcl_actions.findings import views
-from mcl_actions.pipelines.forms import end_of_waiver
 from mcl_actions.store import ids
 from mcl_actions.store.findings import findings, rules
 from mcl_actions.store.findings.findings import FindingRecord, FindingStatus, Search
-from mcl_actions.store.people.sessions import Notice
+from mcl_actions.store.sessions import Flash
 from mcl_actions.store.sql import Transaction
+from mcl_actions.workspace.forms import end_of_waiver
 
 _FIELDS = ("mine", "entity", "pipeline", "status", "owner", "domain", "age")
 _STATUSES = get_args(FindingStatus)
@@ -170,8 +170,6 @@ async def waive(request: web.Request) -> web.Response:
     search, who = Search(ids=[detail.record.id]), request[VISITOR].who
     count = await database.write(partial(findings.waive, search=search, reason=reason, until=until, who=who))
     done = (
-        Notice(f"Waived through {iso(until - 1)[:10]}.")
-        if count
-        else Notice("It has closed meanwhile.", True)
+        Flash(f"Waived through {iso(until - 1)[:10]}.") if count else Flash("It has closed meanwhile.", True)
     )
     return await redirect(request, f"/findings/{detail.record.id}", done)

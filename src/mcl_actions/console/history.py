@@ -9,7 +9,6 @@ from functools import partial
 from aiohttp import web
 
 from mcl_actions.batching import chunks
-from mcl_actions.config.problems import counted
 from mcl_actions.console import forms
 from mcl_actions.console.names import entities_named
 from mcl_actions.console.pages import (
@@ -22,12 +21,13 @@ from mcl_actions.console.pages import (
     redirect,
     render,
 )
+from mcl_actions.documents.problems import counted
 from mcl_actions.errors import InputError
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.store import history, ids
 from mcl_actions.store.history import ExecutionRecord
 from mcl_actions.store.operations import OPERATIONS, retry
-from mcl_actions.store.people.sessions import Notice
+from mcl_actions.store.sessions import Flash
 from mcl_actions.store.states import Status
 
 _AT_A_TIME = 500
@@ -123,7 +123,7 @@ async def operate_on_search(request: web.Request) -> web.Response:
     return await redirect(request, link("/executions", **terms), notice)
 
 
-async def _operate(request: web.Request, form: Mapping[str, str], seqs: Sequence[int]) -> Notice:
+async def _operate(request: web.Request, form: Mapping[str, str], seqs: Sequence[int]) -> Flash:
     name = form.get("operation") or form.get("lever")  # As the first release called it.
     if name not in OPERATIONS:
         raise InputError(f"`operation` is one of {', '.join(OPERATIONS)}")
@@ -141,6 +141,6 @@ async def _operate(request: web.Request, form: Mapping[str, str], seqs: Sequence
     done = f"{counted(total, 'execution')} {_OUTCOMES[name]}"
     log.info("%s by %s", done, who)
     if not total:
-        return Notice(f"Nothing was changed: the work {why_left}.", is_warning=True)
+        return Flash(f"Nothing was changed: the work {why_left}.", is_warning=True)
     left = len(seqs) - total
-    return Notice(f"{done}. The other {left:,} {why_left}." if left else f"{done}.", is_warning=left > 0)
+    return Flash(f"{done}. The other {left:,} {why_left}." if left else f"{done}.", is_warning=left > 0)

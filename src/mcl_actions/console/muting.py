@@ -10,7 +10,7 @@ from mcl_actions.console.pages import VISITOR, WORKER, pipelines_of, read, redir
 from mcl_actions.errors import InputError
 from mcl_actions.operations.muting import check_mute
 from mcl_actions.store import mutes
-from mcl_actions.store.people.sessions import Notice
+from mcl_actions.store.sessions import Flash
 
 
 async def mute(request: web.Request) -> web.Response:
@@ -31,9 +31,9 @@ async def mute(request: web.Request) -> web.Response:
         partial(mutes.add, pipeline=pipeline, entity=entity, seconds=seconds, reason=reason, who=who)
     )
     if warning:
-        return await redirect(request, "/", Notice(f"Muted, but {warning.text}.", is_warning=True))
+        return await redirect(request, "/", Flash(f"Muted, but {warning.text}.", is_warning=True))
     return await redirect(
-        request, "/", Notice(f"Muted {pipeline or 'all pipelines'} for {entity or 'all entities'}.")
+        request, "/", Flash(f"Muted {pipeline or 'all pipelines'} for {entity or 'all entities'}.")
     )
 
 
@@ -54,5 +54,5 @@ async def _form_again(
 async def lift(request: web.Request) -> web.Response:
     mute_id, who = forms.number(await forms.posted(request), "id") or 0, request[VISITOR].who
     if await request.app[WORKER].database.write(partial(mutes.lift, mute_id=mute_id, who=who)):
-        return await redirect(request, "/", Notice("The mute is lifted. What it skipped can be retried."))
-    return await redirect(request, "/", Notice("That mute had ended already.", is_warning=True))
+        return await redirect(request, "/", Flash("The mute is lifted. What it skipped can be retried."))
+    return await redirect(request, "/", Flash("That mute had ended already.", is_warning=True))

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from mcl_actions.config.problems import Problem
-from mcl_actions.config.settings_file import SETTINGS_FILES
 from mcl_actions.console.pages import VISITOR, WORKER, pipelines_of, read, render
+from mcl_actions.documents.problems import Problem
 from mcl_actions.pipelines.pipeline import Pipeline
 from mcl_actions.secrets import redact
 from mcl_actions.store import history, mutes
 from mcl_actions.store.history import Backlog, HourlyCount
 from mcl_actions.store.mutes import Mute
 from mcl_actions.store.states import Status
+from mcl_actions.workspace.settings_file import SETTINGS_FILES
 
 HOURS = 24
 _STACKED = (Status.FAILED, Status.DONE, Status.SKIPPED, Status.DISCARDED)

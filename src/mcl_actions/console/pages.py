@@ -17,19 +17,19 @@ from mcl_actions.actions.writes.write import describe_write
 from mcl_actions.changes.change import Change
 from mcl_actions.changes.kinds import KINDS
 from mcl_actions.changes.wording import describe, short_name
-from mcl_actions.config.problems import counted
 from mcl_actions.console.visitors import Visitor
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
 from mcl_actions.datahub.urn import Urn, ui_url
+from mcl_actions.documents.problems import counted
 from mcl_actions.durations import format_duration, format_time
 from mcl_actions.findings.views import age_of, problems_of
 from mcl_actions.pipelines.pipeline import Pipeline
 from mcl_actions.runtime.undecodable import UNDECODABLE
 from mcl_actions.runtime.worker import Worker
+from mcl_actions.store import sessions
 from mcl_actions.store.history import ExecutionRecord
-from mcl_actions.store.people import sessions
-from mcl_actions.store.people.sessions import Notice
+from mcl_actions.store.sessions import Flash
 from mcl_actions.store.sql import Transaction
 
 WORKER = web.AppKey("worker", Worker)
@@ -148,9 +148,9 @@ def catalogue_for(request: web.Request) -> Catalogue:
     return LiveCatalogue(request.app[WORKER].engines[0].gms, time.monotonic).since(float("-inf"))
 
 
-async def redirect(request: web.Request, target: str, notice: Notice) -> web.Response:
+async def redirect(request: web.Request, target: str, notice: Flash) -> web.Response:
     """The page shows the notice once. It is kept in the store, so no link can put its own words there."""
-    key = await request.app[WORKER].database.write(partial(sessions.leave_notice, notice=notice))
+    key = await request.app[WORKER].database.write(partial(sessions.leave_flash, notice=notice))
     return web.Response(
         status=303, headers={"Location": f"{target}{'&' if '?' in target else '?'}notice={key}"}
     )
@@ -160,7 +160,7 @@ async def render(request: web.Request, template: str, *, status: int = 200, **va
     worker, key = request.app[WORKER], request.query.get("notice", "")
     has_notice = status == HTTPStatus.OK and _NOTICE_KEY.fullmatch(key)
     values |= {
-        "notice": await worker.database.write(partial(sessions.take_notice, key=key)) if has_notice else None,
+        "notice": await worker.database.write(partial(sessions.take_flash, key=key)) if has_notice else None,
         "pipeline_names": pipelines_of(request),
         "now": worker.database.now(),
         "path": request.path,

@@ -10,13 +10,13 @@ from mcl_actions.console import score as scoring
 from mcl_actions.console.overview import first_hour, row_of
 from mcl_actions.console.pages import WORKER, pipelines_of, read, render
 from mcl_actions.errors import InputError
-from mcl_actions.pipelines.definition import read_definition
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.store import history, mutes
 from mcl_actions.store.findings import findings, scores
 from mcl_actions.store.findings.findings import FindingRecord
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.states import Status
+from mcl_actions.workspace.definition import read_definition
 
 _SHOWN = 10
 _DAYS = 30

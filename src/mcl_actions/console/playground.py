@@ -8,7 +8,6 @@ from typing import Any
 from aiohttp import web
 
 from mcl_actions.actions.registry import built_in
-from mcl_actions.config.settings_file import Declared
 from mcl_actions.console import forms
 from mcl_actions.console.execution import event_of, find
 from mcl_actions.console.pages import WORKER, catalogue_for, pipelines_of, read, render
@@ -16,11 +15,12 @@ from mcl_actions.console.trial import run_trial
 from mcl_actions.console.trial_process import Brief
 from mcl_actions.errors import InputError
 from mcl_actions.events.event import Event
-from mcl_actions.pipelines.definition import read_definition
 from mcl_actions.runtime.undecodable import UNDECODABLE
 from mcl_actions.runtime.worker import Worker
 from mcl_actions.store import history
 from mcl_actions.store.history import Detail, ExecutionRecord
+from mcl_actions.workspace.definition import read_definition
+from mcl_actions.workspace.settings_file import Declared
 
 _LOOKED_AT = 300
 _OFFERED = 50

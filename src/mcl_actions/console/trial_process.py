@@ -18,17 +18,17 @@ from pydantic import ConfigDict
 from mcl_actions.actions.action import Action, Attempt, Effect, Execution
 from mcl_actions.actions.registry import Registry, built_in
 from mcl_actions.changes.wording import describe
-from mcl_actions.config.document import Document, YamlSource
-from mcl_actions.config.problems import Problem, WorkspaceError
-from mcl_actions.config.settings import Settings
-from mcl_actions.config.settings_file import Declared, SettingsFile
 from mcl_actions.datahub.catalogue import Aspects, Direction
 from mcl_actions.datahub.settings import DataHubSettings
+from mcl_actions.documents.document import Document, YamlSource
+from mcl_actions.documents.problems import Problem, WorkspaceError
 from mcl_actions.errors import InputError, Refused, Unavailable
 from mcl_actions.events.event import Event
 from mcl_actions.filters.predicates import Matcher
-from mcl_actions.pipelines.workspace import Workspace
-from mcl_actions.simulation.explain import explain
+from mcl_actions.previews.explain import explain
+from mcl_actions.workspace.settings import Settings
+from mcl_actions.workspace.settings_file import Declared, SettingsFile
+from mcl_actions.workspace.workspace import Workspace
 
 _MOST_MEMORY = 512 << 20
 _MOST_CPU_SECONDS = 30

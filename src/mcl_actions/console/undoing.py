@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from aiohttp import web
 
 from mcl_actions.actions.writes.writer import Writer
-from mcl_actions.config.problems import counted
 from mcl_actions.console import forms
 from mcl_actions.console.pages import VISITOR, WORKER, link, redirect, render
 from mcl_actions.datahub.ledger import id_from
+from mcl_actions.documents.problems import counted
 from mcl_actions.errors import InputError
 from mcl_actions.operations.undo import Reversal, Selection, Undo
 from mcl_actions.store.ledger import StoredLedger
-from mcl_actions.store.people.sessions import Notice
+from mcl_actions.store.sessions import Flash
 
 _FIELDS = ("write", "execution", "pipeline", "since", "until")
 _MOST_WRITES = 1000
@@ -44,7 +44,7 @@ async def undo(request: web.Request) -> web.Response:
         if each.reason
     ]
     more = [f"{len(others) - 1:,} more were not undone."] if len(others) > 1 else []
-    notice = Notice(
+    notice = Flash(
         " ".join([f"{counted(counts['undone'], 'write')} undone.", *others[:1], *more]), bool(others)
     )
     entities = {each.write.slot.entity for each in results}

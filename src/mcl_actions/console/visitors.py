@@ -8,7 +8,6 @@ from enum import IntEnum
 
 from cachetools import LRUCache
 
-from mcl_actions.config.settings import EVERYONE, ConsoleSettings
 from mcl_actions.datahub.catalogue import Aspects
 from mcl_actions.datahub.entity_reader import EntityReader
 from mcl_actions.datahub.gms import Gms
@@ -17,6 +16,7 @@ from mcl_actions.datahub.urn import Urn
 from mcl_actions.errors import DeliveryError
 from mcl_actions.filters.fields import ACTIVITY_ASPECTS, is_active, items_in
 from mcl_actions.store.database import Clock
+from mcl_actions.workspace.settings import EVERYONE, ConsoleSettings
 
 _MEMBERSHIPS = {"groupMembership": "groups", "nativeGroupMembership": "nativeGroups"}
 _ASPECTS = frozenset({*_MEMBERSHIPS, *ACTIVITY_ASPECTS, *NAME_ASPECTS["corpuser"]})

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from mcl_actions.batching import Batcher
 from mcl_actions.datahub.catalogue import Aspects
 from mcl_actions.datahub.gms import Gms, each_on_its_own_merits, escape, restli_list
+from mcl_actions.datahub.metadata_model import lacks
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.errors import DeliveryError
-from mcl_actions.metadata_model import lacks
 
 _LONGEST_ID_LIST = 6000  # Proxies commonly refuse a request line of more than 8 KiB.
 _FEW, _MOST_POSTED = 50, 200

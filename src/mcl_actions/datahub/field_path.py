@@ -31,29 +31,29 @@ def in_key_schema(field_path: str) -> bool:
     return is_v2(field_path) and field_path.partition("].")[2][: len(_KEY)].lower() == _KEY
 
 
-class Step(NamedTuple):
+class PathPart(NamedTuple):
     """One name in a path, with the types that stand before it, outermost first."""
 
     types: tuple[str, ...]
     name: str
 
 
-def steps(field_path: str) -> list[Step]:
+def steps(field_path: str) -> list[PathPart]:
     """`[version=2.0].[type=R].[type=array].[type=S].a.[type=int].b` has the steps `a` and `b`."""
     if not is_v2(field_path):
-        return [Step((), field_path)]
-    found: list[Step] = []
+        return [PathPart((), field_path)]
+    found: list[PathPart] = []
     types: list[str] = []
     for token, name in zip(_TOKEN.findall(field_path), _TOKEN.split(field_path)[1:], strict=True):
         if token.startswith("[type="):
             types.append(token.removeprefix("[type=").removesuffix(".").removesuffix("]"))
         if name:
-            found.append(Step(tuple(types), name.removesuffix(".")))
+            found.append(PathPart(tuple(types), name.removesuffix(".")))
             types = []
-    return [*found, Step(tuple(types), "")] if types or not found else found
+    return [*found, PathPart(tuple(types), "")] if types or not found else found
 
 
-def path_of(parts: Iterable[Step], *, in_key: bool) -> str:
+def path_of(parts: Iterable[PathPart], *, in_key: bool) -> str:
     """The reverse of `steps`, for a v2 path."""
     words = (word for step in parts for word in (*(f"[type={each}]" for each in step.types), step.name))
     return ".".join(["[version=2.0]", *(["[key=True]"] if in_key else []), *filter(None, words)])

@@ -9,9 +9,9 @@ from typing import Any
 
 from mcl_actions.batching import Batcher
 from mcl_actions.datahub.gms import Gms, each_on_its_own_merits, escape
+from mcl_actions.datahub.metadata_model import Type, aspect_classes, holds_union, type_within
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.errors import Refused
-from mcl_actions.metadata_model import Type, aspect_classes, holds_union, type_within
 
 ABSENT = "-1"
 """The version of an aspect that does not exist."""

@@ -23,10 +23,10 @@ from mcl_actions.datahub.names import is_removed
 from mcl_actions.delivery.destinations import Destinations
 from mcl_actions.errors import Refused
 from mcl_actions.events.event import TIMESERIES_ASPECTS, Event
-from mcl_actions.pipelines.pipeline import Approval, Pipeline, Planned, Step, side_step
+from mcl_actions.pipelines.pipeline import ApprovalGate, Pipeline, Planned, Step, side_step
+from mcl_actions.store import approvals
+from mcl_actions.store.approvals import ApprovalStatus, Request, Update
 from mcl_actions.store.database import Database
-from mcl_actions.store.people import approvals
-from mcl_actions.store.people.approvals import ApprovalStatus, Request, Update
 from mcl_actions.store.plans import Decision
 from mcl_actions.store.states import ExecutionState
 from mcl_actions.store.work import ClaimedExecution, NewEffect
@@ -97,7 +97,9 @@ class _Review:
     def __post_init__(self) -> None:
         self._step = self.pipeline.steps[self.number]
 
-    async def outcome(self, approval: Approval, stored: approvals.Approval | None, now: float) -> _Outcome:
+    async def outcome(
+        self, approval: ApprovalGate, stored: approvals.Approval | None, now: float
+    ) -> _Outcome:
         if stored is None:
             return await self._ask(approval, now)
         request, unchanged = stored.request, Update(stored.request, stored.status, stored.status)
@@ -118,7 +120,7 @@ class _Review:
         skipped = self._skipped(request, f"the approval lapsed: {why}")
         return _Outcome([*skipped, *told], unchanged._replace(status=ApprovalStatus.LAPSED))
 
-    async def _ask(self, approval: Approval, now: float) -> _Outcome:
+    async def _ask(self, approval: ApprovalGate, now: float) -> _Outcome:
         proposals, fingerprint = await self._propose(now)
         if not (shown := [each.shown for each in proposals if each.shown]):
             return _Outcome([Planned(self.number, each.effect) for each in proposals])

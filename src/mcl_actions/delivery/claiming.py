@@ -13,9 +13,8 @@ from typing import Any
 
 from mcl_actions.actions.connection import Limits
 from mcl_actions.delivery.destinations import Destinations
-from mcl_actions.store import ids, limits, mutes, queues
+from mcl_actions.store import approvals, ids, limits, mutes, queues
 from mcl_actions.store.limits import pace_key
-from mcl_actions.store.people import approvals
 from mcl_actions.store.queues import Lease, Queue
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.states import EffectState as E

@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 from mcl_actions.actions.connection import DATAHUB, Client, Limits
 from mcl_actions.actions.writes.writer import Writer
-from mcl_actions.config.settings import DeliverySettings, Settings
 from mcl_actions.delivery.retrying import CircuitBreaker
 from mcl_actions.errors import Misconfigured
 from mcl_actions.pipelines.pipeline import Pipeline, Step
+from mcl_actions.workspace.settings import DeliverySettings, Settings
 
 
 def destination_of(step: Step) -> str:

@@ -9,10 +9,10 @@ from typing import Any
 from mcl_actions.changes.change import Change
 from mcl_actions.changes.kinds import KINDS
 from mcl_actions.changes.subject import LATE_FIELDS
+from mcl_actions.documents.mistakes import Place
 from mcl_actions.events.event import Provenance
 from mcl_actions.filters.entity import Entity
-from mcl_actions.filters.mistakes import Place
-from mcl_actions.filters.predicates import Context, Exists, Predicate, Verdict, any_of, as_values
+from mcl_actions.filters.predicates import Context, Exists, Predicate, Truth, any_of, as_values
 from mcl_actions.filters.vocabulary import EVENT_FIELDS, FIELDS
 
 
@@ -39,7 +39,7 @@ class Facts:
 
 class Condition(ABC):
     @abstractmethod
-    def judge(self, facts: Facts) -> Verdict: ...
+    def judge(self, facts: Facts) -> Truth: ...
 
     @abstractmethod
     def leaves(self) -> Iterator["Leaf"]: ...
@@ -74,7 +74,7 @@ class OfKind(Leaf):
     def actual(self, facts: Facts) -> list[Any] | None:
         return None if facts.change is None else [facts.change.kind]
 
-    def judge(self, facts: Facts) -> Verdict:
+    def judge(self, facts: Facts) -> Truth:
         return None if facts.change is None else facts.change.kind in self.kinds
 
 
@@ -87,7 +87,7 @@ class OnField(Leaf):
     def actual(self, facts: Facts) -> list[Any] | None:
         return facts.values_of(self.name)
 
-    def judge(self, facts: Facts) -> Verdict:
+    def judge(self, facts: Facts) -> Truth:
         values = self.actual(facts)
         return None if values is None else self.test.judge(values, facts.context)
 
@@ -106,7 +106,7 @@ class OnChange(OnField):
             return facts.values_of(self.name)
         return as_values(change.initial if self.name == "initial" else change.fields.get(self.name))
 
-    def judge(self, facts: Facts) -> Verdict:
+    def judge(self, facts: Facts) -> Truth:
         values, change = self.actual(facts), facts.change
         if values is None or change is None:
             return None
@@ -126,8 +126,8 @@ class AllOf(Condition):
 
     parts: Sequence[Leaf]
 
-    def judge(self, facts: Facts) -> Verdict:
-        verdict: Verdict = True
+    def judge(self, facts: Facts) -> Truth:
+        verdict: Truth = True
         for part in self.parts:  # As `all_of`, which takes twice as long.
             if (own := part.judge(facts)) is False:
                 return False
@@ -148,7 +148,7 @@ class AnyOf(Condition):
 
     maps: Sequence[AllOf]
 
-    def judge(self, facts: Facts) -> Verdict:
+    def judge(self, facts: Facts) -> Truth:
         if len(self.maps) == 1:
             return self.maps[0].judge(facts)
         return any_of(each.judge(facts) for each in self.maps)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from mcl_actions.documents.mistakes import unknown
+from mcl_actions.documents.text import as_text
 from mcl_actions.filters.conditions import Facts
 from mcl_actions.filters.entity import Entity, Match
-from mcl_actions.filters.mistakes import unknown
 from mcl_actions.filters.predicates import as_values
-from mcl_actions.filters.text import as_text
 from mcl_actions.filters.vocabulary import FIELDS, look_up_for
 
 

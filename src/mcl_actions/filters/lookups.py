@@ -14,7 +14,7 @@ from mcl_actions.events.event import TIMESERIES_ASPECTS, Event
 from mcl_actions.filters.conditions import Condition, Facts
 from mcl_actions.filters.entity import Entity, Match
 from mcl_actions.filters.fields import READERS, Reader, items_in, owner_roles
-from mcl_actions.filters.predicates import Verdict, as_values
+from mcl_actions.filters.predicates import Truth, as_values
 from mcl_actions.filters.vocabulary import ASPECT_PREFIX, CHANGE_PREFIX, FIELDS, NAMES, THEN, needs_look_up
 
 
@@ -111,7 +111,7 @@ def aspects_behind(fields: Iterable[str], entity_type: str) -> set[str]:
     return {aspect for aspect in found if aspect}
 
 
-async def decide(condition: Condition, facts: Facts, catalogue: Catalogue) -> Verdict:
+async def decide(condition: Condition, facts: Facts, catalogue: Catalogue) -> Truth:
     """The verdict, once the names and ancestors that it turns out to need have been looked up."""
     while (verdict := condition.judge(facts)) is None and await look_up_wanted(facts, catalogue):
         pass

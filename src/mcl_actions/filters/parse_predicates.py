@@ -7,8 +7,10 @@ from typing import Any
 
 import regex
 
+from mcl_actions.documents.mistakes import Mistake, Mistakes, Place, quoted, unknown
+from mcl_actions.documents.text import MOST_WORDS_IN_A_PHRASE, as_text, words
+from mcl_actions.documents.validation import validated
 from mcl_actions.durations import parse_duration
-from mcl_actions.filters.mistakes import Mistake, Mistakes, Place, quoted, unknown
 from mcl_actions.filters.predicates import (
     Age,
     AllPredicates,
@@ -27,8 +29,6 @@ from mcl_actions.filters.predicates import (
     Word,
     as_time,
 )
-from mcl_actions.filters.text import MOST_WORDS_IN_A_PHRASE, as_text, words
-from mcl_actions.filters.validation import validated
 from mcl_actions.filters.vocabulary import near_miss
 
 TESTS = {

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from mcl_actions.changes.kinds import KINDS, expand
 from mcl_actions.datahub.hierarchy import NESTED_TYPES
+from mcl_actions.documents.mistakes import Mistake, Place, nearest, unknown
 from mcl_actions.filters.conditions import AllOf, AnyOf, Leaf, OfKind, OnChange, OnField
 from mcl_actions.filters.fields import PROPERTY_PREFIX
-from mcl_actions.filters.mistakes import Mistake, Place, nearest, unknown
 from mcl_actions.filters.parse_predicates import TESTS, PredicateParser, Target
 from mcl_actions.filters.predicates import Matcher, Spelling
 from mcl_actions.filters.vocabulary import CHOICES, FIELDS, look_up_for, near_miss

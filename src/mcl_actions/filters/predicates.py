@@ -16,15 +16,15 @@ from pydantic import BaseModel, ConfigDict
 from mcl_actions.datahub.hierarchy import NESTED_TYPES
 from mcl_actions.datahub.names import NAME_ASPECTS
 from mcl_actions.datahub.urn import Urn
+from mcl_actions.documents.mistakes import quoted
+from mcl_actions.documents.text import as_text, folded, phrases, words
 from mcl_actions.errors import Refused
-from mcl_actions.filters.mistakes import quoted
-from mcl_actions.filters.text import as_text, folded, phrases, words
 
-Verdict = bool | None
+Truth = bool | None
 
 
-def any_of(verdicts: Iterable[Verdict]) -> Verdict:
-    result: Verdict = False
+def any_of(verdicts: Iterable[Truth]) -> Truth:
+    result: Truth = False
     for verdict in verdicts:
         if verdict:
             return True
@@ -33,8 +33,8 @@ def any_of(verdicts: Iterable[Verdict]) -> Verdict:
     return result
 
 
-def all_of(verdicts: Iterable[Verdict]) -> Verdict:
-    result: Verdict = True
+def all_of(verdicts: Iterable[Truth]) -> Truth:
+    result: Truth = True
     for verdict in verdicts:
         if verdict is False:
             return False
@@ -43,7 +43,7 @@ def all_of(verdicts: Iterable[Verdict]) -> Verdict:
     return result
 
 
-def negated(verdict: Verdict) -> Verdict:
+def negated(verdict: Truth) -> Truth:
     return None if verdict is None else not verdict
 
 
@@ -96,7 +96,7 @@ class Predicate(ABC):
     """Judges a field's values: none if it is absent, and one for each item if it is a list."""
 
     @abstractmethod
-    def judge(self, values: Sequence[Any], context: Context) -> Verdict: ...
+    def judge(self, values: Sequence[Any], context: Context) -> Truth: ...
 
     def anchors(self) -> list[Anchor] | None:
         """Anchors of which a match must hold one, or None if there are no such."""
@@ -141,8 +141,8 @@ class _TextTest(Predicate):
     @abstractmethod
     def accepts(self, text: str) -> bool: ...
 
-    def judge(self, values: Sequence[Any], context: Context) -> Verdict:
-        verdict: Verdict = False
+    def judge(self, values: Sequence[Any], context: Context) -> Truth:
+        verdict: Truth = False
         for value in values:
             text = as_text(value)
             if self.spelling == "reference" and text.startswith("urn:li:"):
@@ -225,7 +225,7 @@ class Regex(_TextTest):
 class Exists(Predicate):
     expected: bool
 
-    def judge(self, values: Sequence[Any], context: Context) -> Verdict:
+    def judge(self, values: Sequence[Any], context: Context) -> Truth:
         return any(value != {} for value in values) == self.expected
 
 
@@ -235,7 +235,7 @@ class Compare(Predicate):
     above: bool
     is_time: bool = False
 
-    def judge(self, values: Sequence[Any], context: Context) -> Verdict:
+    def judge(self, values: Sequence[Any], context: Context) -> Truth:
         values = [as_time(value) for value in values] if self.is_time else values
         numbers = (number for value in values if (number := _as_number(value)) is not None)
         return any(number > self.bound if self.above else number < self.bound for number in numbers)
@@ -263,7 +263,7 @@ class Age(Predicate):
     def older_than(cls, length: timedelta) -> "Age":
         return cls(length + _INSTANT)
 
-    def judge(self, values: Sequence[Any], context: Context) -> Verdict:
+    def judge(self, values: Sequence[Any], context: Context) -> Truth:
         times, now = [time for value in values if (time := as_time(value))], context.now
         if now is None:
             return None if times else False
@@ -278,7 +278,7 @@ class Custom(Predicate):
     name: str
     matcher: Matcher
 
-    def judge(self, values: Sequence[Any], context: Context) -> Verdict:
+    def judge(self, values: Sequence[Any], context: Context) -> Truth:
         try:
             return any(self.matcher.matches(value) for value in values)
         except Exception as error:
@@ -289,7 +289,7 @@ class Custom(Predicate):
 class Not(Predicate):
     test: Predicate
 
-    def judge(self, values: Sequence[Any], context: Context) -> Verdict:
+    def judge(self, values: Sequence[Any], context: Context) -> Truth:
         return negated(self.test.judge(values, context))
 
     def parts(self) -> Iterator[Predicate]:
@@ -303,7 +303,7 @@ class Under(Predicate):
 
     test: Predicate
 
-    def judge(self, values: Sequence[Any], context: Context) -> Verdict:
+    def judge(self, values: Sequence[Any], context: Context) -> Truth:
         urns = [
             value for value in values if isinstance(value, str) and Urn.lenient(value).type in NESTED_TYPES
         ]
@@ -330,7 +330,7 @@ class _Several(Predicate):
 
 
 class AnyPredicate(_Several):
-    def judge(self, values: Sequence[Any], context: Context) -> Verdict:
+    def judge(self, values: Sequence[Any], context: Context) -> Truth:
         return any_of(test.judge(values, context) for test in self.tests)
 
     def anchors(self) -> list[Anchor] | None:
@@ -339,7 +339,7 @@ class AnyPredicate(_Several):
 
 
 class AllPredicates(_Several):
-    def judge(self, values: Sequence[Any], context: Context) -> Verdict:
+    def judge(self, values: Sequence[Any], context: Context) -> Truth:
         return all_of(test.judge(values, context) for test in self.tests)
 
     def anchors(self) -> list[Anchor] | None:
@@ -354,7 +354,7 @@ class AtKey(Predicate):
     test: Predicate
     key_prefix: str = ""
 
-    def judge(self, values: Sequence[Any], context: Context) -> Verdict:
+    def judge(self, values: Sequence[Any], context: Context) -> Truth:
         found: list[Any] = []
         verdicts = []
         for key, item in _entries(values):

@@ -5,8 +5,8 @@ from typing import Literal
 
 from mcl_actions.changes.aspects import KEYS
 from mcl_actions.changes.kinds import KINDS
+from mcl_actions.documents.mistakes import nearest, quoted
 from mcl_actions.events.event import TIMESERIES_ASPECTS
-from mcl_actions.filters.mistakes import nearest, quoted
 
 Shape = Literal["text", "flag", "time", "list", "map"]
 

@@ -8,10 +8,10 @@ from pydantic import GetCoreSchemaHandler, ValidationInfo
 from pydantic_core import CoreSchema, core_schema
 
 from mcl_actions.datahub.catalogue import Catalogue
+from mcl_actions.documents.mistakes import Mistake, Mistakes
 from mcl_actions.filters.conditions import Facts
 from mcl_actions.filters.entity import Entity
 from mcl_actions.filters.lookups import decide, look_up
-from mcl_actions.filters.mistakes import Mistake, Mistakes
 from mcl_actions.filters.parser import ConditionParser
 from mcl_actions.filters.predicates import Matcher
 from mcl_actions.filters.vocabulary import EVENT_FIELDS

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from mcl_actions.config.settings import Settings
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.delivery.planning import Revisions
 from mcl_actions.errors import DeliveryError, Refused, Unavailable
@@ -26,6 +25,7 @@ from mcl_actions.store.findings.findings import FindingRecord
 from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.work import ClaimedExecution
+from mcl_actions.workspace.settings import Settings
 
 _BATCH = 500
 _POLL = 0.25

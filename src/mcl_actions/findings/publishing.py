@@ -15,10 +15,10 @@ from mcl_actions.actions.writes.slot_history import ALREADY_SO, NO_ENTITY
 from mcl_actions.actions.writes.writer import Writer
 from mcl_actions.changes.change import Change
 from mcl_actions.datahub.catalogue import Catalogue
+from mcl_actions.datahub.metadata_model import lacks
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.filters.entity import Entity, Match
 from mcl_actions.findings.judging import no_event
-from mcl_actions.metadata_model import lacks
 from mcl_actions.pipelines.pipeline import Pipeline, Planned, Step
 from mcl_actions.pipelines.tracking import urn_of_test
 from mcl_actions.store import ids

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from mcl_actions.config.settings import Settings
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.errors import DeliveryError
 from mcl_actions.findings.registry import RuleRegistry
@@ -16,6 +15,7 @@ from mcl_actions.store import ids, leases
 from mcl_actions.store.findings import rules, scores
 from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.sql import Transaction
+from mcl_actions.workspace.settings import Settings
 
 _COPY_SCORE_EVERY = 3600.0
 _ASK_FOR_THE_LEASE_EVERY = 1.0

@@ -14,10 +14,10 @@ from mcl_actions.errors import Unavailable
 from mcl_actions.filters.vocabulary import CHOICES
 from mcl_actions.findings.judging import Known
 from mcl_actions.findings.reviewing import Review, Reviewer, RuleSet
-from mcl_actions.pipelines.lint_writes import matched_types
 from mcl_actions.store import admission
 from mcl_actions.store.findings import entities
 from mcl_actions.store.sql import Transaction
+from mcl_actions.workspace.lint_writes import matched_types
 
 _PAGE = 1000
 _NAMES_STAY_FRESH = 20.0

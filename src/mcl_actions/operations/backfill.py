@@ -12,24 +12,23 @@ import orjson
 from mcl_actions.actions.log import Log
 from mcl_actions.actions.writes.write_action import WritesToDataHub
 from mcl_actions.changes.kinds import KINDS
-from mcl_actions.config.yaml_reader import read_documents
 from mcl_actions.datahub.entity_reader import EntityReader
 from mcl_actions.datahub.search import Page, scroll_on
 from mcl_actions.datahub.urn import Urn
+from mcl_actions.documents.mistakes import unknown
+from mcl_actions.documents.yaml_reader import read_documents
 from mcl_actions.errors import InputError, Refused, Unavailable
 from mcl_actions.events.event import BACKFILL_APP_SOURCE, Event
-from mcl_actions.filters.mistakes import unknown
-from mcl_actions.pipelines.definition import read_definition, with_files, write_definition
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.router import Router
-from mcl_actions.pipelines.workspace import Workspace
 from mcl_actions.retry import retry
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.program import Program
-from mcl_actions.store import admission, history
-from mcl_actions.store.people import approvals
+from mcl_actions.store import admission, approvals, history
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.states import UNFINISHED, Status
+from mcl_actions.workspace.definition import read_definition, with_files, write_definition
+from mcl_actions.workspace.workspace import Workspace
 
 _OF_FIRST_WRITES = (".added", ".changed", ".created", "entity.deprecated", ".raised", ".resolved")
 

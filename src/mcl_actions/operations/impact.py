@@ -22,7 +22,7 @@ from mcl_actions.operations.impact_dependents import Dependents, dependents_of
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Candidate, Mismatch
 from mcl_actions.pipelines.router import Router
-from mcl_actions.simulation.rehearsal import failure_of
+from mcl_actions.previews.rehearsal import failure_of
 
 Answer = TypeVar("Answer")
 

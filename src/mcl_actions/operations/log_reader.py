@@ -4,13 +4,13 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable, Collection
 
-from mcl_actions.config.settings import Settings
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.errors import Unavailable
 from mcl_actions.events.decoder import Wants
 from mcl_actions.events.event import Event, Undecodable
 from mcl_actions.events.source import Batch, Source
 from mcl_actions.runtime.sources import read_only_source
+from mcl_actions.workspace.settings import Settings
 
 _PATIENCE = 12.0
 

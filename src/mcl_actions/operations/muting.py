@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from mcl_actions.datahub.urn import Urn
-from mcl_actions.filters.mistakes import unknown
+from mcl_actions.documents.mistakes import unknown
 from mcl_actions.store import history
 from mcl_actions.store.mutes import Mute
 from mcl_actions.store.sql import Transaction

@@ -9,14 +9,14 @@ from mcl_actions.changes.change import Change
 from mcl_actions.changes.diff import diff
 from mcl_actions.changes.kinds import expand
 from mcl_actions.changes.subject import resolve_subject, subject_of
-from mcl_actions.config.settings import Settings
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.events.event import Event, Undecodable
 from mcl_actions.operations.log_reader import read_log
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.router import Router
-from mcl_actions.simulation.explain import Explanation, explain
+from mcl_actions.previews.explain import Explanation, explain
+from mcl_actions.workspace.settings import Settings
 
 MOST_EVENTS = 20
 READING_SECONDS = 15.0

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from mcl_actions.delivery.metrics import Metrics
+from mcl_actions.documents.mistakes import unknown
 from mcl_actions.errors import InputError
-from mcl_actions.filters.mistakes import unknown
 from mcl_actions.findings.reviewing import RuleSet
 from mcl_actions.findings.scanning import Progress, Scan, give_up_scans
 from mcl_actions.pipelines.native import NativePipeline
-from mcl_actions.pipelines.workspace import Workspace
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.program import Program
 from mcl_actions.store import history, ids
@@ -22,6 +21,7 @@ from mcl_actions.store.findings.findings import FindingRecord
 from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.leases import StoreInUse
 from mcl_actions.store.states import Status
+from mcl_actions.workspace.workspace import Workspace
 
 _PATIENCE = 90.0
 """Long enough for a rate limit or a retry. Other pipelines' waits and digests are left to a worker."""

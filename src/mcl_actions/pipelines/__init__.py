@@ -1,1 +1,1 @@
-"""From a workspace's YAML to checked pipelines."""
+"""Pipelines as they run: their conditions, steps and times, and the router that indexes them."""

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from mcl_actions.config.document import Document
+from mcl_actions.documents.document import Document
+from mcl_actions.documents.mistakes import Place
+from mcl_actions.documents.text import as_text
 from mcl_actions.errors import Refused
 from mcl_actions.filters.conditions import Facts, Leaf, OfKind
 from mcl_actions.filters.entity import Match
-from mcl_actions.filters.mistakes import Place
-from mcl_actions.filters.predicates import Verdict, as_values
-from mcl_actions.filters.text import as_text
+from mcl_actions.filters.predicates import Truth, as_values
 from mcl_actions.pipelines.criteria import Clause, Criteria, If
 
 _LONGEST_SHOWN = 200
@@ -26,7 +26,7 @@ class ConditionResult:
     field: str
     expected: str
     actual: str
-    verdict: Verdict
+    verdict: Truth
     """None if it could not be known, which passes."""
     decisive: bool
     """Whether it is a reason that the change was left out."""
@@ -72,7 +72,7 @@ def condition_results(criteria: Criteria, facts: Facts) -> Iterator[ConditionRes
             yield from (_result(clause, leaf, facts, counts) for leaf in each.parts)
 
 
-def result_of_if(condition: If, verdict: Verdict, actual: str) -> ConditionResult:
+def result_of_if(condition: If, verdict: Truth, actual: str) -> ConditionResult:
     return ConditionResult(
         clause="if",
         field="",
@@ -91,7 +91,7 @@ def why_not(criteria: Criteria, match: Match) -> str:
     )
 
 
-def _safely(judge: Callable[[Facts], Verdict], facts: Facts) -> Verdict:
+def _safely(judge: Callable[[Facts], Truth], facts: Facts) -> Truth:
     """A test that raises fails the execution, and that failure is reported apart."""
     try:
         return judge(facts)

@@ -7,13 +7,13 @@ from typing import Any
 from mcl_actions.changes.change import Change
 from mcl_actions.changes.kinds import KINDS
 from mcl_actions.changes.subject import is_data_asset
-from mcl_actions.config.document import Document
+from mcl_actions.documents.document import Document
+from mcl_actions.documents.mistakes import Place
 from mcl_actions.filters.conditions import AnyOf, Facts, Leaf
 from mcl_actions.filters.entity import Entity, Match
-from mcl_actions.filters.mistakes import Place
-from mcl_actions.filters.predicates import Verdict, all_of, any_of, negated
-from mcl_actions.filters.templates.template import Expression, match_variables
+from mcl_actions.filters.predicates import Truth, all_of, any_of, negated
 from mcl_actions.filters.vocabulary import ENTITY_FIELDS, needs_look_up
+from mcl_actions.templates.template import Expression, match_variables
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class Clause:
     condition: AnyOf
     document: Document
 
-    def passes(self, facts: Facts) -> Verdict:
+    def passes(self, facts: Facts) -> Truth:
         verdict = self.condition.judge(facts)
         return negated(verdict) if self.key == "unless" else verdict
 
@@ -95,7 +95,7 @@ class Criteria:
     def leaves(self) -> Iterator[tuple[Clause, Leaf]]:
         return ((clause, leaf) for clause in (self.when, *self.clauses) for leaf in clause.condition.leaves())
 
-    def covers(self, facts: Facts) -> Verdict:
+    def covers(self, facts: Facts) -> Truth:
         """DataHub's own records count only where `type`, `urn` or the kind of change asks for them."""
         if facts.entity is None:
             return None
@@ -104,7 +104,7 @@ class Criteria:
             return True
         return any_of(leaf.judge(facts) for leaf in self._named_types)
 
-    def admits(self, facts: Facts) -> Verdict:
+    def admits(self, facts: Facts) -> Truth:
         """By all but `when` and `if`."""
         verdict = self.covers(facts)
         for clause in self.clauses:

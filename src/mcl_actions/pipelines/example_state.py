@@ -8,9 +8,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from mcl_actions.datahub.names import NAME_ASPECTS
 from mcl_actions.datahub.urn import Urn
+from mcl_actions.documents.mistakes import quoted
 from mcl_actions.errors import InputError
 from mcl_actions.filters.fields import PROPERTY_PREFIX, STAMPS_WITHIN, properties_aspect
-from mcl_actions.filters.mistakes import quoted
 from mcl_actions.filters.predicates import as_time
 
 _BUILT_IN_ROLES = ("TECHNICAL_OWNER", "BUSINESS_OWNER", "DATA_STEWARD", "DATAOWNER", "NONE")

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from mcl_actions.documents.text import as_text, folded, phrases
 from mcl_actions.errors import Refused
 from mcl_actions.filters.conditions import AllOf, OnChange, OnField
 from mcl_actions.filters.predicates import AnyPredicate, Context, Not, Predicate, as_values
-from mcl_actions.filters.text import as_text, folded, phrases
 from mcl_actions.filters.vocabulary import look_up_for
 from mcl_actions.pipelines.criteria import Criteria
 

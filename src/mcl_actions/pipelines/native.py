@@ -10,22 +10,22 @@ from mcl_actions.actions.action import Effect, Execution
 from mcl_actions.actions.calling import call
 from mcl_actions.changes.change import Change
 from mcl_actions.changes.subject import needs_resolving, resolve_subject
-from mcl_actions.config.document import Document
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.names import is_removed
+from mcl_actions.documents.document import Document
 from mcl_actions.errors import Refused
 from mcl_actions.events.event import Event
 from mcl_actions.filters.conditions import Facts
 from mcl_actions.filters.entity import Match
 from mcl_actions.filters.grouping import groups_of, look_ups_of_by
 from mcl_actions.filters.lookups import follow_references, look_up, look_up_wanted
-from mcl_actions.filters.templates.template import variables
 from mcl_actions.pipelines.condition_results import result_of_if, why_not
 from mcl_actions.pipelines.criteria import Criteria, If
 from mcl_actions.pipelines.examples import Example
 from mcl_actions.pipelines.pipeline import Candidate, Mismatch, Pipeline, Planned
 from mcl_actions.pipelines.steps import NativeStep
 from mcl_actions.pipelines.tracking import Tracking
+from mcl_actions.templates.template import variables
 
 _SMALL_EVENT = 100_000
 

@@ -30,7 +30,7 @@ class Step:
     inputs: frozenset[str] = frozenset()
     """The names of the earlier results that it reads."""
     hours: Hours | None = None
-    approval: "Approval | None" = None
+    approval: "ApprovalGate | None" = None
 
     @property
     def is_late(self) -> bool:
@@ -39,7 +39,7 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
-class Approval:
+class ApprovalGate:
     """A step's `approve`, with the messages that ask for it and that tell of a lapse, if there is Slack."""
 
     written: Approve

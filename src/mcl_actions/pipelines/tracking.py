@@ -1,28 +1,15 @@
 """The keys with which a pipeline keeps findings: `must`, `until`, `waive` and `publish`."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 from urllib.parse import quote
 
 from mcl_actions.changes.change import Change
-from mcl_actions.changes.kinds import KINDS
-from mcl_actions.config.document import Document
-from mcl_actions.filters.conditions import AllOf, AnyOf, OnChange, OnField
-from mcl_actions.filters.mistakes import Mistake, Place
-from mcl_actions.filters.parser import ConditionParser
-from mcl_actions.filters.predicates import Matcher
-from mcl_actions.filters.vocabulary import EVENT_FIELDS
+from mcl_actions.documents.document import Document
+from mcl_actions.filters.conditions import AllOf, AnyOf
 from mcl_actions.pipelines.criteria import Clause, Criteria, If
-from mcl_actions.pipelines.examples import Example
-from mcl_actions.pipelines.forms import PipelineForm
-from mcl_actions.pipelines.steps import NativeStep, read_if
 from mcl_actions.pipelines.timing import Digest
-
-_OF_THE_URN = ("type", "urn", "name", "platform", "env")
-_OF_AN_EVENT = frozenset({"change", "changes", "event", "events", "count", "group"})
-NEEDS_FINDINGS = "needs findings; give the pipeline `must`, or `until` beside its `when`"
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,121 +61,3 @@ class Tracking:
 def urn_of_test(pipeline: str) -> str:
     """What stands for a rule in DataHub, with `publish`."""
     return f"urn:li:test:mcl-actions-{quote(pipeline)}"
-
-
-def keeps_findings(written: Mapping[str, Any]) -> bool:
-    return "must" in written or "until" in written
-
-
-def misplaced_keys(
-    written: Mapping[str, Any], steps: Sequence[NativeStep], tests: Sequence[Example]
-) -> Iterator[Mistake]:
-    """Keys that do not go together."""
-    if "must" not in written and "when" not in written:
-        yield Mistake((), "the key 'when' is missing; a rule has `must` in its place")
-    for key in ("when", "until") if "must" in written else ():
-        if key in written:
-            why = "a rule judges the entity as it is, whatever changed"
-            yield Mistake((key,), f"`{key}` cannot stand beside `must`: {why}", on_key=True)
-    if "publish" in written and "must" not in written:
-        yield Mistake(("publish",), "`publish` mirrors a rule's verdicts, so it needs `must`", on_key=True)
-    if "must" not in written and "do" not in written:
-        yield Mistake((), "the key 'do' is missing")
-    if keeps_findings(written):
-        if "once_per" in written:
-            why = "a finding is told once already; to repeat a step, give it `every`"
-            yield Mistake(("once_per",), why, on_key=True)
-    else:
-        for key in written.keys() & {"on_close", "waive"}:
-            yield Mistake((key,), f"`{key}` {NEEDS_FINDINGS}", on_key=True)
-        for test in (each for each in tests if each.finding or each.later):
-            key = "finding" if test.finding else "then"
-            yield Mistake((*test.place, key), f"`{key}` {NEEDS_FINDINGS}", on_key=True)
-    for step in steps:
-        for key in (key for key in ("after", "every") if getattr(step, key)):
-            if step.is_on_close:
-                yield Mistake((*step.place[:-1], key), "`on_close` runs once, at once", on_key=True)
-            elif not keeps_findings(written):
-                yield Mistake((*step.place[:-1], key), f"`{key}` {NEEDS_FINDINGS}", on_key=True)
-
-
-def read_tracking(
-    document: Document,
-    form: PipelineForm | None,
-    criteria: Criteria,
-    matchers: Mapping[str, type[Matcher]],
-    mistakes: list[Mistake],
-) -> Tracking:
-    written, parser = document.data, ConditionParser(matchers, mistakes)
-    tracking = Tracking(document=document)
-    if form:
-        waivers = []
-        for number, each in enumerate(form.waive):
-            place = ("waive", number, "where") if isinstance(written["waive"], list) else ("waive", "where")
-            where = Clause("where", parser.read("where", each.where, place), document)
-            waivers.append(FileWaiver(where, each.until, each.reason))
-        wait = form.wait or 0.0
-        tracking = replace(tracking, waivers=waivers, publish=form.publish, wait=wait, digest=form.digest)
-    if "must" in written:
-        tracking = replace(tracking, must=list(_requirements(document, parser, mistakes)))
-    else:
-        tracking = _with_until(
-            tracking, criteria, parser.read("when", written["until"], ("until",)), mistakes
-        )
-    of_state = [*tracking.clauses, *(criteria.clauses if tracking.must else ())]
-    mistakes += _reading_events(document, of_state, [*tracking.ifs, *(criteria.ifs if tracking.must else ())])
-    return tracking
-
-
-def _requirements(
-    document: Document, parser: ConditionParser, mistakes: list[Mistake]
-) -> Iterator[Requirement]:
-    written = document.data["must"]
-    is_list = isinstance(written, list) and written
-    for number, keys in enumerate(written if is_list else [written]):
-        place: Place = ("must", number) if is_list else ("must",)
-        if not isinstance(keys, dict) or not keys:
-            mistakes.append(Mistake(place, "`must` needs a map such as {owners: {exists: true}}"))
-            continue
-        tests = {key: value for key, value in keys.items() if key != "if"}
-        expression = read_if(keys["if"], document, (*place, "if"), mistakes) if "if" in keys else None
-        yield Requirement(parser.read("where", tests, place).maps[0] if tests else AllOf(()), expression)
-
-
-def _with_until(tracking: Tracking, criteria: Criteria, until: AnyOf, mistakes: list[Mistake]) -> Tracking:
-    def of_the_urn(tests: AllOf) -> AllOf:
-        return AllOf([leaf for leaf in tests.parts if leaf.name in _OF_THE_URN])
-
-    wheres = [
-        replace(clause, condition=AnyOf([of_the_urn(each) for each in clause.condition.maps]))
-        for clause in criteria.clauses
-        if clause.key == "where"
-    ]
-    if until.kinds and tracking.document.data["until"] == tracking.document.data.get("when"):
-        mistakes.append(
-            Mistake(("until",), "this is the same as `when`, so each finding would close at once")
-        )
-    # `domain.changed` is told apart by its new value, which is what the closing change would differ in.
-    identities = [set(KINDS[kind].identity) - {"after"} for kind in criteria.kinds | until.kinds]
-    paired_on = tuple(sorted(set.intersection(*identities))) if identities else ()
-    closing = Criteria(Clause("until", until, tracking.document), wheres, [])
-    return replace(tracking, until=closing, paired_on=paired_on)
-
-
-def _reading_events(document: Document, clauses: Sequence[Clause], ifs: Sequence[If]) -> Iterator[Mistake]:
-    found = [
-        (clause.document, leaf.place, leaf.name)
-        for clause in clauses
-        for leaf in clause.condition.leaves()
-        if leaf.name in EVENT_FIELDS or isinstance(leaf, OnChange) or not isinstance(leaf, OnField)
-    ]
-    for each in ifs:
-        found += [
-            (each.document, each.place, name) for name in each.expression.usage.variables & _OF_AN_EVENT
-        ]
-    for source, place, name in found:
-        message = f"this is judged on the entity as it is, with no event, so it cannot read `{name}`"
-        if source is document:
-            yield Mistake(place, message)
-        else:
-            yield Mistake(("use",), f"{message} ({source.source.file}:{source.line_number(place)})")

@@ -15,9 +15,9 @@ from mcl_actions.actions.slack.approval import Click, click_in
 from mcl_actions.actions.slack.connection import SlackConnection
 from mcl_actions.delivery.retrying import backoff
 from mcl_actions.errors import DeliveryError
+from mcl_actions.store import approvals
+from mcl_actions.store.approvals import ApprovalStatus, Decided
 from mcl_actions.store.database import Database, StoreUnavailable
-from mcl_actions.store.people import approvals
-from mcl_actions.store.people.approvals import ApprovalStatus, Decided
 from mcl_actions.store.sql import Transaction
 
 if TYPE_CHECKING:

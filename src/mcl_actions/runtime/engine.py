@@ -28,7 +28,6 @@ from mcl_actions.findings.planning import FindingPlanner
 from mcl_actions.findings.publishing import PUBLISHER
 from mcl_actions.findings.watching import Watcher
 from mcl_actions.pipelines.pipeline import Pipeline
-from mcl_actions.pipelines.workspace import Workspace
 from mcl_actions.runtime.program import Program
 from mcl_actions.runtime.undecodable import Undecodables
 from mcl_actions.store import admission, ids, operations, pruning, queues
@@ -39,6 +38,7 @@ from mcl_actions.store.leases import sole_worker
 from mcl_actions.store.ledger import StoredLedger, record_observations
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.transitions import Transitions, transitions
+from mcl_actions.workspace.workspace import Workspace
 
 _PATIENCE_WITH_BROKEN_SET_UP = 5.0
 

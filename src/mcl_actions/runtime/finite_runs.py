@@ -14,11 +14,10 @@ from mcl_actions.events.event import Event, Undecodable
 from mcl_actions.findings.scanning import give_up_scans
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.program import Program
-from mcl_actions.store import history, ids
+from mcl_actions.store import approvals, history, ids
 from mcl_actions.store.database import Database
 from mcl_actions.store.history import Backlog
 from mcl_actions.store.leases import StoreInUse
-from mcl_actions.store.people import approvals
 from mcl_actions.store.states import CLOSED, Status
 
 _EVENTS_A_BATCH = 250

@@ -9,20 +9,20 @@ from mcl_actions.actions.registry import Registry
 from mcl_actions.actions.writes.column_moves import FollowColumns
 from mcl_actions.actions.writes.watching import watched_kinds, writes_columns
 from mcl_actions.changes.change import Change
-from mcl_actions.config.document import YamlSource
-from mcl_actions.config.settings import Settings
-from mcl_actions.config.settings_file import Declared
-from mcl_actions.config.yaml_reader import read_documents
 from mcl_actions.delivery.planning import Planner
 from mcl_actions.delivery.scheduler import Scheduler
 from mcl_actions.delivery.sending import Sender
+from mcl_actions.documents.document import YamlSource
+from mcl_actions.documents.yaml_reader import read_documents
 from mcl_actions.events.event import Event
 from mcl_actions.findings.watching import Watcher
-from mcl_actions.pipelines.compiler import Compiler
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Candidate, Pipeline
 from mcl_actions.pipelines.router import Router
-from mcl_actions.pipelines.workspace import Workspace
+from mcl_actions.workspace.compiler import Compiler
+from mcl_actions.workspace.settings import Settings
+from mcl_actions.workspace.settings_file import Declared
+from mcl_actions.workspace.workspace import Workspace
 
 NAME = "(follow columns)"
 """No user's pipeline can be called this."""

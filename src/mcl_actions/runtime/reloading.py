@@ -9,13 +9,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from mcl_actions.config.problems import Problem, WorkspaceError
-from mcl_actions.config.yaml_reader import LONGEST_FILE
+from mcl_actions.documents.problems import Problem, WorkspaceError
+from mcl_actions.documents.text_files import read_text
+from mcl_actions.documents.yaml_reader import LONGEST_FILE
 from mcl_actions.errors import DeliveryError, InputError
-from mcl_actions.pipelines.workspace import Kept, Workspace, inspect_workspace, name_within
 from mcl_actions.runtime.intake import Intake
 from mcl_actions.runtime.program import Program
-from mcl_actions.text_files import read_text
+from mcl_actions.workspace.workspace import Kept, Workspace, inspect_workspace, name_within
 
 _WATCHED = (
     "mcl-actions.y*ml",

@@ -3,13 +3,13 @@
 import math
 import time
 
-from mcl_actions.config.settings import Settings
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.events.api import EARLIEST, ApiSource
 from mcl_actions.events.kafka.source import KafkaSource, group_of
 from mcl_actions.events.source import Source
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.intake import StoredPositions
+from mcl_actions.workspace.settings import Settings
 
 EVENTS_API = "events api"
 

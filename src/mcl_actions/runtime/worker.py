@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from mcl_actions.config.settings import Settings, split_address
 from mcl_actions.delivery.metrics import Metrics
 from mcl_actions.errors import InputError
 from mcl_actions.events.source import Source
@@ -23,6 +22,7 @@ from mcl_actions.runtime.program import Program
 from mcl_actions.runtime.reloading import Reloader
 from mcl_actions.store import ids, pruning
 from mcl_actions.store.database import Database, StoreUnavailable
+from mcl_actions.workspace.settings import Settings, split_address
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,8 +7,8 @@ import orjson
 from sqlalchemy import delete, exists, select
 
 from mcl_actions.store import ids
-from mcl_actions.store.finding_tables import follow_ups, threads
 from mcl_actions.store.sql import Transaction, among
+from mcl_actions.store.tables import follow_ups, threads
 from mcl_actions.store.work import ClaimedEffect, Identity, NewEffect, Outcome
 
 _told, _thread = follow_ups.c, threads.c

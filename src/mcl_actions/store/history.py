@@ -11,7 +11,7 @@ from sqlalchemy import case, func, select
 
 from mcl_actions.changes.change import Change
 from mcl_actions.store import admission, audit, ids
-from mcl_actions.store.people.past_writes import PastWrite, writes_of
+from mcl_actions.store.past_writes import PastWrite, writes_of
 from mcl_actions.store.sql import Transaction, among, one_of, select_fields, unindexed
 from mcl_actions.store.states import LANE_HEAD, UNFINISHED, EffectState, ExecutionState, Status
 from mcl_actions.store.tables import digest_members, effects, events, executions, outcomes

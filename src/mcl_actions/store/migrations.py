@@ -12,7 +12,7 @@ from sqlalchemy import inspect, text
 from sqlalchemy.schema import CreateColumn
 
 from mcl_actions.errors import InputError
-from mcl_actions.store import finding_tables, ids, people_tables  # noqa: F401  (they fill `metadata`)
+from mcl_actions.store import ids
 from mcl_actions.store.leases import require_no_worker
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.tables import metadata, paces

@@ -7,8 +7,7 @@ from sqlalchemy import case, delete, exists, func, select, update
 
 from mcl_actions.batching import chunks
 from mcl_actions.pipelines.pipeline import Pipeline
-from mcl_actions.store import admission, audit, digests, ids, limits
-from mcl_actions.store.people import approvals
+from mcl_actions.store import admission, approvals, audit, digests, ids, limits
 from mcl_actions.store.queues import scheduled_in
 from mcl_actions.store.sql import Transaction, among, one_of, unindexed
 from mcl_actions.store.states import UNFINISHED, Status

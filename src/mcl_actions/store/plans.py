@@ -9,9 +9,8 @@ from sqlalchemy import bindparam, select, update
 from mcl_actions.durations import format_duration
 from mcl_actions.filters.entity import Match
 from mcl_actions.pipelines.pipeline import Pipeline
-from mcl_actions.store import digests, ids, limits, outbox
+from mcl_actions.store import approvals, digests, ids, limits, outbox
 from mcl_actions.store.admission import LONGEST_INDEXED_URN, encode_changes
-from mcl_actions.store.people import approvals
 from mcl_actions.store.sql import Transaction, among
 from mcl_actions.store.states import ExecutionState as X
 from mcl_actions.store.tables import executions

@@ -10,8 +10,8 @@ from mcl_actions.actions.action import Action, Attempt, Effect, Execution
 from mcl_actions.actions.connection import Connection
 from mcl_actions.actions.messages.envelope import envelope, subject, with_id
 from mcl_actions.errors import Refused
-from mcl_actions.filters.templates.template import Template
 from mcl_actions.secrets import Secret
+from mcl_actions.templates.template import Template
 
 if TYPE_CHECKING:
     from mcl_actions.actions.kafka.client import KafkaClient

@@ -10,9 +10,9 @@ from mcl_actions.actions.action import Execution
 from mcl_actions.actions.messages.audience import Audience
 from mcl_actions.actions.messages.people import Contact, find, is_channel, is_group
 from mcl_actions.actions.messages.targets import Targets
+from mcl_actions.documents.mistakes import Mistakes
+from mcl_actions.documents.validation import validated
 from mcl_actions.durations import Duration
-from mcl_actions.filters.mistakes import Mistakes
-from mcl_actions.filters.validation import validated
 
 _MEMBERSHIPS = ("IsMemberOfGroup", "IsMemberOfNativeGroup")
 

@@ -6,9 +6,9 @@ from datetime import UTC
 
 from mcl_actions.actions.action import Execution
 from mcl_actions.actions.messages.notice import some_of
+from mcl_actions.documents.text import as_text
 from mcl_actions.filters.entity import FailingCondition, Finding
 from mcl_actions.filters.predicates import as_values
-from mcl_actions.filters.text import as_text
 
 _USUAL = re.compile(r"(?P<field>\w+): \{(?:exists: true|within: (?P<within>\w+))\}")
 """The commonest conditions, which are put in words for people who never see the YAML."""

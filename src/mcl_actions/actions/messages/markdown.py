@@ -4,7 +4,7 @@ import re
 
 from mcl_actions.actions.action import Execution
 from mcl_actions.actions.messages.notice import Line, Notice, and_more, shortened
-from mcl_actions.filters.templates.template import Template
+from mcl_actions.templates.template import Template
 
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
 _REFERENCE = re.compile(r"@(?=\w)|(?:#|\bGH-)(?=\d)", re.IGNORECASE)

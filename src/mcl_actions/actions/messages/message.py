@@ -17,7 +17,7 @@ from mcl_actions.actions.messages.people import Contact, is_channel
 from mcl_actions.actions.messages.targets import AssetOwners, Target, Targets, fields_read, flattened
 from mcl_actions.actions.messages.wording import DisplayNames, default_notice
 from mcl_actions.errors import Refused
-from mcl_actions.filters.templates.template import Template
+from mcl_actions.templates.template import Template
 
 OWN_CHANNEL = "channel"
 """`Effect.channel` where the connection has one destination of its own."""

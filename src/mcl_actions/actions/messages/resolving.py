@@ -27,7 +27,7 @@ from mcl_actions.datahub.urn import Urn
 from mcl_actions.filters.conditions import Facts
 from mcl_actions.filters.entity import Entity, Match
 from mcl_actions.filters.lookups import decide, look_up
-from mcl_actions.filters.templates.template import Template, variables
+from mcl_actions.templates.template import Template, variables
 
 _AT_ONCE = 500
 

@@ -16,13 +16,13 @@ from pydantic import (
 )
 
 from mcl_actions.actions.messages.people import as_written, is_channel, split_names
+from mcl_actions.documents.mistakes import Mistake, Mistakes, nearest, quoted, unknown
+from mcl_actions.documents.validation import validated
 from mcl_actions.filters.conditions import Condition
 from mcl_actions.filters.grouping import fault_in_by, look_ups_of_by
-from mcl_actions.filters.mistakes import Mistake, Mistakes, nearest, quoted, unknown
 from mcl_actions.filters.parser import ConditionParser
-from mcl_actions.filters.templates.template import Template
-from mcl_actions.filters.validation import validated
 from mcl_actions.filters.where import Where
+from mcl_actions.templates.template import Template
 
 
 def _as_list(value: object) -> object:

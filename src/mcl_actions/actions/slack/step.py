@@ -30,7 +30,7 @@ from mcl_actions.actions.slack.blocks import (
 )
 from mcl_actions.actions.slack.connection import SlackConnection
 from mcl_actions.errors import Refused, Unreachable
-from mcl_actions.filters.templates.template import Template
+from mcl_actions.templates.template import Template
 
 if TYPE_CHECKING:
     from mcl_actions.actions.slack.client import Posted, SlackClient

@@ -15,7 +15,7 @@ from mcl_actions.actions.tickets.tracker import TRACKER, Draft, TrackerConnectio
 from mcl_actions.actions.tickets.upkeep import Order, Upkeep
 from mcl_actions.datahub.ledger import id_from
 from mcl_actions.filters.grouping import fault_in_by, grouped, look_ups_of_by
-from mcl_actions.filters.templates.template import Template
+from mcl_actions.templates.template import Template
 
 TICKETS_A_PERIOD = 20
 """The default of `limit.entities` for tickets, which are counted apart from writes."""

@@ -9,8 +9,8 @@ from pydantic import AfterValidator
 
 from mcl_actions.actions.connection import Connection, Limits
 from mcl_actions.actions.messages.notice import Notice
+from mcl_actions.documents.mistakes import quoted
 from mcl_actions.errors import DeliveryError, Misconfigured, Unavailable
-from mcl_actions.filters.mistakes import quoted
 from mcl_actions.secrets import Secret
 from mcl_actions.setting_types import NOT_A_URL, WorkspacePath, is_web_url
 

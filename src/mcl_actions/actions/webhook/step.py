@@ -11,9 +11,9 @@ from pydantic import Field, PlainValidator, field_validator, model_validator
 from mcl_actions.actions.action import Action, Attempt, Effect, Execution, Performed
 from mcl_actions.actions.messages.envelope import envelope, subject, with_id
 from mcl_actions.actions.webhook.connection import WebhookClient
+from mcl_actions.documents.mistakes import Mistake, Mistakes, Place
 from mcl_actions.errors import Refused
-from mcl_actions.filters.mistakes import Mistake, Mistakes, Place
-from mcl_actions.filters.templates.template import Template
+from mcl_actions.templates.template import Template
 
 _ONE_JSON_VALUE = re.compile(r"\s*\{\{(?:(?!\}\}).)*\|\s*tojson\s*\}\}\s*", re.DOTALL)
 _JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}", re.DOTALL)

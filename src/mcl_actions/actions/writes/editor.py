@@ -11,10 +11,10 @@ from mcl_actions.actions.writes.shapes import Json
 from mcl_actions.batching import Batcher
 from mcl_actions.datahub.entity_reader import EntityReader, Stored
 from mcl_actions.datahub.ledger import Slot
+from mcl_actions.datahub.metadata_model import Violation, violations
 from mcl_actions.datahub.proposals import ABSENT, UNNUMBERED, Proposal, Proposer
 from mcl_actions.errors import Misconfigured, Refused, Unavailable
 from mcl_actions.events.event import NO_RUN_ID
-from mcl_actions.metadata_model import Violation, violations
 
 _MOST_AT_ONCE = 10_000
 

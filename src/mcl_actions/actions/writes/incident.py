@@ -15,10 +15,10 @@ from mcl_actions.actions.writes.slot_history import NO_ENTITY
 from mcl_actions.actions.writes.writer import Writer
 from mcl_actions.changes.change import Change
 from mcl_actions.datahub.ledger import id_from
+from mcl_actions.datahub.metadata_model import lacks
 from mcl_actions.events.event import SYSTEM_ACTOR
 from mcl_actions.filters.entity import Match
-from mcl_actions.filters.templates.template import Template
-from mcl_actions.metadata_model import lacks
+from mcl_actions.templates.template import Template
 
 Json = dict[str, Any]
 Priority = Literal["critical", "high", "medium", "low"]

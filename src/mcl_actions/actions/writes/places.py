@@ -6,9 +6,9 @@ from typing import Any
 
 from mcl_actions.actions.writes.shapes import SHAPES, Json, Shape, Values, has_repeats, pointer
 from mcl_actions.datahub.ledger import Facet, Slot
+from mcl_actions.datahub.metadata_model import lacks
 from mcl_actions.datahub.urn import Urn, schema_field_urn
 from mcl_actions.errors import Refused
-from mcl_actions.metadata_model import lacks
 
 _ASPECTS: dict[Facet, str] = {
     "tag": "globalTags",

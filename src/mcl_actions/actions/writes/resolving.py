@@ -17,10 +17,10 @@ from mcl_actions.datahub.catalogue import Aspects
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.ledger import Slot
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
+from mcl_actions.datahub.metadata_model import AnyText, aspect_classes, is_timeseries, violations
 from mcl_actions.datahub.names import NAME_ASPECTS, OWNER, resolve, types_of
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.errors import Refused
-from mcl_actions.metadata_model import AnyText, aspect_classes, is_timeseries, violations
 
 REFERENCE_TYPES = {
     "tag": "tag",

@@ -19,8 +19,8 @@ from mcl_actions.actions.writes.write import ON_COLUMNS, Write
 from mcl_actions.actions.writes.write_action import WritesToDataHub, refusal, write_effect
 from mcl_actions.changes.change import Change
 from mcl_actions.datahub.ledger import Facet
-from mcl_actions.filters.templates.template import Template
-from mcl_actions.metadata_model import AnyText
+from mcl_actions.datahub.metadata_model import AnyText
+from mcl_actions.templates.template import Template
 
 Wanted = list[dict[str, Any]]
 """The `key`, `value` and `role` of each write."""

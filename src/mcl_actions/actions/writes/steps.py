@@ -12,7 +12,7 @@ from mcl_actions.actions.writes.incident import RaiseIncident
 from mcl_actions.actions.writes.propagate import Propagate
 from mcl_actions.actions.writes.step import ColumnWriteStep, Render, Wanted, WriteStep
 from mcl_actions.durations import parse_duration
-from mcl_actions.filters.templates.template import Template
+from mcl_actions.templates.template import Template
 
 
 def _not_blank(template: Template) -> Template:

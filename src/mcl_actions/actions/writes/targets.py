@@ -10,7 +10,7 @@ from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.hierarchy import assets
 from mcl_actions.datahub.lineage import Spot, downstream, for_each
 from mcl_actions.datahub.urn import Urn
-from mcl_actions.filters.mistakes import unknown
+from mcl_actions.documents.mistakes import unknown
 from mcl_actions.filters.where import Where
 
 MOST_WRITTEN_TO = 10_000

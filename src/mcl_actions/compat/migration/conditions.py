@@ -7,7 +7,7 @@ from typing import Any
 
 from mcl_actions.compat.entity_changes import FAMILIES, LIFECYCLE, VERBS
 from mcl_actions.compat.envelopes import CHANGE_LOG, ENTITY_CHANGE
-from mcl_actions.compat.patterns import Choice, Rule
+from mcl_actions.compat.patterns import Choice, EventPattern
 from mcl_actions.errors import InputError
 
 _MOST_COMBINATIONS = 1000
@@ -76,7 +76,7 @@ class Trigger:
     when: list[dict[str, Any]] = field(default_factory=list)
 
 
-def triggers_of(rules: Sequence[Rule], event_types: Sequence[str], lost: list[str]) -> list[Trigger]:
+def triggers_of(rules: Sequence[EventPattern], event_types: Sequence[str], lost: list[str]) -> list[Trigger]:
     """What has no equivalent is added to `lost`."""
     triggers: list[Trigger] = []
     for event_type in event_types:

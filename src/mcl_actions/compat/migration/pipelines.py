@@ -15,10 +15,10 @@ from mcl_actions.compat.form import KafkaSourceForm
 from mcl_actions.compat.messages import Chat, HelloWorld, SlackChat, TeamsChat
 from mcl_actions.compat.migration.conditions import Trigger, one_or_all, triggers_of
 from mcl_actions.compat.migration.settings import settings_left_out, settings_of
-from mcl_actions.compat.patterns import Choice, Rule
+from mcl_actions.compat.patterns import Choice, EventPattern
 from mcl_actions.compat.propagation import TO_DATASETS, Propagation, TagPropagation, TermPropagation
 from mcl_actions.compat.reading import OfficialFile
-from mcl_actions.config.problems import printable
+from mcl_actions.documents.problems import printable
 from mcl_actions.events.event import SYSTEM_ACTOR
 from mcl_actions.secrets import redact
 
@@ -42,7 +42,7 @@ def migrate(file: OfficialFile) -> Migration:
     migration, ending = Migration(), file.ending
     rules = list(file.selector.rules)
     if isinstance(ending, Propagation):
-        rules.append(Rule((), [Choice(ENTITY_CHANGE, {"category": ending.category})]))
+        rules.append(EventPattern((), [Choice(ENTITY_CHANGE, {"category": ending.category})]))
     event_types = [each for each in EVENT_TYPES if not ending or each in ending.event_types]
     if not rules and CHANGE_LOG in event_types:
         event_types = [CHANGE_LOG]  # The other events only repeat what it says.

@@ -6,7 +6,7 @@ from typing import Any
 
 import fastavro
 
-from mcl_actions.events.avro.scan import ENUM, RECORD, REQUIRED, SIZED, Step, plan, read_size, scan
+from mcl_actions.events.avro.scan import ENUM, RECORD, REQUIRED, SIZED, FieldScan, plan, read_size, scan
 from mcl_actions.events.event import UPGRADE_APP_SOURCE, AspectField, Event, Undecodable
 
 Head = tuple[str, str, str, str]
@@ -35,8 +35,8 @@ class Layout:
             self._schema = fastavro.parse_schema(schema)
         except Exception as error:  # fastavro has no one error for a bad schema.
             raise Undecodable(f"not an Avro schema: {error}") from error
-        self._steps: list[Step] = []
-        self._sections: list[list[Step]] = []
+        self._steps: list[FieldScan] = []
+        self._sections: list[list[FieldScan]] = []
         self._change_types: dict[bytes, str] = {}
         """By the three bytes after the URN: no key aspect, the change type, an aspect name to come."""
         try:

@@ -12,11 +12,11 @@ REQUIRED = -1
 _PRIMITIVES = {"string": SIZED, "bytes": SIZED, "long": NUMBER, "int": NUMBER}
 _LONGEST_NUMBER = 10
 
-Step = tuple[int, int, Any]
+FieldScan = tuple[int, int, Any]
 """The byte that marks the value as null (or `REQUIRED`), its type, and that type's steps, symbols or size."""
 
 
-def plan(schema: Any, named: dict[str, tuple[int, Any]]) -> Step:
+def plan(schema: Any, named: dict[str, tuple[int, Any]]) -> FieldScan:
     """Raises LookupError for a type that cannot be scanned. `named` collects the types that have names."""
     match schema:
         case ["null", inner] | [inner, "null"]:
@@ -46,7 +46,7 @@ def plan(schema: Any, named: dict[str, tuple[int, Any]]) -> Step:
     return REQUIRED, kind, detail
 
 
-def scan(steps: list[Step], data: bytes, at: int) -> int:
+def scan(steps: list[FieldScan], data: bytes, at: int) -> int:
     """Where the values end. Raises ValueError or IndexError if they are not there."""
     for null, kind, detail in steps:
         if null != REQUIRED:

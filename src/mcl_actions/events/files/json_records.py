@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+from mcl_actions.documents.text_files import describe_size, open_text
 from mcl_actions.errors import InputError
 from mcl_actions.events.event import Undecodable, parse_json
-from mcl_actions.text_files import describe_size, open_text
 
 RECORD_LIMIT = 32 * 10**6
 """In characters. Kafka carries events of up to 5 MB, which escaping and indenting make larger."""

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import fastavro
 from confluent_kafka import Producer
 
+from mcl_actions.datahub.metadata_model import is_timeseries
 from mcl_actions.events.avro.layouts import FAILED_MCP, MCL_LAYOUTS, MCP, PLATFORM_EVENT, Schema
-from mcl_actions.metadata_model import is_timeseries
 from mcl_actions.sandbox.gms.change_events import change_events
 from mcl_actions.sandbox.gms.model import Json, Rejection, entity_type
 from mcl_actions.sandbox.gms.proposal import Proposal

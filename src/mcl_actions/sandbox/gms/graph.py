@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from mcl_actions.metadata_model import relationships_in
+from mcl_actions.datahub.metadata_model import relationships_in
 from mcl_actions.sandbox.gms.model import Json, values_at
 
 _ESCAPES = str.maketrans({",": "%2C", "(": "%28", ")": "%29"})

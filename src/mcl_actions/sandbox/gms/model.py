@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
+from mcl_actions.datahub.metadata_model import aspect_classes
 from mcl_actions.errors import Error
-from mcl_actions.metadata_model import aspect_classes
 
 Json = dict[str, Any]
 

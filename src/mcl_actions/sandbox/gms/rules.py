@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from mcl_actions.metadata_model import lacks, violations
+from mcl_actions.datahub.metadata_model import lacks, violations
 from mcl_actions.sandbox.gms.model import Invalid, Json, entity_type, values_at
 
 _COLUMNS = "editableSchemaFieldInfo"

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from mcl_actions.metadata_model import is_timeseries
+from mcl_actions.datahub.metadata_model import is_timeseries
 from mcl_actions.sandbox.gms import rules
 from mcl_actions.sandbox.gms.change_log import ChangeLog, generic_aspect
 from mcl_actions.sandbox.gms.graph import Graph, without_references

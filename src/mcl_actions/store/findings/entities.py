@@ -13,8 +13,8 @@ import orjson
 from sqlalchemy import Executable, bindparam, delete, func, select, update
 
 from mcl_actions.store import ids
-from mcl_actions.store.finding_tables import dependencies, entities
 from mcl_actions.store.sql import NOW, Transaction, among, insert_into
+from mcl_actions.store.tables import dependencies, entities
 
 GROUPED_BY = ("type", "platform", "env", "domain", "container", "owners", "tags")
 """The fields that are kept of each entity, for the score."""

@@ -11,11 +11,11 @@ from sqlalchemy import delete, func, literal, or_, select, union_all
 
 from mcl_actions.filters.entity import FailingCondition, Finding
 from mcl_actions.store import audit, finding_threads, ids
-from mcl_actions.store.finding_tables import dependencies, findings, latest_results, rules
-from mcl_actions.store.finding_tables import entities as judged
 from mcl_actions.store.findings import entities
 from mcl_actions.store.ids import storable
 from mcl_actions.store.sql import Transaction, among, unindexed
+from mcl_actions.store.tables import dependencies, findings, latest_results, rules
+from mcl_actions.store.tables import entities as judged
 
 FindingStatus = Literal["pending", "open", "waived", "closed"]
 Stage = Literal["opened", "reminded", "closed"]

@@ -7,8 +7,8 @@ from sqlalchemy import bindparam, select, update
 
 from mcl_actions.pipelines.pipeline import Pipeline
 from mcl_actions.store import ids
-from mcl_actions.store.finding_tables import rules
 from mcl_actions.store.sql import Transaction
+from mcl_actions.store.tables import rules
 
 _r = rules.c
 

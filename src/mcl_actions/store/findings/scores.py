@@ -12,10 +12,10 @@ import orjson
 from sqlalchemy import func, literal_column, select
 
 from mcl_actions.store import ids
-from mcl_actions.store.finding_tables import entities, findings, scores
 from mcl_actions.store.findings import rules
 from mcl_actions.store.findings.entities import FAILING, PASSING, UNCOVERED
 from mcl_actions.store.sql import Transaction
+from mcl_actions.store.tables import entities, findings, scores
 
 TRENDED = (None, "domain", "owners", "platform")
 """The groupings of which a daily copy is kept."""

@@ -1,0 +1,116 @@
+"""How a command reaches what it works on: the workspace, its store and its DataHub."""
+
+import getpass
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import typer
+
+from mcl_actions.errors import DeliveryError, InputError
+
+if TYPE_CHECKING:
+    from mcl_actions.datahub.catalogue import Catalogue
+    from mcl_actions.store.database import Database
+    from mcl_actions.workspace.workspace import Workspace
+
+
+Answer = TypeVar("Answer")
+
+
+_PATIENCE = 3.0
+
+
+def open_target(target: Path, *, need_secrets: bool) -> "Workspace":
+    """A whole workspace, or a part of one with the settings and filters that it depends on."""
+    from mcl_actions.workspace.settings_file import SETTINGS_FILES
+    from mcl_actions.workspace.workspace import FOLDERS, inspect_workspace, name_within, yaml_files
+
+    if not target.exists():
+        raise InputError(f"there is no file or folder {target}")
+    path = target.absolute()
+    root = _root_of(path)
+    if root == path:
+        workspace = inspect_workspace(target, need_secrets=need_secrets)
+        if not workspace.files:
+            raise InputError(
+                f"{path} holds no {SETTINGS_FILES[0]} and no pipelines/; `mcl-actions init` makes them"
+            )
+        return workspace
+    files = yaml_files(path) if path.is_dir() else [path]
+    is_shared = path.name in SETTINGS_FILES or name_within(root, path).split("/")[0] in set(FOLDERS) - {
+        "pipelines"
+    }
+    workspace = inspect_workspace(root, need_secrets=need_secrets, only=[] if is_shared else files)
+    asked_about = {name_within(root, file) for file in files}
+    workspace.problems[:] = [
+        each for each in workspace.problems if each.file in asked_about or not each.is_warning
+    ]
+    return workspace
+
+
+def _root_of(path: Path) -> Path:
+    from mcl_actions.workspace.settings_file import SETTINGS_FILES
+    from mcl_actions.workspace.workspace import FOLDERS
+
+    folder = path if path.is_dir() else path.parent
+    if any((folder / name).exists() for name in (*SETTINGS_FILES, "pipelines")):
+        return folder
+    parts = (each for each in (folder, *folder.parents[:3]) if each.name in FOLDERS)
+    return next((each.parent for each in parts), folder)
+
+
+@contextmanager
+def open_store(workspace: Path, *, create: bool = False) -> Iterator["Database"]:
+    from mcl_actions.store.database import Database
+    from mcl_actions.workspace.workspace import load_settings
+
+    database = Database.open(load_settings(workspace, "state").state, workspace, create=create)
+    try:
+        yield database
+    finally:
+        database.close()
+
+
+def operator() -> str:
+    """Who the audit log names for what is done from the command line."""
+    try:
+        return f"{getpass.getuser()} at the terminal"
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "someone at the terminal"
+
+
+def ask_datahub(workspace: Path, question: "Callable[[Catalogue], Awaitable[Answer]]") -> Answer | None:
+    """For names, which a report can do without."""
+    import asyncio
+
+    from mcl_actions.datahub.gms import Gms
+    from mcl_actions.datahub.live_catalogue import LiveCatalogue
+    from mcl_actions.workspace.workspace import load_settings
+
+    async def ask() -> Answer:
+        gms = Gms(load_settings(workspace, "datahub").datahub)
+        try:
+            return await asyncio.wait_for(question(LiveCatalogue(gms).since(0.0)), _PATIENCE)
+        finally:
+            await gms.close()
+
+    try:
+        return asyncio.run(ask())
+    except (DeliveryError, InputError, TimeoutError) as error:
+        typer.echo(
+            f"DataHub could not be asked for names, so ids are used: {str(error) or 'no answer'}", err=True
+        )
+        return None
+
+
+def check_pipeline(database: "Database", name: str | None) -> None:
+    """A misspelt name must not pass for a rule with nothing wrong."""
+    from mcl_actions.documents.mistakes import unknown
+    from mcl_actions.store import ids
+    from mcl_actions.store.findings import rules
+
+    known = [each.pipeline for each in database.read_now(lambda tx: rules.load(tx, ids.LIVE))]
+    if name is not None and name not in known:
+        raise InputError(unknown(name, "a pipeline that has kept findings here", known))

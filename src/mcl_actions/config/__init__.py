@@ -1,1 +1,0 @@
-"""YAML with positions, its diagnostics, and the operator's settings."""

@@ -1,0 +1,1 @@
+"""The files that people write and read: YAML with positions, its mistakes, text files and spreadsheets."""

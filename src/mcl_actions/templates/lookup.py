@@ -1,0 +1,134 @@
+"""`lookup('NAME', value)` in templates: checked against the tables at load, and answered from them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from jinja2 import nodes, pass_context
+from jinja2.runtime import Context
+
+from mcl_actions.changes.kinds import KINDS
+from mcl_actions.datahub.urn import Urn
+from mcl_actions.documents.mistakes import Mistake, unknown
+from mcl_actions.filters.vocabulary import FIELDS, NAMES
+from mcl_actions.templates.sandbox import RENDERING, Absent, Rendering, texts_of
+from mcl_actions.templates.tables import LookupTable, field_name
+from mcl_actions.templates.usage import Usage
+
+Tables = Mapping[str, LookupTable | None]
+"""By name, in lower case. None for one whose own mistake has been reported."""
+
+_HOLD_URNS = {name for name, field in FIELDS.items() if field.refers_to} | {
+    name for kind in KINDS.values() for name, field in kind.fields.items() if field.refers_to
+}
+_HOW = "write the table's name in quotes and then a value, as in lookup('teams', entity.domain)"
+
+# Templates are built deep inside pydantic validators, a plugin's among them, where no argument reaches.
+_in_scope: ContextVar[tuple[Tables, set[str]]] = ContextVar("tables")
+
+
+@contextmanager
+def tables_in_scope(tables: Tables) -> Iterator[set[str]]:
+    """Templates that are built within it can look these up. It gives the names of those that they do."""
+    used: set[str] = set()
+    token = _in_scope.set((tables, used))
+    try:
+        yield used
+    finally:
+        _in_scope.reset(token)
+
+
+class _NoRow(Absent):
+    """Also stays empty through a method, as in `.owners.split(',')`."""
+
+    __slots__ = ()
+
+    def __call__(self, *_: Any, **__: Any) -> "_NoRow":  # type: ignore[override]
+        return self
+
+
+class Lookup:
+    """One template's `lookup` function. Building it adds to `usage` the tables, look-ups and mistakes."""
+
+    def __init__(self, tree: nodes.Template, usage: Usage) -> None:
+        self._usage = usage
+        self._tables: dict[str, LookupTable] = {}
+        if any(each.name == "lookup" and each.ctx != "load" for each in tree.find_all(nodes.Name)):
+            return  # The template has a variable of its own by this name.
+        calls = [each for each in tree.find_all(nodes.Call) if _is_lookup(each.node)]
+        if len(calls) < sum(map(_is_lookup, tree.find_all(nodes.Name))):
+            usage.mistakes.append(Mistake((), _HOW, "lookup"))
+        table_of = {id(call): name for call in calls if (name := self._read_call(call))}
+        if table_of:
+            self._check_columns(tree, table_of)
+
+    @pass_context
+    def row(self, context: Context, table: str, value: Any) -> Any:
+        """As in `where`, a URN also goes by its id and its display name, and a list by any of its items."""
+        rendering: Rendering = context[RENDERING]
+        texts = [text.strip() for text in texts_of(value, rendering)] or [""]
+        urns = [text for text in texts if text.startswith("urn:li:")]
+        texts += [name for urn in urns for name in (Urn.lenient(urn).name, rendering.name(urn))]
+        return self._tables[table.casefold()].row_for(texts) or _NoRow()
+
+    def _read_call(self, call: nodes.Call) -> str | None:
+        match call:
+            case nodes.Call(args=[nodes.Const(value=str(written)), value], kwargs=[]):
+                tables, used = _in_scope.get(({}, set()))
+                name = written.casefold()
+                if name not in tables:
+                    self._usage.mistakes.append(
+                        Mistake((), unknown(written, "a table in tables/", tables), written)
+                    )
+                elif table := tables[name]:
+                    self._tables[name] = table
+                    self._usage.tables.add(name)
+                    used.add(name)
+                    if _may_be_a_urn(value):
+                        self._usage.look_ups.add(NAMES)
+                    return name
+            case _:
+                self._usage.mistakes.append(Mistake((), _HOW, "lookup"))
+        return None
+
+    def _check_columns(self, tree: nodes.Template, table_of: dict[int, str]) -> None:
+        """Also respells each as the rows have it, so that `row['Slack Channel']` works."""
+        assigned = {id(each.target): each.node for each in tree.find_all(nodes.Assign)}
+        for block in tree.find_all(nodes.With):
+            assigned |= zip(map(id, block.targets), block.values, strict=True)
+        held: defaultdict[str, set[str | None]] = defaultdict(set)
+        for name in tree.find_all(nodes.Name):
+            if name.ctx != "load":
+                held[name.name].add(table_of.get(id(assigned.get(id(name)))))
+
+        def column(row: nodes.Node, written: str) -> str:
+            tables = held[row.name] if isinstance(row, nodes.Name) else {table_of.get(id(row))}
+            table = next(iter(tables)) if len(tables) == 1 else None
+            if table is None:
+                return written
+            if field_name(written) not in (columns := self._tables[table].columns):
+                message = unknown(written, f"a column of the table {table}", columns)
+                self._usage.mistakes.append(Mistake((), message, written))
+            return field_name(written)
+
+        for attribute in tree.find_all(nodes.Getattr):
+            attribute.attr = column(attribute.node, attribute.attr)
+        for item in tree.find_all(nodes.Getitem):
+            if isinstance(item.arg, nodes.Const) and isinstance(item.arg.value, str):
+                item.arg.value = column(item.node, item.arg.value)
+
+
+def _is_lookup(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.Name) and node.name == "lookup"
+
+
+def _may_be_a_urn(value: nodes.Node) -> bool:
+    """Display names cost a request, which `entity.name` has no need of."""
+    for node in (value, *value.find_all(nodes.Node)):
+        if isinstance(node, nodes.Getattr) and node.attr in _HOLD_URNS:
+            return True
+        if isinstance(node, nodes.Name) and node.name not in ("entity", "event", "change"):
+            return True
+    return False

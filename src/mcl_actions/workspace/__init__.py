@@ -1,0 +1,1 @@
+"""Loads a workspace: from its files to settings and checked pipelines."""
