@@ -5,7 +5,7 @@ export DATAHUB_TELEMETRY_ENABLED := false
 # The tests start many processes, which would each compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test lint faults benchmark pins
+.PHONY: demo quick test lint simulate faults benchmark pins
 
 demo: .venv/core
 	$(BIN)/mcl-actions demo
@@ -23,6 +23,9 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+simulate: .venv/dev
+	$(BIN)/python -m tests.simulation
 
 faults: .venv/dev
 	$(BIN)/python -m benchmarks.faults

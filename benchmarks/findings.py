@@ -91,7 +91,7 @@ async def scan_twice(rig, size):
             while await rig.engine.scheduler.try_turn() and rig.statuses(
                 pipeline="audit", statuses=["running"]
             ):
-                await rig.engine.scheduler.rest()
+                await rig.engine.scheduler.wait()
             delays.append(time.process_time() - began)
             await asyncio.wait([scanning], timeout=1)
         assert scanning.result(), rig.engine.monitor.problems()

@@ -32,11 +32,9 @@ tests.rig.official_cli.ingest(url, path) runs `datahub ingest` without its calls
 
 import gc
 import os
-from functools import partial
 from pathlib import Path
 
 import pytest
-import sqlalchemy
 from hypothesis import HealthCheck, settings
 
 from mcl_actions import secrets
@@ -44,10 +42,10 @@ from mcl_actions.events.event import OWN_APP_SOURCE
 from mcl_actions.sandbox.gms.backend import Backend
 from mcl_actions.sandbox.gms.stand_in import DataHub
 from mcl_actions.sandbox.inbox import Inbox
-from mcl_actions.store import database
 from tests.rig import sdk_model
 from tests.rig.kafka import JARS_VARIABLE, new_topics, open_broker
 from tests.rig.postgres import Postgres, find_binaries
+from tests.rig.stores import cheap_stores
 
 os.environ["DATAHUB_TELEMETRY_ENABLED"] = "false"
 settings.register_profile(
@@ -78,25 +76,9 @@ def pytest_collection_modifyitems(items):
     gc.set_threshold(50_000, 10, 10)
 
 
-class _CompiledStatements(dict):
-    """SQLAlchemy's keys begin with one engine's dialect. Here any of the same name will do."""
-
-    def get(self, key):
-        return super().get((key[0].name, *key[1:]))
-
-    def __setitem__(self, key, compiled):
-        super().__setitem__((key[0].name, *key[1:]), compiled)
-
-
 @pytest.fixture(autouse=True, scope="session")
 def _cheap_stores():
-    """No test cuts the power, and a short test would spend half its time compiling the store's SQL again."""
-    options = {"compiled_cache": _CompiledStatements()}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            sqlalchemy, "create_engine", partial(sqlalchemy.create_engine, execution_options=options)
-        )
-        patch.setattr(database, "_SQLITE_PRAGMAS", database._SQLITE_PRAGMAS + "PRAGMA synchronous=OFF")
+    with cheap_stores():
         yield
 
 

@@ -1,6 +1,7 @@
-"""Tries a call again in place, for work that is not stored. Stored effects are retried by `delivery`."""
+"""How long to wait after a failure, and trying a call again in place, for work that is not stored."""
 
 import asyncio
+import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -8,6 +9,12 @@ import tenacity
 
 Result = TypeVar("Result")
 Failure = TypeVar("Failure", bound=Exception)
+
+
+def backoff(failures: int, longest: float, first: float = 1.0) -> float:
+    """Doubles with each failure after the first. The jitter keeps a backlog from returning all at once."""
+    ceiling = min(longest, first * 2 ** min(failures - 1, 16))
+    return random.uniform(max(first, ceiling / 2), ceiling) if ceiling > first else ceiling
 
 
 async def retry(
@@ -25,7 +32,6 @@ async def retry(
     Delays double, with jitter, unless the error has a `retry_after`. `on_failure` hears of every failure
     of a kind in `on`, the last included, with the attempt's number from 1.
     """
-    backoff = tenacity.wait_random_exponential(multiplier=first_delay, min=first_delay, max=longest_delay)
 
     def error_of(state: tenacity.RetryCallState) -> Failure:
         assert state.outcome is not None
@@ -39,10 +45,14 @@ async def retry(
     def report(state: tenacity.RetryCallState) -> None:
         on_failure(error_of(state), state.attempt_number)
 
+    def delay(state: tenacity.RetryCallState) -> float:
+        asked_for: float | None = getattr(error_of(state), "retry_after", None)
+        return asked_for or backoff(state.attempt_number, longest_delay, first_delay)
+
     retrying = tenacity.AsyncRetrying(
         retry=tenacity.retry_if_exception_type(on),
         stop=tenacity.stop_never if attempts is None else tenacity.stop_after_attempt(attempts),
-        wait=lambda state: getattr(error_of(state), "retry_after", None) or backoff(state),
+        wait=delay,
         after=report,
         sleep=sleep,
         reraise=True,

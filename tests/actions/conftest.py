@@ -4,7 +4,7 @@ import orjson
 import pytest
 import yaml
 
-from mcl_actions.actions.action import Attempt, Execution, Performed, Withheld
+from mcl_actions.actions.action import Attempt, Execution, Performed, Told, Withheld
 from mcl_actions.actions.connection_kinds import ConnectionEntry
 from mcl_actions.actions.registry import built_in
 from mcl_actions.changes.diff import diff
@@ -32,7 +32,7 @@ class Step:
         self._gms = gms
         self._executions = 0
         self.results = {}
-        self._threads = {}
+        self._told = {}
 
     async def plan(self, *events, digest=None, finding=None):
         catalogue = LiveCatalogue(self._gms).since(0)
@@ -41,6 +41,8 @@ class Step:
             entity = await look_up(event.urn, self.action.looks_up, catalogue, "https://hub.test", event)
             matches.append(Match(entity, event.provenance, tuple(diff(event)), finding=finding))
         self._executions += 1
+        told = self._told.setdefault(finding.id, {}) if finding else {}
+        is_closing = finding and finding.stage == "closed"
         execution = Execution(
             f"x{self._executions}",
             "alerts",
@@ -48,12 +50,11 @@ class Step:
             catalogue,
             NO_LEDGER,
             digest,
-            threads=self._threads,
+            told=[Told(*place, is_open) for place, is_open in told.items() if is_open or not is_closing],
         )
-        effects = await self.action.plan(execution)
-        for effect in effects:
-            self._threads.setdefault(effect.thread, {})[effect.channel] = None
-        return effects
+        if is_closing and not execution.told:
+            return []
+        return await self.action.plan(execution)
 
     async def perform(self, payload, effect_id="e1"):
         stored = orjson.loads(orjson.dumps(payload))
@@ -75,10 +76,16 @@ class Step:
     async def follow(self, finding, event=None):
         """One stage of a finding. Returns each effect's reply."""
         effects = await self.plan(event or unchanged(), finding=finding)
-        return [
+        replies = [
             Withheld(each.withheld) if each.withheld else await self.attempt(each, f"x{self._executions}-{n}")
             for n, each in enumerate(effects)
         ]
+        self.note_told(finding, effects)
+        return replies
+
+    def note_told(self, finding, effects):
+        for each in effects if finding else ():
+            self._told[finding.id][each.channel, each.thread] = finding.stage != "closed"
 
     async def run(self, *events, digest=None):
         return [await self.perform(effect.payload) for effect in await self.plan(*events, digest=digest)]

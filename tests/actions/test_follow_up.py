@@ -3,12 +3,11 @@
 import httpx
 import pytest
 
-from mcl_actions.actions.action import Withheld
 from mcl_actions.documents.mistakes import Mistakes
 from mcl_actions.errors import Unavailable
 from mcl_actions.sandbox.server import Reply
 from mcl_actions.templates.template import Template
-from tests.actions.samples import ORDERS, column_dropped, finding, many_columns_dropped, unchanged
+from tests.actions.samples import ORDERS, column_dropped, finding, many_columns_dropped
 from tests.rig import mcl
 
 STAGES = ("opened", "reminded", "closed")
@@ -33,7 +32,7 @@ async def test_a_finding_is_one_thread_whose_first_message_shows_whether_it_is_c
     now, reminder, closing = inbox.thread_of(first)
     assert now.text == f":white_check_mark: *Fixed*\n{first.text}"
     assert "still needs attention" in reminder.text and "fixed" in closing.text
-    [url] = {reply.result["url"] for reply in replies}
+    [url] = {reply.result["url"] for reply in replies[:2]}
     async with httpx.AsyncClient() as browser:
         assert (await browser.get(url)).text.startswith(now.text)
     await follow(step, "opened")
@@ -52,18 +51,6 @@ async def test_each_finding_has_its_own_thread_and_is_closed_once(slack, inbox):
     for stage, finding_id in (("opened", "a"), ("opened", "b"), ("closed", "a"), ("closed", "a")):
         await step.follow(finding(stage, finding_id))
     assert [len(inbox.thread_of(each)) for each in inbox.slack[:2]] == [2, 1]
-
-
-async def test_what_was_folded_has_no_thread(slack, inbox):
-    step = slack("'#gov'")
-    effects = [(await step.plan(unchanged(), finding=finding("opened", each)))[0] for each in "ab"]
-    assert all(each.foldable for each in effects)
-    await step.perform(step.action.fold([each.payload for each in effects]))
-    assert isinstance((await step.follow(finding("closed", "a")))[0], Withheld)
-    for stage in ("reminded", "closed"):
-        await step.follow(finding(stage, "b"))
-    summary, reminder, closing = inbox.slack
-    assert (inbox.thread_of(summary), inbox.thread_of(reminder)[1:]) == ([summary], [closing])
 
 
 async def test_the_fallbacks_thread_is_closed_when_an_owner_is_what_fixed_it(slack, inbox, datahub, people):

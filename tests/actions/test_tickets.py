@@ -119,13 +119,14 @@ async def test_a_finding_has_one_ticket_through_reminder_closing_and_relapse(tic
 
 async def test_only_what_may_create_a_ticket_counts_against_the_limit(ticket):
     step = ticket()
+    await step.follow(finding("opened"))
     stages = [finding("opened"), finding("opened", "f2"), finding("reminded"), finding("closed"), None, None]
     counted = [(await step.plan(unchanged(), finding=each))[0].writes_to for each in stages]
     assert counted[2:4] == [None, None]
     assert len(set(counted) - {None}) == 4
 
 
-async def test_what_a_person_closed_stays_closed(ticket, tracker):
+async def test_what_a_person_closed_stays_closed_until_a_relapse(ticket, tracker):
     step = ticket()
     await step.follow(finding("opened"))
     [made] = tracker.tickets
@@ -134,7 +135,7 @@ async def test_what_a_person_closed_stays_closed(ticket, tracker):
     await step.follow(finding("closed"))
     assert made.comments == []
     await step.follow(finding("opened"))
-    assert (len(tracker.tickets), made.is_open, len(made.comments)) == (1, False, 1)
+    assert (len(tracker.tickets), made.is_open, len(made.comments)) == (1, True, 1)
 
 
 async def test_a_finding_without_a_ticket_has_nothing_to_follow_up(ticket, tracker):
@@ -156,6 +157,7 @@ async def test_lost_answers_repeat_no_comment_and_leave_the_ticket_ours_to_reope
         with pytest.raises(Unavailable):
             await step.attempt(effect, stage)
         await step.attempt(effect, stage, is_repeat=True)
+        step.note_told(finding(stage), [effect])
         assert (made.is_open, len(made.comments)) == (stage == "opened", count)
 
 
@@ -347,6 +349,7 @@ async def every_request(ticket, tracker, **keys):
     for number, stage in enumerate(("opened", "reminded", "closed", "opened")):
         [effect] = await step.plan(unchanged(), finding=finding(stage))
         await step.attempt(effect, f"e{number}", is_repeat=True)
+        step.note_told(finding(stage), [effect])
     return tracker.requests
 
 

@@ -117,7 +117,7 @@ async def test_a_retry_hands_a_plugin_no_message_that_is_still_undecodable(start
     raw = json.dumps(entity_change()).encode()
     async with start() as rig:
         batch = rig.engine.new_batch()
-        rig.engine.sift(batch, Undecodable("it is not Avro"), lambda: Receipt("1", 0, {"offset": 1}, raw))
+        batch.take(Undecodable("it is not Avro"), lambda: Receipt("1", 0, {"offset": 1}, raw))
         await rig.engine.store(batch)
         assert await rig.operate("retry") == 1
         assert (rig.statuses(), recording.tables()) == (["failed"], [])

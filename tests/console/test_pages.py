@@ -83,7 +83,7 @@ async def test_retry_and_discard_act_on_one_execution(tmp_path, inbox):
             "1 execution will be tried again"
             in (await console.post(f"/executions/{first}", {"operation": "retry"})).text
         )
-        await console.post(f"/executions/{second}", {"lever": "discard"})
+        await console.post(f"/executions/{second}", {"operation": "discard"})
         await console.rig.run_due()
         again = await console.post(f"/executions/{first}", {"operation": "retry"})
         assert "Nothing was changed" in again.text
@@ -146,7 +146,7 @@ async def test_a_dry_run_says_what_it_would_have_done(tmp_path, inbox):
 
 async def keep_undecodable(rig, raw):
     batch, place = rig.engine.new_batch(), {"topic": "changes", "partition": 0, "offset": 7}
-    rig.engine.sift(batch, Undecodable("it is not Avro"), lambda: Receipt(raw.hex(), 0, place, raw))
+    batch.take(Undecodable("it is not Avro"), lambda: Receipt(raw.hex(), 0, place, raw))
     return (await rig.engine.store(batch))[0]
 
 

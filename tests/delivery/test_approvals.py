@@ -119,7 +119,7 @@ async def test_a_yes_that_comes_while_the_request_is_being_planned_again_is_not_
         asked = await suggest(rig, datahub, "email")
         await rig.edit(disabled)
         await rig.edit(suggesting())
-        await rig.turn_until(lambda: rig.engine.scheduler._decisions)  # It has decided to park again.
+        await rig.turn_until(lambda: rig.engine.scheduler.decisions)  # It has decided to park again.
         decide(rig, asked, "approved")
         await rig.run_due()
         assert tagged_columns(datahub) == ["email"]

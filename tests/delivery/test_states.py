@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from mcl_actions.store.lanes import move
 from mcl_actions.store.states import EXECUTION_MOVES, EffectState, ExecutionState
-from mcl_actions.store.transitions import move
 
 PAGE = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text(encoding="utf-8")
 NOT_DRAWN = {ExecutionState.SUSPENDED, ExecutionState.DISCARDED}

@@ -138,8 +138,9 @@ def test_text_that_is_not_prose_is_read_as_it_was_written(tmp_path, text, encodi
 @pytest.mark.parametrize("encoding", UNICODE)
 def test_unicode_in_any_mix_of_scripts_and_signs_is_read_as_it_was_written(tmp_path, encoding):
     chance, signs = random.Random(1), "ab ,:#~@\né°€“½ÃИван数据🎉"
-    mixed = ["# " + "".join(chance.choices(signs, k=length)) for length in range(60)]
-    for text in ["table,team,note\nsales.*,#sales,Иван\nhr.*,#people,ok\n", "x: 数据\n", *mixed]:
+    notes = ["".join(chance.choices(signs, k=length)) for length in range(60)]
+    pipelines = [f"name: a\nwhen: tag.added\ndo: [log]\n# {note}" for note in notes]
+    for text in ["table,team,note\nsales.*,#sales,Иван\nhr.*,#people,ok\n", *pipelines]:
         (tmp_path / "a").write_bytes(text.encode(encoding))
         assert read_text(tmp_path / "a", limit=1000) == text
 

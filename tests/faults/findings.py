@@ -108,9 +108,10 @@ def survive_kills(folder, datahub, state, *, tables):
         jira.writes_a_minute = 1_000_000
         datahub.respond = jira.respond = fleet.strike
         with fleet.workers[HOSTS[0]], fleet.workers[HOSTS[1]]:
-            fleet.until(lambda: len(told("opened")) == len(failing) and is_idle())
+            fleet.until(lambda: len(told("opened")) == len(failing) <= len(jira.tickets) and is_idle())
             for urn in failing:
                 datahub.put(urn, "ownership", mcl.ownership("ann"))
+            fleet.until(lambda: not any(each.is_open for each in jira.tickets))
             fleet.until(lambda: len(told("closed")) == len(failing) and is_idle())
     titles = Counter(ticket.title.partition(":")[0] for ticket in jira.tickets)
     opened, closed = told("opened"), told("closed")

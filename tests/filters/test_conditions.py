@@ -9,7 +9,6 @@ from mcl_actions.events.event import Provenance
 from mcl_actions.filters.conditions import Facts
 from mcl_actions.filters.entity import Entity
 from mcl_actions.filters.parser import ConditionParser
-from mcl_actions.filters.predicates import Matcher
 from tests.rig import mcl
 
 EVENT = Provenance("urn:li:corpuser:ann", "ui", None, datetime(2026, 3, 1, tzinfo=UTC), "ownership")
@@ -194,15 +193,6 @@ def test_a_condition_knows_when_its_verdict_could_next_flip(where, flips):
     assert found == flips
 
 
-def test_a_matcher_or_a_key_that_is_named_like_a_newer_test_keeps_its_meaning():
-    class Within(Matcher):
-        shorthand = "text"
-        text: str
-
-        def matches(self, value):
-            return value in self.text
-
+def test_a_maps_key_may_be_named_like_a_test_that_no_map_could_pass():
     entity = Entity(mcl.dataset(), "", {"custom_properties": {"under": "review"}})
     assert judge("where", "custom_properties: {under: review}", entity=entity) is True
-    condition = ConditionParser({"within": Within}, []).read("where", {"platform": {"within": "beehive"}}, ())
-    assert condition.judge(Facts(entity)) is True

@@ -62,8 +62,9 @@ async def test_a_first_scans_suggestions_are_one_message(start, datahub, inbox):
         datahub.put(each, "status", {"removed": False})
     async with start(rule(f"[{{add_tag: orphan, {ASK}}}, {{slack: '#all', {ASK}}}]")) as rig:
         await rig.advance(60)
-        assert sorted("25 requests" in each.text for each in inbox.slack) == [False, True]
-        decide(rig, waiting(rig), "approved")
-        await rig.advance(60)
+        for asked in (1, 2):
+            assert ["25 requests" in each.text for each in inbox.slack] == [True] * asked
+            decide(rig, waiting(rig), "approved")
+            await rig.advance(60)
         assert [tags_of(datahub, each) for each in tables] == [["orphan"]] * 25
         assert [each.to for each in inbox.slack] == ["#stewards", "#stewards", "#all"]

@@ -233,7 +233,10 @@ def test_a_file_run_counts_the_steps_of_its_findings(cli, write, events, inbox):
     cli("run", "--from", events, "--dry-run")
     assert (listed(cli), inbox.requests) == ([], [])
     inbox.fail(400, times=1)
-    assert "executions: 4 done, 1 failed" in cli("run", "--from", events, code=1).out
-    assert (listed(cli), len(inbox.requests)) == (["owned db.orders"], 3)
+    assert "executions: 2 done, 1 failed" in cli("run", "--from", events, code=1).out
+    assert (listed(cli), len(inbox.requests)) == (
+        ["owned db.orders"],
+        1,
+    )  # The check passed again before anyone was told.
     cli("run", "--from", events)
-    assert len(inbox.requests) == 3
+    assert len(inbox.requests) == 1

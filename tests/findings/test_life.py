@@ -157,8 +157,7 @@ async def test_until_pairs_on_the_check_and_ignores_an_older_result(start, datah
             *[("a", "FAILURE", 0), ("b", "FAILURE", 0), ("a", "FAILURE", 0)],
             *[("b", "SUCCESS", 0), ("a", "SUCCESS", DAY), ("c", "SUCCESS", 0), ("c", "FAILURE", DAY)],
         ]:
-            await rig.take(check(clock, result, name=name, ago=ago))
-        await rig.run_due()
+            await rig.feed(check(clock, result, name=name, ago=ago))
         by_check = {each.changes[0]["assertion"][-1]: each.status for each in rig.findings()}
         assert (by_check, sorted(told(inbox))) == (
             {"a": "open", "b": "closed"},

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from mcl_actions.findings import scanning
+from mcl_actions.findings import scanner
 from mcl_actions.operations.scan import scan_now
 from mcl_actions.runtime.finite_runs import drain
 from mcl_actions.sandbox.jira import Jira
@@ -39,7 +39,7 @@ def in_domains(datahub, **counts):
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    monkeypatch.setattr(scanning, "_PAGE", 10)
+    monkeypatch.setattr(scanner, "_PAGE", 10)
 
 
 @pytest.mark.parametrize("wait", [0, DAY])
@@ -57,8 +57,9 @@ async def test_a_first_scan_gives_each_recipient_one_message(start, datahub, inb
             own(datahub, "ann", urn=urn)
         await rig.follow()
         await rig.advance(7 * DAY)
-        assert [each.to for each in first_messages(inbox)[2:]] == ["#sales"]
-        assert "20 findings" in first_messages(inbox)[2].text
+        all_clear, reminder = first_messages(inbox)[2:]
+        assert {all_clear.place[0], reminder.place[0]} == {by_channel["#sales"].place[0]}
+        assert "10 findings fixed" in all_clear.text and "20 findings to attend to" in reminder.text
         own(datahub, "ann", urn=urns[30])
         await rig.follow()
         await rig.advance(5)
@@ -84,14 +85,14 @@ async def test_a_scan_finds_what_the_log_missed_and_reads_what_search_omits(star
         await rig.run_due()
         own(datahub, "ann", urn=urns[0])
         datahub.delete(urns[1])
-        real = scanning.scroll_on
+        real = scanner.scroll_on
 
         async def omitting(*arguments):
             page, is_restarted = await real(*arguments)
             page.urns.remove(urns[2])
             return page, is_restarted
 
-        monkeypatch.setattr(scanning, "scroll_on", omitting)
+        monkeypatch.setattr(scanner, "scroll_on", omitting)
         await rig.advance(6 * HOUR)
         assert [states(rig, entity=urn)[0] for urn in urns] == ["fixed", "deleted", "open", "open"]
 
@@ -145,25 +146,24 @@ async def test_draining_sends_the_summary_of_a_scan_that_was_stopped(start, data
     assert [f"{found} findings" in each.text for each in inbox.slack] == [True]
 
 
-@pytest.mark.parametrize(("stopped_for", "summaries"), [(0, ["25"]), (HOUR, ["10", "15"])])
+@pytest.mark.parametrize(("failing_for", "summaries"), [(200, ["25"]), (HOUR, ["10", "15"])])
 async def test_a_long_break_in_mid_scan_leaves_no_finding_untold(
-    start, datahub, inbox, clock, monkeypatch, stopped_for, summaries
+    start, datahub, inbox, clock, monkeypatch, failing_for, summaries
 ):
     monkeypatch.setattr("mcl_actions.datahub.search._TRIES", 1)
     put_tables(datahub, 25)
-    real = scanning.scroll_on
+    real = scanner.scroll_on
 
     async def failing_after_a_page(gms, types, cursor, count):
         if cursor:
             datahub.fail(503, path="graphql")
         return await real(gms, types, cursor, count)
 
-    monkeypatch.setattr(scanning, "scroll_on", failing_after_a_page)
+    monkeypatch.setattr(scanner, "scroll_on", failing_after_a_page)
     async with start(rule("[{slack: '#gov'}]")) as rig:
-        await rig.advance(600)
-    monkeypatch.setattr(scanning, "scroll_on", real)
+        await rig.advance(failing_for)
+    monkeypatch.setattr(scanner, "scroll_on", real)
     datahub.recover()
-    clock.now += stopped_for
     async with start(rule("[{slack: '#gov'}]")) as rig:
         await rig.advance(60)
     assert [re.search(r"(\d+) findings", each.text)[1] for each in inbox.slack] == summaries
@@ -194,10 +194,11 @@ async def test_a_verdict_that_was_overtaken_is_dropped(start, datahub, inbox):
         await rig.run_due()
         reviewer, rule_set = rig.engine.monitor.reviewer, await rig.engine.monitor.registry.rule_set()
         own(datahub)
-        stale = await reviewer.review(await reviewer.load([ORDERS]), rule_set)
+        stale = await reviewer.load([ORDERS])
+        await reviewer.judge(stale, rule_set)
         own(datahub, "bob")
         await rig.follow()
-        await reviewer.store(stale, rule_set)
+        await rig.database.write(lambda tx: reviewer.store(tx, stale, rule_set))
         await rig.run_due()
         assert (rig.findings(), inbox.requests) == ([], [])
 
@@ -205,7 +206,7 @@ async def test_a_verdict_that_was_overtaken_is_dropped(start, datahub, inbox):
 @pytest.mark.parametrize("state", ["sqlite"], indirect=True)
 @pytest.mark.parametrize("bulk_status", [None, 404, 403])
 async def test_many_entities_share_a_request_on_any_server(start, datahub, monkeypatch, bulk_status):
-    monkeypatch.setattr(scanning, "_PAGE", 1000)
+    monkeypatch.setattr(scanner, "_PAGE", 1000)
     urns = put_tables(datahub, 400, owners=1)
     own(datahub, urn=urns[7])
     datahub.put(ORDERS, "schemaMetadata", mcl.schema("id"))  # It has none of the aspects that are read.

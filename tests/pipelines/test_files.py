@@ -66,7 +66,10 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}
         ("a: " + "[" * 100_000, "nested more than 40 levels"),
         (LAUGHS, "more than 100,000 values"),
         ("a: &a [*a]", "alias"),
-        ("name: a\x07", "control character"),
+        (
+            "name: a\ndescription: A bell rings\x07 here.\nwhen: tag.added\ndo: [log]\n" + "# more\n" * 20,
+            "control character",
+        ),
         ("- name: a", "put --- between several"),
     ],
     ids=lambda value: value[:12],

@@ -114,7 +114,7 @@ def test_a_large_table_of_globs_is_not_searched_row_by_row(monkeypatch, key):
         ("{{ lookup('t', 1).b }}", {"tables/t.csv": "a,b,B"}, "t.csv:1", "2 columns called 'b'"),
         ("{{ lookup('t', 1).b }}", {"tables/t.csv": "\n"}, "t.csv", "names its columns"),
         ("a", {"tables/old/teams.csv": TEAMS}, "teams.csv", "is taken by tables/old/teams.csv"),
-        ("a", {"tables/t.csv": "name,owner\norders,anna\0\n"}, "t.csv", "line 2 has a NUL"),
+        ("a", {"tables/t.csv": "PK\x03\x04\x14\0\x06\0\x08\0\0\0!\0"}, "t.csv", "is not a text file"),
         ("a", {"tables/more.xlsx": "PK"}, "more.xlsx", "does not end in .csv"),
         ({"template": "nope"}, {}, "pipeline-0.yaml:3", "not the name of a .j2 file"),
         ({"template": "w", "text": "a"}, {"templates/w.j2": "a"}, "pipeline-0.yaml:3", "not both"),

@@ -232,20 +232,6 @@ def test_a_mistake_is_named_once_at_its_line(problems, more, line, message):
     assert message in problem.message and problem.line == line
 
 
-def test_a_python_action_keeps_a_key_or_a_name_that_steps_have_too(load):
-    action = """\
-        from mcl_actions import Action
-
-        class Hours(Action):
-            hours: int
-
-            def perform(self, attempt): ...
-        """
-    text = "name: p\nwhen: tag.added\ndo: {hours: {hours: 3}}"
-    [step] = load(text, files={"actions/hours.py": action}).pipelines[0].steps
-    assert (step.action.hours, step.hours) == (3, None)
-
-
 @pytest.mark.parametrize(
     ("written", "now", "opens"),
     [

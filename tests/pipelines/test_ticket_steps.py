@@ -58,11 +58,3 @@ def test_validate_online_finds_a_project_that_the_token_cannot_see(write, comman
     assert result.code == 1
     assert (result.out + result.err).count("No project could be found") == 1
     assert jira.tickets == []
-
-
-def test_a_plugin_keeps_a_name_that_a_built_in_action_took_later(load):
-    plugin = (
-        "from mcl_actions import Action\nclass Ticket(Action):\n  queue: str\n  def perform(self, a): ..."
-    )
-    [loaded] = load(pipeline("ticket: {queue: q}"), files={"actions/mine.py": plugin}).pipelines
-    assert loaded.steps[0].action.queue == "q"

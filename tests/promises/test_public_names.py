@@ -1,4 +1,4 @@
-"""What was released keeps its name. To add to the list: python -m tests.promises.test_public_names"""
+"""What the user docs show keeps its name. To add to the list: python -m tests.promises.test_public_names"""
 
 import asyncio
 import dataclasses
@@ -19,6 +19,9 @@ from tests.rig.console import serving
 from tests.rig.worker import command
 
 PINNED = Path(__file__).with_name("public_names.txt")
+LISTED_ONCE = ("when", "until", "unless", "where", "must", "before", "after", "expect", "do", "on_close")
+ROUTES = ("/healthz", "/readyz", "/metrics")
+"""The console's pages and forms are for people, and may change."""
 MEMBERS = {
     "Action": "shorthand looks_up plan perform",
     "Attempt": "id payload pipeline execution_id",
@@ -77,7 +80,7 @@ def keys_in(schema, root, path, seen=()):
             yield from keys_in(root["$defs"][reference.rpartition("/")[2]], root, path, (*seen, reference))
         for key, inner in schema.get("properties", {}).items():
             yield f"{path}.{key}"
-            if key not in ("when", "unless", "where", "before", "after", "expect", "do"):
+            if key not in LISTED_ONCE:
                 yield from keys_in(inner, root, f"{path}.{key}", seen)
         for keyword in ("anyOf", "oneOf", "allOf", "items", "additionalProperties"):
             yield from keys_in(schema.get(keyword), root, path, seen)
@@ -102,9 +105,7 @@ async def route_names():
     with tempfile.TemporaryDirectory() as folder:
         async with serving(Path(folder), "{name: any, when: tag.added, do: [log]}") as console:
             routes = [(each.method, each.resource.canonical) for each in console.worker.site.router.routes()]
-    return {
-        f"route {method} {path}" for method, path in routes if method != "HEAD" and "/static/" not in path
-    }
+    return {f"route {method} {path}" for method, path in routes if method == "GET" and path in ROUTES}
 
 
 def public_names():
@@ -123,7 +124,9 @@ def public_names():
 
 def test_no_public_name_is_gone_and_each_new_one_is_pinned():
     pinned, present = set(PINNED.read_text().splitlines()), public_names()
-    assert sorted(pinned - present) == [], "these were released, so they must stay"
+    assert sorted(pinned - present) == [], (
+        "keep these, or give the upgrade step in CHANGELOG.md and unpin them"
+    )
     assert sorted(present - pinned) == [], __doc__
 
 

@@ -1,14 +1,18 @@
 """What a release stored opens in every later one.
 
-`stores/` has each format as a SQLite file and a PostgreSQL dump, and `stores/findings/` likewise for findings
-and approvals. To make those of a format that is not yet released: python -m tests.promises.test_stores
+`stores/` has each format as a SQLite file and a PostgreSQL dump; `findings/` and `half-told/` in it likewise,
+for findings and approvals. To make those of a format that is not yet released:
+
+python -m tests.promises.test_stores
 """
 
 import asyncio
+import re
 import shutil
 import sqlite3
 import subprocess
 import tempfile
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -25,6 +29,7 @@ from mcl_actions.store.database import Database
 from mcl_actions.store.findings import findings
 from mcl_actions.store.leases import sole_worker
 from mcl_actions.store.migrations import HEAD, VERSION_TABLE
+from mcl_actions.store.states import UNFINISHED
 from mcl_actions.store.tables import metadata
 from tests.findings.support import DAY, HOUR, check, own, rule, score, states, tags_of, told
 from tests.rig import mcl
@@ -51,6 +56,32 @@ FOLLOWING = [
     "{name: checks, when: assertion.failed, until: assertion.passed, do: [webhook]}",
     "{name: asking, when: tag.added, do: [{add_tag: 'urn:li:tag:seen', approve: '#stewards'}]}",
 ]
+
+TAGGING = "{add_tag: 'urn:li:tag:x'}"
+HALF_TOLD = {
+    "told": "[{webhook: {}, as: first}, {webhook: {path: '/{{ steps.first.status }}'}, after: 9d}], "
+    "publish: true",
+    "half": "[webhook, {slack: '#half'}]",
+    "muted": "[{webhook: {}}], limit: {entities: 5}",
+    "office": "[{webhook: {}, every: 10m, hours: '22:00-23:00'}]",
+    "scanned": "[{slack: '#scanned', hours: '22:00-23:00'}]",
+    "mended": f"[webhook, {TAGGING}], on_close: [{{remove_tag: 'urn:li:tag:x', hours: '22:00-23:00'}}]",
+    "held": f"[{TAGGING}, webhook], limit: {{entities: 1, per: 30m}}",
+    "asking": "[webhook, {add_tag: 'urn:li:tag:x', approve: '#stewards'}]",
+}
+"""By name, the steps of rules whose two tables are called as they are."""
+
+
+def half_told_rules():
+    return [
+        f"{{name: {name}, where: {{name: db.{name}*}}, must: {{owners: {{exists: true}}}}, do: {steps}}}"
+        for name, steps in HALF_TOLD.items()
+    ]
+
+
+def set_owners(datahub, name, *owners):
+    for number in (1, 2):
+        own(datahub, *owners, urn=mcl.dataset(f"db.{name}{number}"))
 
 
 def pipelines(steps):
@@ -95,6 +126,28 @@ async def leave_findings_and_approvals(root, datahub, inbox, settings):
         await rig.feed(check(rig.clock, "FAILURE", urn=urns[0]), tagged(1, "t0"), tagged(2, "t1"))
         decide(rig, [each for each in waiting(rig) if urns[1] in str(each)], "rejected")
         await rig.run_due()
+
+
+async def leave_half_told_findings(root, datahub, inbox, settings):
+    datahub.put("urn:li:tag:x", "tagProperties", {"name": "x"})
+    set_owners(datahub, "scanned")
+    async with running(root, *half_told_rules(), datahub=datahub, inbox=inbox, settings=settings) as rig:
+        await rig.run_due()
+        for name in ("told", "office", "mended", "held", "asking"):
+            set_owners(datahub, name)
+        await rig.follow()
+        await rig.advance(HOUR)
+        inbox.fail(503, path="slack")
+        set_owners(datahub, "half")
+        await rig.follow()
+        inbox.fail(503)
+        set_owners(datahub, "mended", "ann")
+        set_owners(datahub, "muted")
+        await rig.follow()
+        rig.database.write_now(
+            lambda tx: mutes.add(tx, pipeline="muted", entity=None, seconds=HOUR, who="ann")
+        )
+        await rig.advance(60)
 
 
 @pytest.fixture(params=sorted(STORES.glob("*.*")), ids=lambda path: path.name)
@@ -195,8 +248,61 @@ async def test_released_findings_and_approvals_go_on(stored, tmp_path, datahub, 
     assert told(inbox) == ["closed"] * 2 + ["reminded"] * 2
 
 
+@pytest.mark.parametrize(
+    "stored", sorted(STORES.glob("half-told/*")), ids=lambda path: path.name, indirect=True
+)
+async def test_half_told_findings_are_told_the_rest_and_nobody_twice(stored, tmp_path, datahub, inbox):
+    datahub.put("urn:li:tag:x", "tagProperties", {"name": "x"})
+    for name in HALF_TOLD:
+        set_owners(datahub, name, *["ann"] * (name == "mended"))
+    for number in (1, 2):
+        datahub.put(mcl.dataset(f"db.mended{number}"), "globalTags", mcl.tags("x"))
+    clock = Clock()
+    clock.now += 12 * HOUR + 25 * 60  # 21:55
+    options = {"datahub": datahub, "inbox": inbox, "settings": {"state": stored}, "clock": clock}
+
+    def heard():
+        said = Counter((each.payload["data"]["pipeline"], each.payload["type"]) for each in inbox.webhooks)
+        slack = Counter(
+            (each.to, name) for each in inbox.slack for name in set(re.findall(r"db\.\w+", each.text))
+        )
+        inbox.deliveries.clear()
+        return said + slack
+
+    async with running(tmp_path, *half_told_rules(), **options) as rig:
+        await rig.advance(9 * 60)
+        early = heard()
+        early.pop(("held", "finding.opened"), None)  # It is released below, with its write.
+        assert early == {
+            **{(name, "finding.opened"): 2 for name in ("muted", "office")},
+            ("mended", "finding.closed"): 2,
+            **{(f"#{name}", f"db.{name}{number}"): 1 for name in ("half", "scanned") for number in (1, 2)},
+        }
+        assert [tags_of(datahub, mcl.dataset(f"db.mended{number}")) for number in (1, 2)] == [[], []]
+        assert not [each for each in datahub.proposals if each.aspect in ("testResults", "testInfo")]
+        assert {each.pipeline for each in rig.entries(statuses=["held"])} == {"held"}
+
+        await rig.operate("release")
+        assert decide(rig, waiting(rig), "approved") == "2 requests approved by olga"
+        await rig.edit(*(each for each in half_told_rules() if "office" not in each))
+        await rig.advance(2 * HOUR)
+        assert [tags_of(datahub, mcl.dataset(f"db.asking{number}")) for number in (1, 2)] == [["x"], ["x"]]
+        heard()
+        await rig.advance(9 * DAY)
+        assert [each.to for each in inbox.webhooks] == ["/webhook/200"] * 2
+        heard()
+
+        for name in HALF_TOLD:
+            set_owners(datahub, name, "ann")
+        await rig.follow()
+        await rig.advance(DAY)
+        closed = {name: count for (name, stage), count in heard().items() if stage == "finding.closed"}
+        assert closed == {"told": 4, "half": 2, "muted": 2, "held": 2, "asking": 2}
+        assert rig.entries(statuses=[*UNFINISHED, "failed"]) == []
+
+
 def test_the_current_format_has_its_stores():
-    assert len(list(STORES.glob(f"**/{HEAD}.*"))) == 4, __doc__
+    assert len(list(STORES.glob(f"**/{HEAD}.*"))) == 6, __doc__
 
 
 def test_the_migrations_make_the_tables_that_the_code_declares(stored, tmp_path):
@@ -229,3 +335,4 @@ if __name__ == "__main__":
     with Postgres() as server:
         _make(leave_work_of_every_kind, STORES, server)
         _make(leave_findings_and_approvals, STORES / "findings", server)
+        _make(leave_half_told_findings, STORES / "half-told", server)

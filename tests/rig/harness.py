@@ -143,7 +143,7 @@ class Rig:
         """For a test that keeps a request in flight, which `run_due` would wait for."""
         while not condition():
             await self.engine.scheduler.turn()
-            await self.engine.scheduler.rest()
+            await self.engine.scheduler.wait()
 
     def operate_only(self, operation, **search):
         """`retry`, `release` or `discard`, on what `history.Search(**search)` finds."""

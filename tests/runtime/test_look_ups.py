@@ -51,7 +51,7 @@ async def test_other_tags_store_nothing_and_share_one_request(tmp_path, datahub,
 
 async def test_no_match_is_lost_to_renamings_and_outages(tmp_path, datahub, patient, monkeypatch):
     """No renaming is ever fed, as when another worker reads its partition."""
-    monkeypatch.setattr(intake, "_REST_FROM_ASKING", -math.inf)
+    monkeypatch.setattr(intake, "_PAUSE_IN_ASKING", -math.inf)
     chance, names, expected = random.Random(16), {}, set()
     others = "{name: others, when: tag.added, unless: {tag: pii}, do: [log]}"
     async with running(tmp_path, PII, others, datahub=datahub) as rig:

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from mcl_actions.delivery.retrying import reason_of
+from mcl_actions.delivery.failures import reason_of
 from mcl_actions.errors import Misconfigured, Unavailable, http_failure
 from mcl_actions.secrets import Secret, SecretSource, conceal, redact
 

@@ -1,9 +1,9 @@
 """The interface of every action, built in or not: what it plans from, and what it performs."""
 
 from abc import abstractmethod
-from collections.abc import Awaitable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
@@ -21,10 +21,17 @@ class Group:
 
     by: str | None = None
     value: str | None = None
-    is_summary: bool = False
-    """True if it stands in for the separate messages of the findings that one scan opened."""
-    url: str | None = None
-    """For a list of findings, where the console shows them all."""
+    unread: int = 0
+    """For a list of findings: how many are left out, because DataHub could not serve their entities."""
+
+
+class Told(NamedTuple):
+    """An earlier effect of the same step for the same finding."""
+
+    channel: str
+    thread: str
+    is_open: bool
+    """Whether the last word there is that the finding is open."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +46,15 @@ class Execution:
     digest: Group | None = None
     steps: Mapping[str, Any] = field(default_factory=dict)
     """The results of earlier steps, by their `as`."""
-    threads: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """As a finding closes: each `Effect.thread` that its earlier effects had, with their channels."""
+    told: Sequence[Told] = ()
+    """Where the step has told of its finding before. At a closing, where that must go."""
+    findings_url: str | None = None
+    """Where the console lists the pipeline's findings."""
+
+    @property
+    def is_closing(self) -> bool:
+        """Whether a step tells of the end of a finding that it told of. A step of `on_close` does not."""
+        return bool(self.told) and self.finding is not None and self.finding.stage == "closed"
 
     @property
     def finding(self) -> Finding | None:
@@ -90,7 +104,6 @@ class Effect:
     """Names something that several effects of a pipeline build on, such as a ticket or a chat thread.
 
     Those with the same `channel` are performed one at a time, and each gets `Attempt.earlier`.
-    In a summary, one that ends with a finding's id belongs to that finding.
     """
 
 
@@ -111,6 +124,9 @@ class Attempt:
     """Whether an earlier try may have reached the service, though no success was recorded."""
     earlier: Mapping[str, Any] | None = None
     """The latest result in the effect's `thread`."""
+    finding: str | None = None
+    """The id of the finding whose step it is."""
+    stage: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,8 +166,15 @@ class Action(BaseModel):
     """For an action with no connection; a connection brings its own."""
     follows_up: ClassVar[bool] = False
     """Whether a step that ran for a finding is planned again when it closes, with the stage `closed`."""
+    people_can_close: ClassVar[bool] = False
+    """Whether people can close what it opens. It is then planned again at each relapse, however brief."""
     result_fields: ClassVar[tuple[str, ...] | None] = None
     """The keys of its result that later steps may read, which are then checked at load. None for any."""
+
+    @property
+    def takes_back(self) -> bool:
+        """Whether all that it can do is to remove what we wrote ourselves."""
+        return False
 
     def plan(self, execution: Execution) -> Iterable[Effect] | Awaitable[Iterable[Effect]]:
         """Decide what to do, reading only. By default: one effect, with the JSON that a webhook gets."""
@@ -162,5 +185,8 @@ class Action(BaseModel):
         """Do one effect. Text that it returns is kept in history; a map is its result, for later steps."""
 
     def fold(self, payloads: Sequence[dict[str, Any]]) -> dict[str, Any]:
-        """One payload that stands for several foldable ones, given oldest first."""
+        """One payload that stands for several foldable ones, given oldest first.
+
+        Each has its thread's latest result under `earlier`.
+        """
         raise NotImplementedError

@@ -1,23 +1,26 @@
 """The `notify` action and its connection: e-mail, PagerDuty and whatever else Apprise reaches."""
 
+import asyncio
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 from urllib.parse import quote
 
 from pydantic import Field, model_validator
 
-from mcl_actions.actions.action import Attempt, Effect, Execution
+from mcl_actions.actions.action import Attempt, Effect, Execution, Performed, Reply
 from mcl_actions.actions.calling import in_thread
 from mcl_actions.actions.connection import Connection
-from mcl_actions.actions.messages.finding_wording import is_closing
-from mcl_actions.actions.messages.letters import Letter
+from mcl_actions.actions.messages.letters import Letter, fold_letters
 from mcl_actions.actions.messages.message import Message
-from mcl_actions.actions.messages.notice import as_text, clip, headline
+from mcl_actions.actions.messages.notice import as_text, headline
 from mcl_actions.actions.messages.people import Contact
 from mcl_actions.actions.messages.targets import refuse_channels
+from mcl_actions.batching import chunks
+from mcl_actions.documents.phrases import clip
 from mcl_actions.errors import Misconfigured, Unavailable
 from mcl_actions.secrets import Secret, redact
 from mcl_actions.templates.template import Template
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 
 _MISSING = "`notify` needs Apprise, which is not installed; it is in the `notify` extra of mcl-actions"
 _LONGEST_TITLE = 200
+_RESOLVED_AT_ONCE = 8
 _PING = re.compile(r"<(?=[!@#]|users/|at>)|(?<!\w)@(?=\w)")
 _PAIRS_ALERTS = re.compile(r"[?&](dedup=|action=(?!trigger))", re.IGNORECASE)
 
@@ -63,14 +67,18 @@ class NotifyClient:
         self._service = f"the notify connection '{name}'"
         self._connection = connection
 
+    async def pairs_alerts(self) -> bool:
+        """Whether it is PagerDuty, unless a `dedup` or an `action` in the URL is the operator's own way."""
+        url = await self._connection.url.reveal()
+        return url.lower().startswith("pagerduty://") and not _PAIRS_ALERTS.search(url)
+
     async def send(
         self, title: str, body: str, level: str, email: str | None, key: str, *, resolves: bool = False
     ) -> str:
         url = await self._connection.url.reveal()
         if email:
             url = _with_parameter(url, "to", email)
-        # A `dedup` or an `action` in the URL is the operator's own way of pairing alerts.
-        if url.lower().startswith("pagerduty://") and not _PAIRS_ALERTS.search(url):
+        if await self.pairs_alerts():
             url = _with_parameter(url, "dedup", key)
             url = _with_parameter(url, "action", "resolve") if resolves else url
 
@@ -130,23 +138,51 @@ class Notify(Message):
     def addresses(self, contact: Contact) -> Iterable[str | None]:
         return [contact["email"]]
 
-    async def plan(self, execution: Execution) -> list[Effect]:
+    async def plan_letters(self, execution: Execution) -> list[Effect]:
         return await (self.plan_each(execution) if self.to else self.plan_one(execution))
 
     def render(self, template: Template, execution: Execution) -> str:
         return template.render(execution, escape=_defused)
 
     def effect(self, letter: Letter, execution: Execution) -> Effect:
-        effect, notice = super().effect(letter, execution), letter["notice"]
-        own = None if is_closing(execution) else self.title
-        title = self.render(own, execution) if own else _defused(headline(notice))
-        extra = {"title": clip(title, _LONGEST_TITLE)}
-        alert = {"key": execution.finding.id, "resolves": is_closing(execution)} if execution.finding else {}
-        return replace(effect, payload=effect.payload | extra | alert, summary=effect.summary | extra)
+        effect = super().effect(letter, execution)
+        own = None if execution.is_closing else self.title
+        title = self.render(own, execution) if own else _defused(headline(letter["notice"]))
+        titled = {"title": clip(title, _LONGEST_TITLE)}
+        effect = replace(effect, payload=effect.payload | titled, summary=effect.summary | titled)
+        if execution.finding is None:
+            return effect
+        alert = {"key": execution.finding.id, "resolves": execution.finding.stage == "closed"}
+        # A pager has no recipients. One thread for all findings remembers which alert each of them is in.
+        return replace(effect, payload=effect.payload | alert, thread="" if letter["to"] else "alerts")
 
-    async def send(self, letter: Letter, attempt: Attempt) -> str:
+    def fold(self, payloads: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        letter = fold_letters(cast(Sequence[Letter], payloads))
+        return {
+            **letter,
+            "title": clip(_defused(headline(letter["notice"])), _LONGEST_TITLE),
+            "findings": [payload["key"] for payload in payloads],
+            "key": payloads[0]["key"],
+            "resolves": payloads[0]["resolves"],
+        }
+
+    async def send(self, letter: Letter, attempt: Attempt) -> Reply:
         client: NotifyClient = attempt.client
+        payload = attempt.payload
         body = as_text(letter["notice"], links=True, escape=_defused)
         email = letter["to"]["email"] if letter["to"] else None
-        key, resolves = attempt.payload.get("key", attempt.id), attempt.payload.get("resolves", False)
-        return await client.send(attempt.payload["title"], body, self.level, email, key, resolves=resolves)
+        send = partial(client.send, payload["title"], body, self.level, email)
+        if "key" not in payload or not await client.pairs_alerts():
+            return await send(attempt.id)
+
+        # A summary is one alert, under the id of its first finding. It is resolved with the last of them.
+        alert_of = dict((attempt.earlier or {}).get("alerts", {}))
+        findings = payload.get("findings", [payload["key"]])
+        if not payload["resolves"]:
+            key = alert_of.get(payload["key"], payload["key"])
+            return Performed(await send(key), {"alerts": dict.fromkeys(findings, key) | alert_of})
+        theirs = {alert_of.pop(finding, finding) for finding in findings}
+        over = sorted(theirs.difference(alert_of.values()))
+        for keys in chunks(over, _RESOLVED_AT_ONCE):
+            await asyncio.gather(*(send(key, resolves=True) for key in keys))
+        return Performed("sent" if over else "other findings keep the alert open", {"alerts": alert_of})

@@ -14,16 +14,13 @@ from types import ModuleType
 
 from mcl_actions.actions.action import Action
 from mcl_actions.actions.connection_kinds import MESSAGE_ACTIONS
-from mcl_actions.actions.tickets.step import Ticket
-from mcl_actions.actions.writes.incident import RaiseIncident
 from mcl_actions.actions.writes.steps import WRITE_ACTIONS
-from mcl_actions.filters.parse_predicates import GIVE_WAY, TESTS
+from mcl_actions.filters.parse_predicates import TESTS
 from mcl_actions.filters.predicates import Matcher
 
 _GROUPS: dict[str, type] = {"mcl_actions.actions": Action, "mcl_actions.matchers": Matcher}
-_RESERVED = frozenset({"if", "via", *TESTS}) - GIVE_WAY
-_GIVE_WAY = (Ticket, RaiseIncident)
-"""The first release left these names free, so a plugin that has one keeps it."""
+_RESERVED = frozenset({"via", "if", "as", "hours", "approve", "after", "every", *TESTS})
+"""The keys of a step, and the built-in tests."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +43,6 @@ class Registry:
         if inspect.isabstract(plugin):
             missing = ", ".join(sorted(vars(plugin)["__abstractmethods__"]))
             return f"{plugin.__name__} needs the method `{missing}`"
-        if known.get(name) in _GIVE_WAY:
-            del known[name]
         if name in _RESERVED or known.setdefault(name, plugin) is not plugin:
             return f"the name '{name}' is taken; give {plugin.__name__} another"
         return None

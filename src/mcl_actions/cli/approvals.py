@@ -10,7 +10,6 @@ from mcl_actions.cli.opening import open_store, operator
 from mcl_actions.cli.options import EntityOption, JsonOption, PipelineOption, WorkspaceOption
 from mcl_actions.cli.terminal import print_json, say
 from mcl_actions.errors import InputError
-from mcl_actions.store import approvals
 
 if TYPE_CHECKING:
     from mcl_actions.store.approvals import Approval
@@ -29,6 +28,8 @@ def list_approvals(
     as_json: JsonOption = False,
 ) -> None:
     """List the requests that wait, oldest first, each with its exact effects."""
+
+    from mcl_actions.store import approvals
 
     search = approvals.Search(is_waiting=not decided, pipeline=pipeline, entity=entity)
     with open_store(workspace) as database:
@@ -88,6 +89,7 @@ def _add_decision(name: str, verdict: str, summary: str) -> None:
         everything: Annotated[bool, typer.Option("--all", help="Every request that waits.")] = False,
         reason: Annotated[str, typer.Option(help="Why. The audit log keeps it.")] = "",
     ) -> None:
+        from mcl_actions.store import approvals
 
         if bool(approval_ids) == bool(pipeline or entity or everything):
             raise typer.BadParameter("name requests either by id, or with --pipeline, --entity or --all")

@@ -14,7 +14,7 @@ from mcl_actions.cli.explain_report import in_words
 from mcl_actions.cli.terminal import console, plain, print_json, say
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
-from mcl_actions.documents.problems import counted
+from mcl_actions.documents.phrases import counted
 from mcl_actions.errors import InputError
 from mcl_actions.events.event import Undecodable
 from mcl_actions.operations.log_reader import read_log

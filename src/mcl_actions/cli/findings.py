@@ -13,7 +13,8 @@ from mcl_actions.errors import InputError
 if TYPE_CHECKING:
     from mcl_actions.datahub.catalogue import Catalogue
     from mcl_actions.store.database import Database
-    from mcl_actions.store.findings.findings import FindingRecord, Search
+    from mcl_actions.store.findings.findings import Search
+    from mcl_actions.store.findings.record import FindingRecord
 
 app = typer.Typer(help="What is wrong now, and what was.", no_args_is_help=True)
 
@@ -27,9 +28,7 @@ OwnerOption = Annotated[
 DomainOption = Annotated[str | None, typer.Option(metavar="NAME", help="The entity's domain.")]
 AgeOption = Annotated[
     float | None,
-    typer.Option(
-        "--older-than", "--age", parser=duration, metavar="TIME", help="Open for this long, such as 30d."
-    ),
+    typer.Option("--older-than", parser=duration, metavar="TIME", help="Open for this long, such as 30d."),
 ]
 
 
@@ -89,9 +88,10 @@ def list_findings(
     from mcl_actions.documents import spreadsheet
     from mcl_actions.findings import views
     from mcl_actions.store.findings import findings
+    from mcl_actions.store.findings.record import UNCLOSED
     from mcl_actions.workspace.workspace import load_settings
 
-    statuses = [each.lower() for each in status or findings.UNCLOSED]
+    statuses = [each.lower() for each in status or UNCLOSED]
     if wrong := set(statuses) - set(_STATUSES):
         raise typer.BadParameter(f"'{min(wrong)}' is not a status; choose from {', '.join(_STATUSES)}")
     if as_json and as_csv:
@@ -153,14 +153,10 @@ def show(
     waiver = record.waiver
     sections = {
         "Failing": views.problems_of(record),
-        "Waived": [
-            f"until {format_time(waiver['until'])}, by {waiver['by'] or 'the file'}: {waiver['reason']}"
-        ]
+        "Waived": [f"until {format_time(waiver.until)}, by {waiver.by or 'the file'}: {waiver.reason}"]
         if waiver
         else [],
-        "Timeline": [
-            f"{format_time(each['at'])}  {each['status']}  {each['note']}" for each in record.timeline
-        ],
+        "Timeline": [f"{format_time(each.at)}  {each.status}  {each.note}" for each in record.timeline],
         "Told in": [f"{each['name']}  {each['url'] or ''}" for each in detail.links],
         "Executions": [
             f"{format_time(each.created_at)}  {each.status:<9} {each.id}" for each in detail.executions

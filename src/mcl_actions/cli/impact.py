@@ -89,7 +89,7 @@ def _warnings(
     files: "list[tuple[Path, IngestionFile]]", faults: list[str], found: "Impact", workspace: "Workspace"
 ) -> list[tuple[str, str]]:
     """Each is our own words, and then any that come from a file or a service."""
-    from mcl_actions.documents.problems import counted
+    from mcl_actions.documents.phrases import counted
 
     warnings = [
         ("This file holds no records:", str(path))

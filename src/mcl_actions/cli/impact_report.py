@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mcl_actions.changes.wording import describe, short_name
 from mcl_actions.cli.terminal import Part, plain, say
-from mcl_actions.documents.problems import counted
+from mcl_actions.documents.phrases import counted
 from mcl_actions.operations.impact import AssessedChange, Impact
 from mcl_actions.operations.impact_dependents import Dependent, Dependents
 

@@ -10,7 +10,7 @@ from mcl_actions.cli.options import JsonOption, WorkspaceOption
 from mcl_actions.store.states import Status
 
 if TYPE_CHECKING:
-    from mcl_actions.findings.scanning import Progress
+    from mcl_actions.findings.scanner import Progress
     from mcl_actions.operations.scan import ScanReport
 
 _MOST_LISTED = 50

@@ -22,7 +22,8 @@ def test(
     from dataclasses import asdict
 
     from mcl_actions.cli.terminal import print_json, say
-    from mcl_actions.documents.problems import WorkspaceError, counted
+    from mcl_actions.documents.phrases import counted
+    from mcl_actions.documents.problems import WorkspaceError
     from mcl_actions.previews.example_runner import run_example
 
     workspace = open_target(target, need_secrets=False)

@@ -9,7 +9,8 @@ import typer
 from mcl_actions.cli.opening import open_target
 from mcl_actions.cli.options import JsonOption, TargetArgument
 from mcl_actions.cli.terminal import console, print_json, say
-from mcl_actions.documents.problems import Problem, counted
+from mcl_actions.documents.phrases import counted
+from mcl_actions.documents.problems import Problem
 
 if TYPE_CHECKING:
     from mcl_actions.workspace.workspace import Workspace

@@ -19,7 +19,7 @@ from datahub_actions.transform.transformer_registry import transformer_registry
 
 from mcl_actions.compat.envelopes import CHANGE_LOG, Envelope
 from mcl_actions.compat.form import Form, Part
-from mcl_actions.delivery.retrying import reason_of
+from mcl_actions.delivery.failures import reason_of
 from mcl_actions.documents.mistakes import Mistake, Mistakes, Place, unknown
 
 _REGISTRIES: dict[str | int, Any] = {

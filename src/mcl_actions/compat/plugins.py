@@ -20,9 +20,10 @@ from mcl_actions.compat.acknowledgements import Acknowledgements, Expected
 from mcl_actions.compat.envelopes import Envelope
 from mcl_actions.compat.official_action import EnvelopeAction
 from mcl_actions.compat.reading import OfficialFile
-from mcl_actions.delivery.retrying import reason_of
+from mcl_actions.delivery.failures import reason_of
 from mcl_actions.documents.mistakes import Mistake, Mistakes
-from mcl_actions.documents.problems import WorkspaceError, counted
+from mcl_actions.documents.phrases import counted
+from mcl_actions.documents.problems import WorkspaceError
 from mcl_actions.errors import Misconfigured, Refused
 from mcl_actions.events.event import SECRET_ASPECTS
 from mcl_actions.retry import retry

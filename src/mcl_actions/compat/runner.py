@@ -12,12 +12,12 @@ from typing import Any
 
 import orjson
 
+from mcl_actions.actions.messages.notice import within
 from mcl_actions.compat.plugins import DROPPED, STEP, Call, Plugins
 from mcl_actions.delivery.claiming import Claim
-from mcl_actions.delivery.scheduler import Scheduler
-from mcl_actions.store import leases, operations, outbox, queues
-from mcl_actions.store.admission import Admission
-from mcl_actions.store.mutes import Mute, why_muted
+from mcl_actions.delivery.scheduler import Arrivals, Scheduler
+from mcl_actions.store import leases, outbox, queues, scopes
+from mcl_actions.store.mutes import Mute, mute_on
 from mcl_actions.store.plans import Decision
 from mcl_actions.store.states import EffectState as E
 from mcl_actions.store.states import ExecutionState as X
@@ -30,10 +30,16 @@ _DESTINATION = f"action {STEP}"
 class WithoutPluginAction(Scheduler):
     """For a file with an action of ours. What a plugin in its place left unacknowledged must not wait on."""
 
-    def _claim(self, claim: Claim) -> None:
-        if not self._last_time:
-            operations.put_in_line(claim.tx, self._scope, X.PARKED)
-        super()._claim(claim)
+    _has_begun = False
+
+    def choose(self, claim: Claim) -> None:
+        if not self._has_begun:
+            scopes.put_in_line(claim.tx, self.scope, X.PARKED)
+        super().choose(claim)
+
+    def start(self, claim: Claim) -> None:
+        self._has_begun = True
+        super().start(claim)
 
 
 class SerialRunner(Scheduler):
@@ -43,46 +49,55 @@ class SerialRunner(Scheduler):
         self._revision = revision
         self._plugins = plugins
         self._has_lease = False
+        """As of the last turn that was committed."""
+        self._gets_lease = False
+        """In the turn that is under way, which may yet be run again."""
         self._acknowledged: dict[int, NewEffect] = {}
 
     @property
     def busy(self) -> bool:
         return bool(self._acknowledged) or super().busy
 
-    async def _turn(self, batch: Admission | None) -> None:
+    async def take_turn(self, arrivals: Arrivals | None) -> None:
         # The turn parks these, if no earlier one did. What is acknowledged meanwhile waits for the next.
         done = dict(self._acknowledged)
-        await super()._turn(batch)
+        await super().take_turn(arrivals)
         if done:
-            await self._database.write(partial(outbox.end_parked, done=done))
+            await self.database.write(partial(outbox.end_parked, done=done))
         for seq in done:
             del self._acknowledged[seq]
 
-    def _claim(self, claim: Claim) -> None:
-        tx, had_lease = claim.tx, self._has_lease
-        self._has_lease = leases.hold(tx, f"plugins of {self._scope}", *self._lease)
-        if self._has_lease and not had_lease:
+    def choose(self, claim: Claim) -> None:
+        tx = claim.tx
+        self._gets_lease = leases.hold(tx, f"plugins of {self.scope}", self.lease.token, self.lease.seconds)
+        if not self._gets_lease:
+            return
+        if not self._has_lease:
             # What an earlier process was halted on, or never acknowledged, is offered again, in order.
-            operations.put_in_line(tx, self._scope, X.READY, X.PARKED, X.HELD)
-        if self._has_lease:
-            claim.take(self._scope)
-        if head := next((each for each in claim.executions if each.revision == self._revision), None):
-            room = _MOST_BYTES
+            scopes.put_in_line(tx, self.scope, X.READY, X.PARKED, X.HELD)
+        claim.take(self.scope)
+        head = next((each for each in claim.executions if each.revision == self._revision), None)
+        if head:
             waiting = queues.queued_in(tx, head.lane, self._plugins.batch_length)
-            followers = [each for each in waiting if (room := room - each.size) > 0]
-            queues.claim_executions(tx, followers, self._lease)
+            followers = within(waiting, _MOST_BYTES, lambda each: each.size)
+            queues.claim_executions(tx, followers, self.lease)
             claim.executions += followers
 
-    def _plan_all(self, executions: Sequence[ClaimedExecution], mutes: Sequence[Mute]) -> None:
-        super()._plan_all([each for each in executions if each.revision != self._revision], mutes)
-        if own := [each for each in executions if each.revision == self._revision]:
-            self._spawn(self._call(own, mutes))
+    def start(self, claim: Claim) -> None:
+        self._has_lease = self._gets_lease
+        super().start(claim)
+
+    def plan_all(self, executions: Sequence[ClaimedExecution], active_mutes: Sequence[Mute]) -> None:
+        super().plan_all([each for each in executions if each.revision != self._revision], active_mutes)
+        own = [each for each in executions if each.revision == self._revision]
+        if own:
+            self.spawn(self._call(own, active_mutes))
 
     async def _call(self, executions: Sequence[ClaimedExecution], mutes: Sequence[Mute]) -> None:
         decisions, calls = [], []
         for each in executions:
-            if why := why_muted(mutes, each.pipeline, each.entity):
-                decisions.append(Decision(each, X.SKIPPED, why))
+            if mute := mute_on(mutes, each.pipeline, each.entity):
+                decisions.append(Decision(each, X.SKIPPED, mute.why))
             else:
                 calls.append((each, Call(orjson.loads(each.event))))
         began = time.perf_counter()
@@ -90,8 +105,8 @@ class SerialRunner(Scheduler):
         seconds = (time.perf_counter() - began) / max(made, 1)
         for execution, call in calls[:made]:
             decisions.append(decision := self._decision(execution, call))
-            self._sender.metrics.attempted(_DESTINATION, decision.state.status, seconds)
-        self._decisions += [*decisions, *(Decision(each, X.QUEUED) for each, _ in calls[made:])]
+            self.sender.metrics.attempted(_DESTINATION, decision.state.status, seconds)
+        self.decisions += [*decisions, *(Decision(each, X.QUEUED) for each, _ in calls[made:])]
 
     def _decision(self, execution: ClaimedExecution, call: Call) -> Decision:
         execution.event = b""

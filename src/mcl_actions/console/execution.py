@@ -29,7 +29,7 @@ from mcl_actions.runtime.undecodable import UNDECODABLE
 from mcl_actions.store import approvals, history, ids
 from mcl_actions.store.history import Detail, ExecutionRecord
 from mcl_actions.store.ledger import StoredLedger
-from mcl_actions.store.states import ExecutionState
+from mcl_actions.store.states import ExecutionKind, ExecutionState
 from mcl_actions.workspace.definition import Definition, read_definition
 
 
@@ -153,23 +153,21 @@ async def _preview(
 ) -> list[dict[str, Any]] | str:
     """What the steps that are not planned yet would do if they ran now, or why that cannot be said."""
     entry = detail.entry
-    if entry.finished_at or entry.state is ExecutionState.GATHERED or not (program and detail.event):
+    if entry.finished_at or entry.state is ExecutionState.GATHERED:
+        return []
+    if entry.kind is not ExecutionKind.EVENT or not (program and detail.event):
         return []
     catalogue, ledger = catalogue_for(request), StoredLedger(request.app[WORKER].database)
     try:
         pipeline = await asyncio.to_thread(program.restore, detail.definition)
-        if (
-            not isinstance(pipeline, NativePipeline)
-            or pipeline.tracking
-            or entry.next_step >= len(pipeline.steps)
-        ):
+        if not isinstance(pipeline, NativePipeline) or entry.next_step >= len(pipeline.steps):
             return []
         async with asyncio.timeout(_PREVIEW_SECONDS):
-            judge = pipeline.confirm if entry.next_step < 0 else partial(pipeline.recall, as_now=True)
+            judge = partial(pipeline.recall, as_now=True) if entry.is_confirmed else pipeline.confirm
             match = await judge(detail.event, entry.changes, catalogue)
             if isinstance(match, Mismatch):
                 return f"As DataHub is now, it would be skipped: {match.reason}"
-            steps = range(max(entry.next_step, 0), len(pipeline.steps))
+            steps = range(entry.next_step, len(pipeline.steps))
             planned = await pipeline.plan(
                 Execution(entry.id, entry.pipeline, (match,), catalogue, ledger), steps
             )

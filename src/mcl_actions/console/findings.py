@@ -17,7 +17,8 @@ from mcl_actions.filters.lookups import look_up
 from mcl_actions.findings import views
 from mcl_actions.store import ids
 from mcl_actions.store.findings import findings, rules
-from mcl_actions.store.findings.findings import FindingRecord, FindingStatus, Search
+from mcl_actions.store.findings.findings import Search
+from mcl_actions.store.findings.record import UNCLOSED, FindingRecord, FindingStatus
 from mcl_actions.store.sessions import Flash
 from mcl_actions.store.sql import Transaction
 from mcl_actions.workspace.forms import end_of_waiver
@@ -47,7 +48,7 @@ async def _search(request: web.Request, terms: Mapping[str, str]) -> Search:
     )
     now = request.app[WORKER].database.now()
     return Search(
-        statuses=[status] if status else findings.UNCLOSED,
+        statuses=[status] if status else UNCLOSED,
         pipeline=terms.get("pipeline"),
         entity=terms.get("entity"),
         or_entities=list(named or ()),

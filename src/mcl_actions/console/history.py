@@ -21,12 +21,12 @@ from mcl_actions.console.pages import (
     redirect,
     render,
 )
-from mcl_actions.documents.problems import counted
+from mcl_actions.documents.phrases import counted
 from mcl_actions.errors import InputError
-from mcl_actions.pipelines.native import NativePipeline
+from mcl_actions.pipelines.pipeline import Pipeline
 from mcl_actions.store import history, ids
 from mcl_actions.store.history import ExecutionRecord
-from mcl_actions.store.operations import OPERATIONS, retry
+from mcl_actions.store.operations import OPERATIONS, Revision, retry
 from mcl_actions.store.sessions import Flash
 from mcl_actions.store.states import Status
 
@@ -95,10 +95,10 @@ def operations_for(status: Status) -> list[str]:
     return [name for name, (_, statuses) in OPERATIONS.items() if status in statuses]
 
 
-def newer_version(request: web.Request, entry: ExecutionRecord) -> NativePipeline | None:
+def newer_version(request: web.Request, entry: ExecutionRecord) -> Pipeline | None:
     """The execution's pipeline, if it has been edited since."""
     current = pipelines_of(request).get(entry.pipeline) if ids.live_scope(entry.scope) == ids.LIVE else None
-    if not isinstance(current, NativePipeline) or current.tracking:  # A finding's steps are chosen up front.
+    if current is None or current.tracking:  # A finding's steps follow its rule by themselves.
         return None
     return current if current.revision != entry.revision else None
 
@@ -124,13 +124,17 @@ async def operate_on_search(request: web.Request) -> web.Response:
 
 
 async def _operate(request: web.Request, form: Mapping[str, str], seqs: Sequence[int]) -> Flash:
-    name = form.get("operation") or form.get("lever")  # As the first release called it.
+    name = form.get("operation")
     if name not in OPERATIONS:
         raise InputError(f"`operation` is one of {', '.join(OPERATIONS)}")
     worker, who, total = request.app[WORKER], request[VISITOR].who, 0
-    operation, why_left = OPERATIONS[name][0], _WHY_LEFT
+    operation, why_left = OPERATIONS[name].apply, _WHY_LEFT
     if name == "retry" and form.get("version") == "current":
-        current = [each for each in pipelines_of(request).values() if isinstance(each, NativePipeline)]
+        current = [
+            Revision(each.name, each.revision, each.definition, [step.name for step in each.steps])
+            for each in pipelines_of(request).values()
+            if not each.tracking
+        ]
         operation = partial(retry, current=current)
         why_left = "had moved on, or had done a step that the current version has moved or dropped"
     for chunk in chunks(seqs, _AT_A_TIME):

@@ -21,7 +21,7 @@ from mcl_actions.console.visitors import Visitor
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
 from mcl_actions.datahub.urn import Urn, ui_url
-from mcl_actions.documents.problems import counted
+from mcl_actions.documents.phrases import counted
 from mcl_actions.durations import format_duration, format_time
 from mcl_actions.findings.views import age_of, problems_of
 from mcl_actions.pipelines.pipeline import Pipeline
@@ -150,7 +150,7 @@ def catalogue_for(request: web.Request) -> Catalogue:
 
 async def redirect(request: web.Request, target: str, notice: Flash) -> web.Response:
     """The page shows the notice once. It is kept in the store, so no link can put its own words there."""
-    key = await request.app[WORKER].database.write(partial(sessions.leave_flash, notice=notice))
+    key = await request.app[WORKER].database.write(partial(sessions.leave_flash, flash=notice))
     return web.Response(
         status=303, headers={"Location": f"{target}{'&' if '?' in target else '?'}notice={key}"}
     )

@@ -10,10 +10,9 @@ from mcl_actions.console import score as scoring
 from mcl_actions.console.overview import first_hour, row_of
 from mcl_actions.console.pages import WORKER, pipelines_of, read, render
 from mcl_actions.errors import InputError
-from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.store import history, mutes
 from mcl_actions.store.findings import findings, scores
-from mcl_actions.store.findings.findings import FindingRecord
+from mcl_actions.store.findings.record import UNCLOSED, FindingRecord
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.states import Status
 from mcl_actions.workspace.definition import read_definition
@@ -36,9 +35,8 @@ async def show(request: web.Request) -> web.Response:
             history.page(tx, history.Search(pipeline=name), most=_SHOWN),
         ),
     )
-    keeps_findings = isinstance(pipeline, NativePipeline) and pipeline.tracking
     oldest, counts, score = (
-        await read(request, partial(_findings, name=name)) if keeps_findings else (None, {}, None)
+        await read(request, partial(_findings, name=name)) if pipeline.tracking else (None, {}, None)
     )
     definition = None
     with suppress(InputError):  # It is in the official framework's form.
@@ -61,6 +59,6 @@ async def show(request: web.Request) -> web.Response:
 def _findings(tx: Transaction, name: str) -> tuple[list[FindingRecord], dict[str, int], scoring.Row]:
     """The oldest that are open, how many there are of each status, and the score."""
     oldest = findings.page(tx, findings.Search(pipeline=name, statuses=["open"]), most=_SHOWN)
-    counts = findings.count(tx, findings.Search(pipeline=name, statuses=findings.UNCLOSED))
+    counts = findings.count(tx, findings.Search(pipeline=name, statuses=UNCLOSED))
     own = [each for each in scores.score(tx, since=tx.now - _DAYS * scores.DAY) if each.pipeline == name]
     return oldest, {status: count for (_, status), count in counts.items()}, scoring.row_of(name, own)

@@ -10,7 +10,7 @@ from mcl_actions.actions.writes.writer import Writer
 from mcl_actions.console import forms
 from mcl_actions.console.pages import VISITOR, WORKER, link, redirect, render
 from mcl_actions.datahub.ledger import id_from
-from mcl_actions.documents.problems import counted
+from mcl_actions.documents.phrases import counted
 from mcl_actions.errors import InputError
 from mcl_actions.operations.undo import Reversal, Selection, Undo
 from mcl_actions.store.ledger import StoredLedger

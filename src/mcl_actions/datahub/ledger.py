@@ -1,7 +1,7 @@
 """The record of what we wrote to DataHub, and of what others took away."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal, Protocol
@@ -60,6 +60,10 @@ class Entry:
     source_column: str = ""
     undoes: str = ""
     """The id of the entry that this one takes back."""
+    finding: str = ""
+    """The id of the finding whose step wrote it."""
+    is_closing: bool = False
+    """Whether that step is one of `on_close`."""
     received_at: float = 0.0
     at: float = 0.0
     """Set by the ledger."""
@@ -108,8 +112,14 @@ class Ledger(Protocol):
         any values `MOST_VALUES` times as often.
         """
 
+    async def any_stands(self, finding_ids: Collection[str]) -> bool:
+        """Whether any of these findings is still open, or not yet closed for long enough to count."""
+
 
 class _NoLedger:
+    async def any_stands(self, finding_ids: Collection[str]) -> bool:
+        return False
+
     async def history(self, slot: Slot) -> Sequence[Entry]:
         return ()
 

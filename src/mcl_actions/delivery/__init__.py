@@ -1,1 +1,1 @@
-"""The store, and the scheduling and retrying of what it holds."""
+"""Keeps stored work moving: claiming, planning, sending and retrying."""

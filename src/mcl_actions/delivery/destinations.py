@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Collection
 
 from mcl_actions.actions.connection import DATAHUB, Client, Limits
+from mcl_actions.actions.messages.message import Message
 from mcl_actions.actions.writes.writer import Writer
-from mcl_actions.delivery.retrying import CircuitBreaker
+from mcl_actions.delivery.breaker import CircuitBreaker
 from mcl_actions.errors import Misconfigured
 from mcl_actions.pipelines.pipeline import Pipeline, Step
 from mcl_actions.workspace.settings import DeliverySettings, Settings
@@ -18,13 +19,16 @@ def destination_of(step: Step) -> str:
 
 class Destinations:
     def __init__(self, delivery: DeliverySettings, writer: Writer) -> None:
-        self.delivery, self.writer = delivery, writer
+        self.delivery = delivery
+        self.writer = writer
         self.console_url = ""
         self._limits = {DATAHUB: writer.limits}
         self._settings: Settings | None = None
         self._clients: dict[str, Client] = {}
         self._replaced: dict[Client, asyncio.Task[None]] = {}
         self.breakers: dict[str, CircuitBreaker] = {}
+        self.ahead_of_messages: dict[tuple[str, str], set[str]] = {}
+        """By pipeline and destination, where findings' messages go: the destinations of the steps before."""
 
     def connect(self, settings: Settings) -> None:
         """Use these connections from the next attempt on."""
@@ -47,6 +51,12 @@ class Destinations:
         for step in pipeline.steps:
             if step.connection is None:
                 self._limits[destination_of(step)] = step.action.limits
+        if pipeline.tracking:
+            destinations = [destination_of(step) for step in pipeline.steps]
+            for number, step in enumerate(pipeline.steps):
+                if isinstance(step.action, Message):
+                    ahead = self.ahead_of_messages.setdefault((pipeline.name, destinations[number]), set())
+                    ahead.update(destinations[:number])
 
     def limits(self, name: str) -> Limits:
         return self._limits.get(name) or Limits(concurrency=1)
@@ -56,7 +66,7 @@ class Destinations:
 
     def breaker(self, name: str) -> CircuitBreaker:
         if name not in self.breakers:
-            self.breakers[name] = CircuitBreaker(name, self.delivery.retry_for)
+            self.breakers[name] = CircuitBreaker(name)
         return self.breakers[name]
 
     def reset_breakers(self, *, but: Collection[str] = ()) -> None:
@@ -65,12 +75,14 @@ class Destinations:
                 breaker.reset()
 
     def client(self, step: Step) -> Client | None:
-        name, kind = step.connection, step.action.connection_kind
+        name = step.connection
+        kind = step.action.connection_kind
         if name is None:
             return None
         if name == DATAHUB:
             return self.writer
-        if not (self._settings and (entry := self._settings.connections.get(name)) and entry.kind == kind):
+        declared = self._settings.connections.get(name) if self._settings else None
+        if not (self._settings and declared and declared.kind == kind):
             raise Misconfigured(f"mcl-actions.yaml has no {kind} connection named '{name}'")
         if name not in self._clients:
             self._clients[name] = self._settings.connection[name].open(name)

@@ -12,7 +12,8 @@ _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 class Metrics:
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self.registry = registry
         ProcessCollector(registry=registry)
 
         def counter(name: str, summary: str, *labels: str) -> Counter:
@@ -37,9 +38,15 @@ class Metrics:
         self.scan_age = gauge("scan_age_seconds", "Time since a rule's last finished scan.", "pipeline")
         self.problems = gauge("problems", "How many problems /readyz names.")
         attempts = counter("attempts", "Attempts at effects, by result.", "connection", "result")
-        name, summary = "mcl_actions_attempt_seconds", "How long attempts take."
-        seconds = Histogram(name, summary, ["connection"], registry=registry, buckets=_SECONDS)
-        self._attempts, self._seconds = cache(attempts.labels), cache(seconds.labels)
+        seconds = Histogram(
+            "mcl_actions_attempt_seconds",
+            "How long attempts take.",
+            ["connection"],
+            registry=registry,
+            buckets=_SECONDS,
+        )
+        self._attempts = cache(attempts.labels)
+        self._seconds = cache(seconds.labels)
 
     def expect(self, pipelines: Iterable[str]) -> None:
         """Series that start at zero let `increase()` see a pipeline's first failure."""

@@ -10,95 +10,121 @@ import logging
 import math
 import time
 import uuid
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
-from mcl_actions.delivery.claiming import Claim, slow_down
+from mcl_actions.delivery import pacing
+from mcl_actions.delivery.claiming import Claim
 from mcl_actions.delivery.planning import Planner
 from mcl_actions.delivery.sending import Sender
-from mcl_actions.store import leases, outbox, plans, queues
-from mcl_actions.store.admission import Admission
+from mcl_actions.store import leases, mutes, outbox, plans, queues
 from mcl_actions.store.database import StoreUnavailable
 from mcl_actions.store.mutes import Mute
+from mcl_actions.store.plans import Decision
 from mcl_actions.store.sql import Transaction
-from mcl_actions.store.transitions import transitions
+from mcl_actions.store.states import EffectState, ExecutionState
+from mcl_actions.store.transitions import Transitions, transitions
 from mcl_actions.store.work import Claimed, ClaimedEffect, ClaimedExecution, Outcome
 
 _POLL = 0.25
 """How soon an idle worker notices what another process added or released."""
 _WAIT_FOR_INTAKE = 0.01
-"""While intake takes turns this often, they serve for ours, which would each cost another commit."""
+"""After intake's transaction, wait this long: its next one will record our outcomes too."""
 _CLOCK_JITTER = 2.0
 
 log = logging.getLogger(__name__)
 
 
+class Arrivals(Protocol):
+    """What intake brings to a turn."""
+
+    @property
+    def lanes(self) -> list[int]: ...
+
+    def store(self, moves: Transitions) -> None: ...
+
+
 class Scheduler:
     def __init__(self, scope: str, planner: Planner, sender: Sender) -> None:
+        self.scope = scope
+        self.sender = sender
+        self.database = planner.database
+        self.lease = queues.Lease(uuid.uuid4().hex, planner.destinations.delivery.lease)
         self.store_error: StoreUnavailable | None = None
         self.next_at = math.inf
         """When more comes due, as of the last turn."""
         self.scheduled: set[str] = set()
         """The destinations that had work waiting for them at the last turn."""
-        self._scope, self._planner, self._sender = scope, planner, sender
-        self._database, self._destinations = planner.database, planner.destinations
-        self._lease = queues.Lease(uuid.uuid4().hex, self._destinations.delivery.lease)
+        self.on_follow_up: Callable[[], object] = lambda: None
+        """Called when a turn has recorded how a finding's step went."""
+        self.decisions: list[Decision] = []
+        """From planning, and not yet recorded."""
+        self._outcomes: list[tuple[ClaimedEffect, Outcome]] = []
+        self._planner = planner
+        self._destinations = planner.destinations
         self._in_hand: dict[tuple[str, int], Claimed] = {}
         """By queue and key, what is claimed and not yet recorded."""
-        self._served: dict[tuple[str, str], int] = {}
+        self._last_served: dict[tuple[str, str], int] = {}
         """By queue and state, when its work was last started, in a count of all starts."""
-        self._decisions: list[plans.Decision] = []
-        self._outcomes: list[tuple[ClaimedEffect, Outcome]] = []
+        self._starts = itertools.count(1)
+        self._mutes_seen: set[int] = set()
+        """The ids of the mutes that work in hand may have been put off for."""
         self._tasks: set[asyncio.Task[None]] = set()
-        self._turning, self._woken = asyncio.Lock(), asyncio.Event()
-        self.wake = self._woken.set
+        self._turning = asyncio.Lock()
+        self._woken = asyncio.Event()
         self._crash: BaseException | None = None
-        self._stopping, self._starts = False, itertools.count(1)
-        self._last_time = self._renew_at = self._intake_until = 0.0
+        self._is_stopping = False
+        self._last_turn_at = 0.0
+        self._renew_at = 0.0
+        self._intake_until = 0.0
 
     @property
     def busy(self) -> bool:
-        return bool(self._in_hand) or (not self._stopping and self.next_at <= self._database.now())
+        return bool(self._in_hand) or (not self._is_stopping and self.next_at <= self.database.now())
+
+    def wake(self) -> None:
+        self._woken.set()
 
     async def run(self) -> None:
         """Until `stop`, after which it finishes the work in hand, for a bounded time."""
-        while not self._stopping:
+        while not self._is_stopping:
             await self.try_turn()
-            await self.rest()
+            await self.wait()
             while (seconds := self._intake_until - time.monotonic()) > 0:
                 await asyncio.sleep(seconds)
         deadline = time.monotonic() + self._destinations.delivery.shutdown_timeout
         while self.busy and time.monotonic() < deadline:
-            await self.rest()
+            await self.wait()
             await self.try_turn()
 
     def stop(self) -> None:
-        self._stopping = True
+        self._is_stopping = True
         self.wake()
 
     async def close(self) -> None:
         """Record what has ended, give up whatever has not, and let any worker have that at once."""
         self.stop()
-        await self.rest()
+        await self.wait()
         if not self._crash:
             await self.try_turn()
         for task in self._tasks:
             task.cancel()
         with suppress(StoreUnavailable):
-            await self._database.write(partial(queues.hand_back, scope=self._scope, token=self._lease.token))
-            await self._database.write(partial(leases.give_up, token=self._lease.token))
+            await self.database.write(partial(queues.hand_back, scope=self.scope, token=self.lease.token))
+            await self.database.write(partial(leases.give_up, token=self.lease.token))
 
-    async def rest(self) -> None:
+    async def wait(self) -> None:
         """Until something ends or comes due."""
         if self.store_error:
-            return await asyncio.sleep(_POLL)
-        seconds = _POLL if self._stopping else min(_POLL, self.next_at - self._database.now())
+            await asyncio.sleep(_POLL)
+            return
+        seconds = _POLL if self._is_stopping else min(_POLL, self.next_at - self.database.now())
         timer = asyncio.get_running_loop().call_later(seconds, self.wake)
         await self._woken.wait()
         timer.cancel()
-        return await asyncio.sleep(0)  # Answers that came together are stored together.
+        await asyncio.sleep(0)  # Answers that came together are stored together.
 
     async def try_turn(self) -> bool:
         """False if the store is away."""
@@ -106,96 +132,141 @@ class Scheduler:
             await self.turn()
         return self.store_error is None
 
-    async def turn(self, batch: Admission | None = None) -> None:
+    async def turn(self, arrivals: Arrivals | None = None) -> None:
         async with self._turning:
             if self._crash:
                 raise self._crash
             try:
-                await self._turn(batch)
+                await self.take_turn(arrivals)
             except StoreUnavailable as error:
                 if not self.store_error:
                     log.error("%s; nothing new is started until it is back", error)
-                self.store_error, self._renew_at = error, 0.0
+                self.store_error = error
+                self._renew_at = 0.0
                 raise
             self.store_error = None
 
-    async def _turn(self, batch: Admission | None) -> None:
+    async def take_turn(self, arrivals: Arrivals | None) -> None:
         self._woken.clear()
-        decisions, outcomes, left = self._decisions[:], self._outcomes[:], dict(self._in_hand)
-        for ended in (*(each.execution for each in decisions), *(effect for effect, _ in outcomes)):
-            del left[ended.queue, ended.key]
+        decisions = list(self.decisions)
+        outcomes = list(self._outcomes)
+        ended = [*(each.execution for each in decisions), *(effect for effect, _ in outcomes)]
+        still_in_hand = dict(self._in_hand)
+        for each in ended:
+            del still_in_hand[each.queue, each.key]
 
-        def store(tx: Transaction) -> Claim:
-            lanes = [*(batch.lanes if batch else ()), *(lock for each in decisions for lock in each.locks)]
-            lanes += [member.execution_lane for effect, _ in outcomes for member in effect.members]
-            with transitions(tx, lanes) as moves:
-                if batch:
-                    batch.store(moves)
-                if decisions:
-                    plans.record(moves, decisions, self._lease.token)
-                outbox.record(moves, outcomes, self._lease.token)
-            slow_down(tx, outcomes)
-            self._keep_time(tx, list(left.values()))
-            claim = Claim(tx, self._lease, self._destinations, left.values(), self._served)
-            if not self._stopping:
-                self._claim(claim)
+        def record_and_claim(tx: Transaction) -> Claim:
+            self._record(tx, arrivals, decisions, outcomes)
+            self._keep_time(tx, list(still_in_hand.values()))
+            claim = Claim(tx, self.lease, self._destinations, still_in_hand.values(), self._last_served)
+            if not self._is_stopping:
+                self.choose(claim)
             return claim
 
-        claim = await self._database.write(store)
-        self._in_hand = left
-        del self._decisions[: len(decisions)], self._outcomes[: len(outcomes)]
-        self._start(claim)
-        self._intake_until = time.monotonic() + _WAIT_FOR_INTAKE if batch else 0.0
-        if batch and claim.next_at <= claim.tx.now + _POLL:
-            self.wake()  # The loop is resting on what its own last turn saw.
-        for chore in claim.chores:
-            await self._database.write(chore)
+        claim = await self.database.write(record_and_claim)
+        self._in_hand = still_in_hand
+        del self.decisions[: len(decisions)]
+        del self._outcomes[: len(outcomes)]
+        self.start(claim)
+        if any(each.finding for each in ended):
+            self.on_follow_up()
+        self._intake_until = time.monotonic() + _WAIT_FOR_INTAKE if arrivals else 0.0
+        if arrivals and claim.next_at <= claim.tx.now + _POLL:
+            self.wake()  # The loop is waiting on what its own last turn saw.
+        for move in claim.moves_to_make:
+            await self.database.write(move)
 
-    def _claim(self, claim: Claim) -> None:
-        claim.take(self._scope)
+    def _record(
+        self,
+        tx: Transaction,
+        arrivals: Arrivals | None,
+        decisions: Sequence[Decision],
+        outcomes: Sequence[tuple[ClaimedEffect, Outcome]],
+    ) -> None:
+        is_putting_off = any(outcome.state is EffectState.POSTPONED for _, outcome in outcomes) or any(
+            each.state is ExecutionState.PARKED and each.execution.finding for each in decisions
+        )
+        in_force = (
+            {mute.id for mute in mutes.active(tx, locking=True)} if is_putting_off else self._mutes_seen
+        )
+        lanes = list(arrivals.lanes) if arrivals else []
+        lanes += [lock for each in decisions for lock in each.locks]
+        lanes += [member.execution_lane for effect, _ in outcomes for member in effect.members]
+        with transitions(tx, lanes) as moves:
+            if arrivals:
+                arrivals.store(moves)
+            if decisions:
+                plans.record(moves, decisions, self.lease.token)
+            outbox.record(moves, outcomes, self.lease.token)
+        if self._mutes_seen - in_force:  # One was lifted while this work was in hand, and could not wake it.
+            mutes.wake_put_off(tx)
+        pacing.slow_down(tx, outcomes)
 
     def _keep_time(self, tx: Transaction, in_hand: Sequence[Claimed]) -> None:
-        was = self._last_time or queues.latest_time(tx)
-        if has_stepped_back := tx.now < was - _CLOCK_JITTER:
+        """Renew the leases of the work in hand, and notice if the clock has stepped back."""
+        was = self._last_turn_at or queues.latest_time(tx)
+        has_stepped_back = tx.now < was - _CLOCK_JITTER
+        if has_stepped_back:
             log.warning("the clock has stepped back by %.0f s", was - tx.now)
-            queues.follow_clock_back(tx, self._scope, was)
+            queues.follow_clock_back(tx, self.scope, was)
             self._destinations.reset_breakers()
         if in_hand and (has_stepped_back or tx.now >= self._renew_at):
-            queues.renew(tx, in_hand, self._lease)
+            queues.renew(tx, in_hand, self.lease)
 
-    def _start(self, claim: Claim) -> None:
+    def choose(self, claim: Claim) -> None:
+        """Inside the turn's transaction, which may be run again."""
+        claim.take(self.scope)
+
+    def start(self, claim: Claim) -> None:
+        """Once the turn's transaction has been committed."""
         now = claim.tx.now
-        if not now < self._renew_at <= now + self._lease.seconds / 3:
-            self._renew_at = now + self._lease.seconds / 3
-        self._last_time, self.next_at, self.scheduled = now, claim.next_at, claim.scheduled
-        if not (self._stopping or self._in_hand):  # What failed elsewhere has been given up or discarded.
+        renewal_period = self.lease.seconds / 3
+        if not now < self._renew_at <= now + renewal_period:
+            self._renew_at = now + renewal_period
+        self._last_turn_at = now
+        self.next_at = claim.next_at
+        self.scheduled = claim.scheduled
+        if not self._in_hand:
+            self._mutes_seen = set()
+        self._mutes_seen.update(mute.id for mute in claim.active_mutes)
+        if not (self._is_stopping or self._in_hand):  # What failed elsewhere has been given up or discarded.
             self._destinations.reset_breakers(but=claim.scheduled)
-        self._plan_all(list(filter(self._hold, claim.executions)), claim.active_mutes)
-        for effect in filter(self._hold, claim.effects):
-            self._spawn(self._send(effect))
-        self._outcomes += [(effect, outcome) for effect, outcome in claim.muted if self._hold(effect)]
 
-    def _hold(self, claimed: Claimed) -> bool:
+        self.plan_all([each for each in claim.executions if self._take_in_hand(each)], claim.active_mutes)
+        for effect in claim.effects:
+            if self._take_in_hand(effect):
+                self.spawn(self._send(effect))
+        for effect, outcome in claim.unsent:
+            if self._take_in_hand(effect):
+                self._outcomes.append((effect, outcome))
+                self.wake()
+
+    def _take_in_hand(self, claimed: Claimed) -> bool:
         """False for one that is in hand already, because its lease ran out while the store was away."""
-        claimed.claimed_at, self._served[claimed.queue, claimed.state] = self._last_time, next(self._starts)
+        claimed.claimed_at = self._last_turn_at
+        self._last_served[claimed.queue, claimed.state] = next(self._starts)
         return self._in_hand.setdefault((claimed.queue, claimed.key), claimed) is claimed
 
-    def _plan_all(self, executions: Sequence[ClaimedExecution], mutes: Sequence[Mute]) -> None:
+    def plan_all(self, executions: Sequence[ClaimedExecution], active_mutes: Sequence[Mute]) -> None:
         fresh_since = time.monotonic()
         for execution in executions:
-            self._spawn(self._plan(execution, mutes, fresh_since))
+            self.spawn(self._plan(execution, active_mutes, fresh_since))
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
         task.add_done_callback(self._ended)
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        self._crash = self._crash or (None if task.cancelled() else task.exception())
+        if not task.cancelled():
+            self._crash = self._crash or task.exception()
         self.wake()
 
-    async def _plan(self, execution: ClaimedExecution, mutes: Sequence[Mute], fresh_since: float) -> None:
-        self._decisions.append(await self._planner.attempt(execution, mutes, fresh_since))
+    async def _plan(
+        self, execution: ClaimedExecution, active_mutes: Sequence[Mute], fresh_since: float
+    ) -> None:
+        self.decisions.append(await self._planner.attempt(execution, active_mutes, fresh_since))
 
     async def _send(self, effect: ClaimedEffect) -> None:
-        self._outcomes.append((effect, await self._sender.attempt(effect)))
+        self._outcomes.append((effect, await self.sender.attempt(effect)))

@@ -4,18 +4,20 @@ import asyncio
 import math
 import time
 from collections.abc import Mapping
+from typing import Any
 
 import orjson
 
 from mcl_actions.actions.action import Attempt, Performed, Reply, Withheld
 from mcl_actions.actions.calling import call
+from mcl_actions.delivery.failures import FAILURES
 from mcl_actions.delivery.metrics import Metrics
-from mcl_actions.delivery.planning import Revisions
-from mcl_actions.delivery.retrying import FAILURES
+from mcl_actions.delivery.retrying import after_failure
+from mcl_actions.delivery.revisions import Revisions
 from mcl_actions.errors import Refused, Unavailable
 from mcl_actions.pipelines.pipeline import Step
 from mcl_actions.secrets import redact
-from mcl_actions.store.states import EffectState as E
+from mcl_actions.store.states import EffectState
 from mcl_actions.store.work import ClaimedEffect, Outcome
 
 _REPLY_LENGTH = 1000
@@ -23,34 +25,43 @@ _REPLY_LENGTH = 1000
 
 class Sender:
     def __init__(self, revisions: Revisions, metrics: Metrics) -> None:
-        self.metrics, self._revisions, self._destinations = metrics, revisions, revisions.destinations
+        self.metrics = metrics
+        self._revisions = revisions
+        self._destinations = revisions.destinations
 
     async def attempt(self, effect: ClaimedEffect) -> Outcome:
         breaker = self._destinations.breaker(effect.destination)
-        now, began = effect.claimed_at, time.perf_counter()
+        now = effect.claimed_at
+        began = time.perf_counter()
         try:
-            step = (await self._revisions.get(effect.revision)).step(effect.step)
-            if step.hours and effect.state == E.RETRYING and not step.hours.includes(now):
-                streak, delay = effect.streak._replace(failing_since=None), step.hours.opens_after(now) - now
-                return Outcome(E.RETRYING, f"waiting for {step.hours}", streak, delay)
+            step = await self._revisions.step_of(effect)
+            if step.hours and not step.hours.includes(now):
+                return postponed(effect, f"waiting for {step.hours}", step.hours.opens_after(now) - now)
             outcome = _outcome(effect, step, await self._perform(effect, step))
             breaker.succeeded(now)
         except FAILURES as error:
-            outcome = breaker.judge(effect, error, self._revisions.database.now())
+            ended_at = self._revisions.database.now()
+            outcome = after_failure(effect, error, breaker, ended_at, self._destinations.delivery.retry_for)
         self.metrics.attempted(effect.destination, outcome.state.status, time.perf_counter() - began)
         return outcome
 
     async def _perform(self, effect: ClaimedEffect, step: Step) -> Reply:
-        payloads = [orjson.loads(each.payload) for each in effect.members]
+        if effect.folded:
+            members = [orjson.loads(each.payload) | {"earlier": _earlier(each)} for each in effect.folded]
+            payload = step.action.fold(members)
+        else:
+            payload = orjson.loads(effect.payload)
         attempt = Attempt(
-            effect.id,
-            step.action.fold(payloads) if effect.folded else payloads[0],
-            effect.pipeline,
-            effect.execution_id,
-            effect.created_at,
-            self._destinations.client(step),
-            effect.tried,
-            orjson.loads(effect.earlier) if effect.earlier and not effect.folded else None,
+            id=effect.id,
+            payload=payload,
+            pipeline=effect.pipeline,
+            execution_id=effect.execution_id,
+            received_at=effect.created_at,
+            client=self._destinations.client(step),
+            is_repeat=effect.tried,
+            earlier=_earlier(effect),
+            finding=effect.finding,
+            stage=effect.stage,
         )
         seconds = self._destinations.timeout(effect.destination)
         try:
@@ -63,16 +74,29 @@ class Sender:
             raise Unavailable(message, ambiguous=step.connection is None) from None
 
 
+def postponed(effect: ClaimedEffect, reason: str, delay: float) -> Outcome:
+    """The wait does not count towards giving up."""
+    streak = effect.streak._replace(failing_since=None)
+    return Outcome(EffectState.POSTPONED, reason, streak, delay, was_attempted=False)
+
+
+def _earlier(effect: ClaimedEffect) -> Any:
+    return orjson.loads(effect.earlier) if effect.earlier else None
+
+
 def _outcome(effect: ClaimedEffect, step: Step, reply: Reply) -> Outcome:
     streak = effect.streak._replace(attempts=effect.attempts + 1)
     if isinstance(reply, Withheld):
-        return Outcome(E.SKIPPED, redact(reply.reason), streak)
+        return Outcome(EffectState.SKIPPED, redact(reply.reason), streak)
     if not isinstance(reply, Performed):
-        reply = Performed("" if reply is None else str(reply), reply if isinstance(reply, Mapping) else {})
+        text = "" if reply is None else str(reply)
+        reply = Performed(text, reply if isinstance(reply, Mapping) else {})
     is_needed = step.result_name or (effect.thread and reply.result)
     try:
         result = orjson.dumps(dict(reply.result)) if is_needed else None
     except TypeError as error:
         raise Refused(f"{step.name} was performed, but its result is not JSON: {error}") from None
-    folded = f"folded into a summary of {len(effect.folded)}: " if effect.folded else ""
-    return Outcome(E.DONE, folded + redact(reply.reply)[:_REPLY_LENGTH], streak, result=result)
+    text = redact(reply.reply)[:_REPLY_LENGTH]
+    if effect.folded:
+        text = f"folded into a summary of {len(effect.folded)}: {text}"
+    return Outcome(EffectState.DONE, text, streak, result=result)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from mcl_actions.documents.phrases import counted
 from mcl_actions.errors import InputError
 
 _WIDEST_EXCERPT = 120
@@ -53,10 +54,6 @@ class WorkspaceError(InputError):
         self.problems: Sequence[Problem] = [problem for problem in problems if not problem.is_warning]
         heading = f"found {counted(len(self.problems), 'mistake')}"
         super().__init__("\n".join([heading, *map(str, self.problems)]))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def printable(text: str) -> str:

@@ -1,15 +1,27 @@
 """Text files as people save them: UTF-8, UTF-16 or UTF-32, with or without a BOM, or Windows-1252."""
 
 import io
-import json
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import chardet
+
 from mcl_actions.errors import InputError
 
 _SAMPLE_BYTES = 2**22
+_ENCODINGS = (
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "utf-32-le",
+    "utf-32-be",
+    "cp1252",
+)
 
 
 def read_text(path: Path, *, limit: int) -> str:
@@ -44,18 +56,9 @@ def describe_size(size: int) -> str:
 
 
 def _encoding(path: Path, start: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    if len(start) == _SAMPLE_BYTES:  # A sample must not end inside a character.
-        start = start[: next((end for end in range(len(start), 0, -4) if start[end - 2 : end].isascii()), 0)]
-    allowed = [json.detect_encoding(start).removesuffix("-sig"), "cp1252"]
-    # Left to score how much like prose each reading is, the library garbles clean YAML and tables.
-    reading = from_bytes(
-        start, cp_isolation=allowed, steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
-    ).best()
-    before, nul, _ = str(reading).partition("\0")
-    if reading is None or nul:
-        line = before.count("\n") + 1
-        cause = f" (line {line} has a NUL)" if nul else ""
-        raise InputError(f"{path} is not a text file{cause}: unpack an archive, or save a spreadsheet as CSV")
-    return reading.encoding.replace("utf_8", "utf_8_sig")
+    found = chardet.detect(start, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
+    if found["encoding"] is None:
+        raise InputError(f"{path} is not a text file: unpack an archive, or save a spreadsheet as CSV")
+    return (
+        "utf-8" if found["encoding"] == "ascii" else found["encoding"]
+    )  # Accents may come after the sample.

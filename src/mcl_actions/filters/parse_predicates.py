@@ -43,8 +43,6 @@ TESTS = {
     "within": "A time that is no further from now than this, either way, such as `24h`.",
     "older_than": "A time that is longer ago than this, such as `90d`.",
 }
-GIVE_WAY = frozenset({"under", "within", "older_than"})
-"""The first release left these names free, so a matcher or a map's key that has one keeps it."""
 
 LONGEST_PATTERN = 2000
 _MOST_REPEATS = 100_000
@@ -150,14 +148,12 @@ class PredicateParser:
             return self._refuse(place, "write true or false here") if flag is None else Exists(flag)
         if key in ("gt", "lt"):
             return self._compare(written, key == "gt", place)
-        is_key = target.key_prefix is not None and not target.is_nested
-        if key in GIVE_WAY and key not in self._matchers and not is_key:
-            return (
-                self._under(written, target, place)
-                if key == "under"
-                else self._age(key, written, target, place)
-            )
-        if key in TESTS.keys() - GIVE_WAY:
+        is_key = target.key_prefix is not None and not target.is_nested  # A whole map has no parent or age.
+        if key == "under" and not is_key:
+            return self._under(written, target, place)
+        if key in ("within", "older_than") and not is_key:
+            return self._age(key, written, target, place)
+        if key in ("all", "word", "regex"):
             items = list(enumerate(written)) if isinstance(written, list) else [(None, written)]
             read = {"all": self.read, "word": self._word, "regex": self._regex}[key]
             tests = [read(item, target, place if n is None else (*place, n)) for n, item in items]

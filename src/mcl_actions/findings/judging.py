@@ -16,7 +16,7 @@ from mcl_actions.datahub.urn import Urn
 from mcl_actions.errors import Refused
 from mcl_actions.events.event import Provenance
 from mcl_actions.filters.conditions import Facts, Leaf, OnField
-from mcl_actions.filters.entity import Entity, Match
+from mcl_actions.filters.entity import Entity, FailingCondition, Match
 from mcl_actions.filters.fields import items_in
 from mcl_actions.filters.lookups import aspects_behind, follow_references, look_up, look_up_wanted
 from mcl_actions.filters.predicates import Under, all_of
@@ -26,7 +26,7 @@ from mcl_actions.pipelines.criteria import If
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.tracking import Requirement, Tracking
 from mcl_actions.store.findings.entities import GROUPED_BY
-from mcl_actions.store.findings.findings import Waiver
+from mcl_actions.store.findings.record import Waiver
 
 _MOST_VALUES_KEPT = 20
 _COMMON = frozenset({"type", "platform", "env", "subtype", "deprecated", "domain", "tags", "terms"})
@@ -37,11 +37,13 @@ class Verdict(NamedTuple):
     """With `until` only events decide, so `failing` then says no more than that the entity is covered."""
 
     outcome: Literal["passing", "failing", "out_of_scope", "deleted"]
-    failing: Sequence[dict[str, Any]] = ()
+    failing: Sequence[FailingCondition] = ()
     waiver: Waiver | None = None
 
 
-PASSING, OUT_OF_SCOPE, DELETED = Verdict("passing"), Verdict("out_of_scope"), Verdict("deleted")
+PASSING = Verdict("passing")
+OUT_OF_SCOPE = Verdict("out_of_scope")
+DELETED = Verdict("deleted")
 
 
 @dataclass(slots=True)
@@ -63,6 +65,22 @@ class Judgement:
     @property
     def rank(self) -> tuple[bool, str]:
         return not self.is_primary, self.entity.urn
+
+    def take_in(self, sibling: "Judgement") -> None:
+        """Of the siblings that a rule covers the primary carries the verdict, and passes if any does."""
+        urn = self.entity.urn
+        self.reads |= sibling.reads - {urn}
+        self.flips_at = min(filter(None, (self.flips_at, sibling.flips_at)), default=None)
+        for rule, theirs in sibling.verdicts.items():
+            ours = self.verdicts[rule]
+            if not {ours.outcome, theirs.outcome} <= {"passing", "failing"}:
+                continue
+            if sibling.rank < self.rank and urn in sibling.siblings:
+                self.verdicts[rule] = OUT_OF_SCOPE
+            elif theirs is PASSING:
+                self.verdicts[rule] = PASSING
+            elif theirs.waiver and ours.failing and not ours.waiver:
+                self.verdicts[rule] = ours._replace(waiver=theirs.waiver)
 
     def note_dependencies(self, facts: Facts, nested_fields: Collection[str]) -> None:
         """On time, and on other entities."""
@@ -117,9 +135,9 @@ class _Facts(Facts):
         self.admitted_alike = self.admitted
 
     def values_of(self, name: str) -> list[Any] | None:
-        if (values := self._values.get(name)) is None:
-            values = self._values[name] = super().values_of(name)
-        return values
+        if self._values.get(name) is None:
+            self._values[name] = super().values_of(name)
+        return self._values[name]
 
 
 @dataclass(slots=True)
@@ -145,7 +163,6 @@ class Judge:
         }
         """Those that are tested with `under`."""
         self._references = [name for name in self.fields if THEN in name or name == NAMES]
-        # DataHub runs a search for each time series, so they are read only for the entities that need them.
         self._versioned = frozenset(name for name in self.fields if not _reads_a_series([name]))
         self._need_series = {each for each in pipelines if _reads_a_series(_fields_of(each))}
         self._scopes = {each: _scope_of(each) for each in pipelines}
@@ -173,28 +190,14 @@ class Judge:
     async def judge(
         self, urn: str, pipelines: Sequence[NativePipeline], catalogue: Catalogue, now: float, known: Known
     ) -> Judgement:
-        """Siblings, such as a table and its dbt model, are one thing.
-
-        Of those that a rule covers the primary carries the verdict, and passes if any of them does.
-        """
+        """Siblings, such as a table and its dbt model, are one thing."""
         own = await self._judge_alone(urn, pipelines, catalogue, now, known)
         if not own.siblings:
             return own
         rules = [each for each in own.verdicts if tracking_of(each).must]
-        for other in await asyncio.gather(
-            *(self._judge_alone(it, rules, catalogue, now, known) for it in own.siblings)
-        ):
-            own.reads |= other.reads - {urn}
-            own.flips_at = min(filter(None, (own.flips_at, other.flips_at)), default=None)
-            for rule, theirs in other.verdicts.items():
-                ours = own.verdicts[rule]
-                if theirs.outcome in ("passing", "failing") and ours.outcome in ("passing", "failing"):
-                    if other.rank < own.rank and urn in other.siblings:
-                        own.verdicts[rule] = OUT_OF_SCOPE
-                    elif theirs is PASSING:
-                        own.verdicts[rule] = PASSING
-                    elif theirs.waiver and ours.failing and not ours.waiver:
-                        own.verdicts[rule] = ours._replace(waiver=theirs.waiver)
+        siblings = (self._judge_alone(sibling, rules, catalogue, now, known) for sibling in own.siblings)
+        for sibling in await asyncio.gather(*siblings):
+            own.take_in(sibling)
         return own
 
     async def _judge_alone(
@@ -204,28 +207,58 @@ class Judge:
         held = await catalogue.aspects(urn, ("status", "siblings") if is_dataset else ("status",))
         if held is None or is_removed(held):
             return Judgement(Entity(urn, exists=False), dict.fromkeys(pipelines, DELETED))
-        judgement, moment = Judgement(Entity(urn)), datetime.fromtimestamp(now, UTC)
-        for fields in (self._versioned, self.fields) if is_dataset and self._need_series else (self.fields,):
-            judgement.entity = entity = await look_up(urn, fields, catalogue, now=moment)
-            entity.names, entity.ancestors = known.names, known.ancestors
-            if self._references:
-                await follow_references(Match(entity, no_event(now), ()), self._references, catalogue)
-            facts, lacking = _Facts(entity), () if fields is self.fields else self._need_series
-            alike = tuple([(*(facts.values_of(name) or ()),) for name in self._common_fields])
-            facts.admitted_alike = known.admitted.setdefault(alike, {})
-            is_final = False
-            while (
-                pipelines := self._decide(judgement, pipelines, facts, now, lacking, is_final)
-            ) and not is_final:
-                is_final = not await look_up_wanted(facts, catalogue)
-            judgement.note_dependencies(facts, self.nested_fields)
-            if not pipelines:
-                break
-        judgement.groups = [facts.values_of(name) for name in GROUPED_BY]
+
+        judgement = Judgement(Entity(urn))
+        if is_dataset and self._need_series:
+            # DataHub runs a search for each time series, so only an entity that a rule needs one of gets it.
+            pipelines = await self._judge_on(self._versioned, judgement, pipelines, catalogue, now, known)
+            if pipelines:
+                await self._judge_on(self.fields, judgement, pipelines, catalogue, now, known)
+        else:
+            await self._judge_on(self.fields, judgement, pipelines, catalogue, now, known)
+
         judgement.siblings = [other for other in items_in(held, "siblings", "siblings") if other != urn]
         judgement.is_primary = bool(judgement.siblings and held["siblings"].get("primary"))
         judgement.reads.update(judgement.siblings)
         return judgement
+
+    async def _judge_on(
+        self,
+        fields: frozenset[str],
+        judgement: Judgement,
+        pipelines: Sequence[NativePipeline],
+        catalogue: Catalogue,
+        now: float,
+        known: Known,
+    ) -> list[NativePipeline]:
+        """Give the verdicts that these fields allow. Returns the pipelines that need more."""
+        facts = await self._facts_of(judgement.entity.urn, fields, catalogue, now, known)
+        assert facts.entity is not None
+        judgement.entity = facts.entity
+        lacking = () if fields is self.fields else self._need_series
+        undecided = self._decide(judgement, pipelines, facts, now, lacking, is_final=False)
+        while undecided:
+            # Names and ancestors are looked up only where ids did not settle it.
+            has_learnt_more = await look_up_wanted(facts, catalogue)
+            undecided = self._decide(judgement, undecided, facts, now, lacking, is_final=not has_learnt_more)
+            if not has_learnt_more:
+                break
+        judgement.note_dependencies(facts, self.nested_fields)
+        judgement.groups = [facts.values_of(name) for name in GROUPED_BY]
+        return undecided
+
+    async def _facts_of(
+        self, urn: str, fields: frozenset[str], catalogue: Catalogue, now: float, known: Known
+    ) -> _Facts:
+        entity = await look_up(urn, fields, catalogue, now=datetime.fromtimestamp(now, UTC))
+        entity.names = known.names
+        entity.ancestors = known.ancestors
+        if self._references:
+            await follow_references(Match(entity, no_event(now), ()), self._references, catalogue)
+        facts = _Facts(entity)
+        common_values = tuple([tuple(facts.values_of(name) or ()) for name in self._common_fields])
+        facts.admitted_alike = known.admitted.setdefault(common_values, {})
+        return facts
 
     def _decide(
         self,
@@ -234,54 +267,62 @@ class Judge:
         facts: _Facts,
         now: float,
         lacking: Collection[NativePipeline],
+        *,
         is_final: bool,
     ) -> list[NativePipeline]:
         """Returns the pipelines that need more look-ups. Those in `lacking` need a time series."""
         undecided = []
         for pipeline in pipelines:
             try:
-                scope = self._scopes[pipeline]
-                admitted = facts.admitted_alike if scope in self._common_scopes else facts.admitted
-                if (is_covered := admitted.get(scope)) is None:
-                    is_covered = admitted[scope] = pipeline.criteria.admits(facts)
-                if is_covered is False:
-                    judgement.verdicts[pipeline] = OUT_OF_SCOPE
-                # With `until`, `where` may test the event, and so never be known.
-                elif (
-                    (is_covered or (is_final and not tracking_of(pipeline).must))
-                    and pipeline not in lacking
-                    and (verdict := _verdict(pipeline, facts, now))
-                ):
-                    judgement.verdicts[pipeline] = verdict
-                else:
-                    undecided.append(pipeline)
+                is_covered = self._covers(pipeline, facts)
+                if is_covered is None and is_final and not tracking_of(pipeline).must:
+                    is_covered = True  # With `until`, `where` may test the event, and so never be known.
+                verdict = OUT_OF_SCOPE if is_covered is False else None
+                if is_covered and pipeline not in lacking:
+                    verdict = _verdict(pipeline, facts, now)
             except Refused as error:
                 judgement.errors[pipeline] = str(error)
+                continue
+            if verdict:
+                judgement.verdicts[pipeline] = verdict
+            else:
+                undecided.append(pipeline)
         return undecided
+
+    def _covers(self, pipeline: NativePipeline, facts: _Facts) -> bool | None:
+        """Worked out once for all rules with the same `where`, and all entities that are alike in it."""
+        scope = self._scopes[pipeline]
+        admitted = facts.admitted_alike if scope in self._common_scopes else facts.admitted
+        if admitted.get(scope) is None:
+            admitted[scope] = pipeline.criteria.admits(facts)
+        return admitted[scope]
 
 
 def _verdict(pipeline: NativePipeline, facts: Facts, now: float) -> Verdict | None:
     """For an entity that `where` and `unless` admit."""
-    tracking, ifs = tracking_of(pipeline), pipeline.criteria.ifs
-    failing: list[dict[str, Any]] = []
+    tracking = tracking_of(pipeline)
+    failing: list[FailingCondition] = []
     if tracking.must:
-        if ifs and not all(_holds(each, facts, now) for each in ifs):
+        if not all(_holds(each, facts, now) for each in pipeline.criteria.ifs):
             return OUT_OF_SCOPE
         is_known = True
         for requirement in tracking.must:
-            if is_met := _meets(requirement, facts, now):
+            is_met = _meets(requirement, facts, now)
+            if is_met:
                 return PASSING
             is_known &= is_met is not None
         if not is_known:
             return None
         failing = [each for requirement in tracking.must for each in _failures(requirement, facts, now)]
-    waiver = None
-    for each in sorted(tracking.waivers, key=lambda each: each.until):
-        applies = each.until > now and each.where.passes(facts)
+
+    longest = None
+    for waiver in sorted(tracking.waivers, key=lambda each: each.until):
+        applies = waiver.until > now and waiver.where.passes(facts)
         if applies is None:
             return None
-        waiver = Waiver(reason=each.reason, until=each.until, by=None) if applies else waiver
-    return Verdict("failing", failing, waiver)
+        if applies:
+            longest = Waiver(waiver.reason, waiver.until, by=None)
+    return Verdict("failing", failing, longest)
 
 
 def _meets(requirement: Requirement, facts: Facts, now: float) -> bool | None:
@@ -296,13 +337,13 @@ def _holds(condition: If, facts: Facts, now: float) -> bool:
     return condition.holds(Match(facts.entity, no_event(now), ()))
 
 
-def _failures(requirement: Requirement, facts: Facts, now: float) -> Iterator[dict[str, Any]]:
+def _failures(requirement: Requirement, facts: Facts, now: float) -> Iterator[FailingCondition]:
     """An `if` may rely on the tests beside it, so it is named only where they all pass."""
     failed = [leaf for leaf in requirement.tests.parts if leaf.judge(facts) is False]
     for leaf in failed:
-        yield {"condition": f"{leaf.name}: {shown(leaf.written)}", "actual": _actual(leaf, facts)}
+        yield FailingCondition(f"{leaf.name}: {shown(leaf.written)}", _actual(leaf, facts))
     if requirement.expression and not failed:
-        yield {"condition": " ".join(requirement.expression.expression.source.split()), "actual": False}
+        yield FailingCondition(" ".join(requirement.expression.expression.source.split()), False)
 
 
 def _actual(leaf: Leaf, facts: Facts) -> Any:

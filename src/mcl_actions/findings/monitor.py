@@ -1,27 +1,28 @@
-"""Keeps one scope's findings up to date: judges the entities that are due, and starts lists of findings."""
+"""Keeps one scope's findings up to date, in three loops: judging what is due, following up, and scanning."""
 
 import asyncio
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from mcl_actions.datahub.gms import Gms
-from mcl_actions.delivery.planning import Revisions
+from mcl_actions.delivery.breaker import CircuitBreaker
+from mcl_actions.delivery.revisions import Revisions
 from mcl_actions.errors import DeliveryError, Refused, Unavailable
+from mcl_actions.findings import reviewing
+from mcl_actions.findings.following_up import follow_up
 from mcl_actions.findings.judging import tracking_of
-from mcl_actions.findings.life_cycle import Signal, is_in_digest
-from mcl_actions.findings.registry import RuleRegistry
-from mcl_actions.findings.reviewing import EntityBatch, Review, Reviewer, RuleSet
-from mcl_actions.findings.scanner import Backoff, Scanner
-from mcl_actions.findings.scanning import is_scanning
+from mcl_actions.findings.life_cycle import Signal
+from mcl_actions.findings.reconciling import digest_steps
+from mcl_actions.findings.reviewing import Review, Reviewer
+from mcl_actions.findings.rules import RuleRegistry, RuleSet
+from mcl_actions.findings.scanner import Scanner
 from mcl_actions.pipelines.native import NativePipeline
-from mcl_actions.pipelines.pipeline import Pipeline
 from mcl_actions.store import ids
-from mcl_actions.store.database import Database
-from mcl_actions.store.findings import entities, finding_runs, findings, rules
-from mcl_actions.store.findings.finding_runs import FindingRun
-from mcl_actions.store.findings.findings import FindingRecord
+from mcl_actions.store.database import StoreUnavailable
+from mcl_actions.store.findings import entities, findings, rules, runs, schedule
+from mcl_actions.store.findings.record import FindingRecord
 from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.work import ClaimedExecution
@@ -34,183 +35,225 @@ _MOST_RACES = 10
 
 class Monitor:
     def __init__(
-        self,
-        database: Database,
-        gms: Gms,
-        revisions: Revisions,
-        settings: Settings,
-        scope: str,
-        on_work: Callable[[], None],
+        self, gms: Gms, revisions: Revisions, settings: Settings, scope: str, on_work: Callable[[], None]
     ) -> None:
-        """`scope` is the engine's. `on_work` hears of new executions."""
-        self.scope = ids.live_scope(scope) or scope
-        self.registry = RuleRegistry(database, revisions, self.scope, settings.delivery.lease)
-        self.reviewer = Reviewer(database, gms, self.scope, scope)
-        self.scanner = Scanner(gms, self.reviewer, self.registry, settings, self._note_stored)
-        self.next_at = math.inf
-        """When more comes due, as of the last `judge_due`."""
-        self._database, self._settings, self._delivering = database, settings, scope
+        """`scope` is the engine's. `on_work` hears that there may be new work to deliver."""
+        self._database = revisions.database
+        self._settings = settings
+        self._delivering = scope
         self._on_work = on_work
-        self._backoff = Backoff("judging")
-        self._may_have_summaries = True
-        self._woken = asyncio.Event()
+        self.scope = ids.live_scope(scope) or scope
+        self.registry = RuleRegistry(revisions, self.scope, settings.delivery.lease)
+        self.reviewer = Reviewer(self._database, gms, self.scope, scope)
+        self.scanner = Scanner(gms, self.reviewer, self.registry, settings, self._note_stored)
+        self._breaker = CircuitBreaker("judging", trips_after=1, longest_pause=30.0)
+        self._unjudged: dict[str, dict[str, str]] = {}
+        """By pipeline and entity, why it could not be judged the last time that it was due."""
+        self._judge_at = math.inf
+        self._follow_up_at = math.inf
+        self._has_verdicts_to_give = asyncio.Event()
+        self._has_findings_to_follow = asyncio.Event()
 
-    async def load(self, pipelines: Sequence[Pipeline], *, dry_run: bool, remove_others: bool) -> None:
+    @property
+    def next_at(self) -> float:
+        """When more comes due, as of the last `work_due` that found nothing to do."""
+        return min(self._judge_at, self._follow_up_at)
+
+    async def load(self, pipelines: Sequence[NativePipeline], *, dry_run: bool, remove_others: bool) -> None:
         await self.registry.register(
             pipelines, self._delivering, dry_run=dry_run, remove_others=remove_others
         )
         self.wake()
 
     def wake(self) -> None:
-        self._woken.set()
+        self._has_verdicts_to_give.set()
+        self._has_findings_to_follow.set()
 
     def problems(self) -> list[str]:
-        every, ages = self._settings.findings.scan_every, self.registry.scan_ages()
-        by_rule = (self.registry.unloadable | self.scanner.unjudged).items()
-        return [
-            *filter(None, (self._backoff.problem, self.scanner.backoff.problem)),
-            *(f"{name}: {problem}" for name, problem in by_rule),
-            *(
-                f"{name}: no scan has finished for {age / 3600:.0f} hours"
-                for name, age in ages.items()
-                if age > 2 * every
-            ),
+        found = [
+            f"{each.name} is paused: {each.error}"
+            for each in (self._breaker, self.scanner.breaker)
+            if each.error
         ]
+        latest = {
+            name: f"{urn} could not be judged: {error}"
+            for name, errors in self._unjudged.items()
+            for urn, error in errors.items()
+        }
+        by_rule = self.registry.unloadable | self.scanner.unjudged | latest
+        found += [f"{name}: {problem}" for name, problem in by_rule.items()]
+        for name, age in self.registry.scan_ages().items():
+            if age > 2 * self._settings.findings.scan_every:
+                found.append(f"{name}: no scan has finished for {age / 3600:.0f} hours")
+        return found
 
     async def run(self) -> None:
-        """Until it is cancelled. A scan goes on beside the judging of what has changed."""
-
-        async def scan_when_due() -> None:
-            while True:
-                await self.scan_if_due()
-                await asyncio.sleep(_POLL)
-
+        """Until it is cancelled. The loops are apart, so that a slow DataHub holds up no closing."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(scan_when_due())
-            while True:
-                self._woken.clear()
-                if not await self.judge_due():
-                    with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(self._woken.wait(), _POLL)
+            tasks.create_task(_keep_doing(self.judge_due, self._has_verdicts_to_give))
+            tasks.create_task(_keep_doing(self.follow_up_due, self._has_findings_to_follow))
+            tasks.create_task(_keep_doing(self.scan_if_due, asyncio.Event()))
 
     async def close(self) -> None:
         await self.scanner.close()
         if self.scope.startswith(ids.DRY_RUN):
             await self._database.write(partial(findings.abandon, scope=self.scope))
 
+    async def work_due(self) -> bool:
+        """One batch of either kind, for a caller that runs no loops. False if there was nothing to do."""
+        return await self.follow_up_due() or await self.judge_due()
+
     async def scan_if_due(self) -> bool:
-        if has_scanned := await self.scanner.scan_if_due():
-            self._may_have_summaries = True  # A worker that began this scan may have left some.
-            self.wake()
+        has_scanned = await self.scanner.scan_if_due()
+        if has_scanned:
+            self._unjudged = {}
         return has_scanned
 
+    async def follow_up_due(self) -> bool:
+        self._follow_up_at = math.inf
+        if not self.registry.rules:
+            return False
+        try:
+            self.registry.rules, due_at = await self._database.read(self._rules_and(schedule.next_due))
+            rule_set = await self.registry.rule_set()
+            if due_at <= self._database.now():
+                work = partial(follow_up, rule_set=rule_set, scope=self.scope, delivering=self._delivering)
+                if await self._database.write(work):
+                    self._has_verdicts_to_give.set()
+                    self._on_work()
+                    return True
+            else:
+                self._follow_up_at = due_at
+            return await self._start_lists(rule_set)
+        except StoreUnavailable:  # The scheduler reports it.
+            return False
+
     async def judge_due(self) -> bool:
-        """One batch. False if there was nothing to do."""
-        self.next_at, has_worked = math.inf, False
-        if self.registry.rules and self._backoff.is_over(self._database.now()):
+        self._judge_at = math.inf
+        if not self.registry.rules:
+            return False
+        has_worked = False
+        if not self._breaker.is_paused(self._database.now()):
             try:
                 has_worked = await self._judge_due()
-                self._backoff.succeeded()
+                self._breaker.reset()
             except DeliveryError as error:
-                self._backoff.failed(error, self._database.now())
-        if self._backoff.problem:
-            self.next_at = self._backoff.until
+                self._breaker.failed(error, self._database.now())
+        if self._breaker.error:
+            self._judge_at = self._breaker.paused_until
         return has_worked
 
     async def _judge_due(self) -> bool:
-        database, scope, lease = self._database, self.scope, self._settings.delivery.lease
+        database = self._database
         self.registry.rules, due_at = await database.read(
-            lambda tx: (rules.load(tx, scope), entities.next_due(tx, scope))
+            self._rules_and(entities.next_due, schedule.next_review)
         )
-        rule_set = await self.registry.rule_set()
-        if due_at is None or due_at > database.now():
-            self.next_at = due_at or math.inf
-            return await self._start_digests(rule_set) or await self.release_summaries()
-        batch = await database.write(
-            lambda tx: EntityBatch.of(tx, entities.claim_due(tx, scope, _BATCH, lease))
-        )
-        try:
-            reviews = await self.reviewer.review(batch, rule_set)
-        except DeliveryError:
-            # They go to the back, so that one which DataHub cannot serve keeps no other waiting.
-            await database.write(partial(entities.make_due, keys=[each.key for each in batch.entities]))
-            raise
-        self._note_stored(await self.reviewer.store(reviews, rule_set))
-        for review in reviews:
-            for name, error in review.errors.items():
-                self.scanner.unjudged[name] = f"{review.seen.urn} could not be judged: {error}"
-        return True
-
-    def _note_stored(self, stored: Sequence[Review]) -> None:
-        if rows := [row for each in stored for row in each.executions]:
-            self._may_have_summaries |= any(not row["entity"] for row in rows)
-            self._on_work()
-
-    async def release_summaries(self) -> bool:
-        """Not while any scan may still add findings to one."""
-        if not self._may_have_summaries or await self._database.read(partial(is_scanning, scope=self.scope)):
+        if due_at > database.now():
+            self._judge_at = due_at
             return False
+        rule_set = await self.registry.rule_set()
+        reviews = await database.write(self._claim)
+        try:
+            await self.reviewer.judge(reviews, rule_set)
+        except DeliveryError:
+            await database.write(partial(entities.make_due, keys=[each.seen.key for each in reviews]))
+            raise
+        await database.write(partial(self.reviewer.store, reviews=reviews, rule_set=rule_set))
+        self._note_unjudged(reviews)
+        self._note_stored()
+        return bool(reviews)
 
-        def release(tx: Transaction) -> bool:
-            if can_go := not is_scanning(tx, self.scope):
-                finding_runs.release_summaries(tx, self._delivering)
-            return can_go
+    def _rules_and(
+        self, *times: Callable[[Transaction, str], float | None]
+    ) -> Callable[[Transaction], tuple[list[Rule], float]]:
+        """Reads the rules, and the earliest of these times."""
 
-        if has_released := await self._database.write(release):
-            self._may_have_summaries = False
-            self._on_work()
-        return has_released
+        def read(tx: Transaction) -> tuple[list[Rule], float]:
+            found = (time(tx, self.scope) for time in times)
+            return rules.load(tx, self.scope), min(
+                (each for each in found if each is not None), default=math.inf
+            )
 
-    async def _start_digests(self, rule_set: RuleSet) -> bool:
-        now, pipelines = self._database.now(), {rule.number: each for rule, each in rule_set.active.items()}
+        return read
+
+    def _claim(self, tx: Transaction) -> list[Review]:
+        schedule.ask_for_verdicts(tx, self.scope, _BATCH)
+        return reviewing.begin(tx, entities.claim_due(tx, self.scope, _BATCH, self._settings.delivery.lease))
+
+    def _note_unjudged(self, reviews: Sequence[Review]) -> None:
+        for review in reviews:
+            for errors in self._unjudged.values():
+                errors.pop(review.seen.urn, None)
+            for name, error in review.errors.items():
+                self._unjudged[name] = {review.seen.urn: error}
+
+    def _note_stored(self) -> None:
+        self._has_findings_to_follow.set()
+        self._on_work()
+
+    async def _start_lists(self, rule_set: RuleSet) -> bool:
+        """For the pipelines with a `digest`. A run on a file leaves them to the worker."""
+        now = self._database.now()
+        pipelines = {rule.number: each for rule, each in rule_set.active.items()}
         for rule in self.registry.rules if self._delivering == self.scope else ():
             pipeline = pipelines.get(rule.number)
-            if pipeline and (digest := tracking_of(pipeline).digest):
-                next_at = digest.closes_after(now)
-                # An edit to a shorter period must not wait for the old one to end.
-                if rule.digest_at is None or not now < rule.digest_at <= next_at:
-                    await self._database.write(partial(_start_digest, rule, pipeline, next_at))
-                    self._on_work()
-                    return True
-                self.next_at = min(self.next_at, rule.digest_at)
+            digest = tracking_of(pipeline).digest if pipeline else None
+            if not (pipeline and digest):
+                continue
+            next_at = digest.closes_after(now)
+            # An edit to a shorter period must not wait for the old one to end.
+            if rule.digest_at is not None and now < rule.digest_at <= next_at:
+                self._follow_up_at = min(self._follow_up_at, rule.digest_at)
+                continue
+            await self._database.write(
+                partial(_start_list, rule=rule, steps=digest_steps(pipeline), next_at=next_at)
+            )
+            self._on_work()
+            return True
         return False
 
     async def apply(self, execution: ClaimedExecution, urn: str, signal: Signal) -> list[FindingRecord]:
         """Store what an event of a pipeline with `until` does. Doing it again changes nothing."""
+        own = (execution.pipeline, execution.dry_run)
         for _ in range(_MOST_RACES):
-            rule_set, own = await self.registry.rule_set(), (execution.pipeline, execution.dry_run)
+            rule_set = await self.registry.rule_set()
             rule = next((each for each in rule_set.active if (each.pipeline, each.dry_run) == own), None)
             if rule is None or tracking_of(rule_set.active[rule]).must:
                 return []
-            batch = await self.reviewer.load([urn])
-            [review] = await self.reviewer.review(batch, rule_set, signal=(rule, signal))
+            [review] = await self.reviewer.load([urn])
+            await self.reviewer.judge([review], rule_set, signal=(rule, signal))
             if rule.pipeline in review.errors:
                 raise review.failure or Refused(review.errors[rule.pipeline])
-            stored = await self._database.write(partial(self._store_signal, rule, signal, review, rule_set))
-            if stored is None:
-                return []
-            if stored:
-                self._note_stored(stored)
-                return [each for each in review.moved if each.rule == rule.number]
+            moved = await self._database.write(partial(self._store_signal, rule, signal, review, rule_set))
+            if moved is not None:
+                self._note_stored()
+                return [record for record in moved if record.rule == rule.number]
             await self.registry.refresh()
         raise Unavailable(f"the findings of {urn} keep changing under us")
 
     def _store_signal(
         self, rule: Rule, signal: Signal, review: Review, rule_set: RuleSet, tx: Transaction
-    ) -> list[Review] | None:
-        """None for a result that is older than one which came before it."""
-        subject, time_ms = f"{review.seen.urn} {signal.identity}", signal.result_time_ms
-        tx.lock([ids.number_of(rule.stream, subject)])
-        if time_ms and not findings.is_latest_result(tx, rule.stream, subject, time_ms / 1000):
-            return None
-        return self.reviewer.store_in(tx, [review], rule_set)
+    ) -> list[FindingRecord] | None:
+        """The findings that it moved, or None if the review was overtaken."""
+        subject = f"{review.seen.urn} {signal.identity}"
+        time_ms = signal.result_time_ms
+        is_stale = time_ms and not findings.is_latest_result(tx, rule.stream, subject, time_ms / 1000)
+        if is_stale or not review.has_news:
+            return []
+        return review.moved if self.reviewer.store(tx, [review], rule_set) else None
 
 
-def _start_digest(rule: Rule, pipeline: NativePipeline, next_at: float, tx: Transaction) -> None:
-    steps, due_at = (
-        [number for number, step in enumerate(pipeline.steps) if is_in_digest(step)],
-        rule.digest_at,
-    )
-    if rules.move_digest(tx, rule, next_at) and steps and due_at and due_at <= tx.now:
-        run = FindingRun(stage="reminded", revision=rule.revision, steps=steps, at=due_at, rule=rule.number)
-        finding_runs.add(tx, [finding_runs.row_of(rule.scope, rule, run)])
+async def _keep_doing(work: Callable[[], Awaitable[bool]], woken: asyncio.Event) -> None:
+    while True:
+        woken.clear()
+        if await work():
+            await asyncio.sleep(0)
+        else:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(woken.wait(), _POLL)
+
+
+def _start_list(tx: Transaction, rule: Rule, steps: Sequence[int], next_at: float) -> None:
+    is_due = rule.digest_at is not None and rule.digest_at <= tx.now
+    if rules.move_digest(tx, rule, next_at) and is_due and steps:
+        runs.start_list(tx, rule, steps)

@@ -1,159 +1,199 @@
-"""Plans the executions that belong to findings, and turns the events of `until` pipelines into findings."""
+"""Plans the executions that belong to findings: a follow-up, a list of findings, and an event of `until`."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, cast
 from urllib.parse import urlencode
 
-from mcl_actions.actions.action import Execution, Group
+from mcl_actions.actions.action import Execution, Group, Told
 from mcl_actions.batching import chunks
+from mcl_actions.changes.change import Change
 from mcl_actions.datahub.catalogue import Catalogue
-from mcl_actions.delivery.planning import Planner
+from mcl_actions.datahub.ledger import Ledger
+from mcl_actions.delivery.event_planning import waits_for_ingestion
+from mcl_actions.delivery.revisions import Revisions
+from mcl_actions.delivery.step_planning import StepPlanner
+from mcl_actions.errors import DeliveryError, Refused
 from mcl_actions.filters.entity import Match
+from mcl_actions.filters.lookups import follow_references, look_up
+from mcl_actions.findings.judging import no_event
 from mcl_actions.findings.life_cycle import Signal
-from mcl_actions.findings.runs import due_steps, match_of
+from mcl_actions.findings.reconciling import digest_steps, why_unwanted
 from mcl_actions.findings.signals import signals_in
+from mcl_actions.findings.views import at_stage
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Mismatch
-from mcl_actions.store import finding_threads, ids
+from mcl_actions.store import follow_ups, ids
 from mcl_actions.store.admission import decode_changes
-from mcl_actions.store.findings import finding_runs, findings
-from mcl_actions.store.findings.finding_runs import FindingRun
-from mcl_actions.store.findings.findings import FindingRecord
-from mcl_actions.store.mutes import Mute, why_muted
-from mcl_actions.store.operations import INGESTION_PATIENCE
+from mcl_actions.store.findings import findings, rules
+from mcl_actions.store.findings.record import FindingRecord
+from mcl_actions.store.findings.rules import Rule
+from mcl_actions.store.follow_ups import FollowUp
+from mcl_actions.store.mutes import Mute, mute_on
 from mcl_actions.store.plans import Decision
 from mcl_actions.store.sql import Transaction
-from mcl_actions.store.states import ExecutionState as X
-from mcl_actions.store.work import ClaimedExecution, NewEffect
+from mcl_actions.store.states import ExecutionState
+from mcl_actions.store.work import ClaimedExecution, Stage
 
 _LOOKED_UP_AT_ONCE = 500
 
 Apply = Callable[[ClaimedExecution, str, Signal], Awaitable[list[FindingRecord]]]
+"""Stores what a signal does to an entity, and gives the findings that it moved."""
+Situation = tuple[FindingRecord, Rule, Mapping[str, FollowUp]]
 
 
-class FindingPlanner(Planner):
-    def __init__(self, *parts: Any, apply: Apply) -> None:
-        """`apply` stores what a signal does to an entity, and gives the findings that it moved."""
-        super().__init__(*parts)
+class FindingPlanner:
+    def __init__(self, revisions: Revisions, steps: StepPlanner, ledger: Ledger, apply: Apply) -> None:
+        self._revisions = revisions
+        self._steps = steps
+        self._ledger = ledger
         self._apply = apply
-        self._follow_ups = self.database.batched(finding_threads.of_findings)
+        self._situations = revisions.database.batched(_situations)
 
-    async def decide(
+    async def follow_up(
         self, claimed: ClaimedExecution, mutes: Sequence[Mute], catalogue: Catalogue
     ) -> Decision:
-        pipeline = await self.revisions.get(claimed.revision)
-        if not (isinstance(pipeline, NativePipeline) and pipeline.tracking):
-            return await super().decide(claimed, mutes, catalogue)
-        if claimed.finding_run is None:
-            return await self._take_event(claimed, pipeline, catalogue)
-        run = FindingRun.load(claimed.finding_run)
-        if record := run.record:
-            return await self._for_one(claimed, pipeline, run, record, catalogue)
-        return await self._for_list(claimed, pipeline, run, mutes, catalogue)
+        """One step, on the finding as it is now."""
+        assert claimed.stage and claimed.step_key and claimed.step is not None and claimed.episode is not None
+        situation = await self._situations.submit(claimed.finding)
+        if situation is None:
+            return Decision(claimed, ExecutionState.DISCARDED, "the finding is gone")
+        finding, rule, told = situation
+        if reason := why_unwanted(finding, claimed.stage, claimed.episode):
+            return Decision(claimed, ExecutionState.DISCARDED, reason)
+        mute = mute_on(mutes, claimed.pipeline, finding.entity)
+        if mute and not claimed.ignores_mutes:
+            return Decision(claimed, ExecutionState.PARKED, mute.why, mute.until)
 
-    async def _take_event(
-        self, execution: ClaimedExecution, pipeline: NativePipeline, catalogue: Catalogue
-    ) -> Decision:
-        is_patient = execution.claimed_at - execution.not_before < INGESTION_PATIENCE
-        changes = decode_changes(execution.changes)
-        found = await signals_in(pipeline, execution.event, changes, catalogue, wait=is_patient)
-        if isinstance(found, Mismatch):
-            return Decision(execution, X.SKIPPED, found.reason)
-        match, signals = found
-        moved = [
-            each for signal in signals for each in await self._apply(execution, match.entity.urn, signal)
-        ]
-        said = "; ".join(f"the finding {each.id} is {each.status}" for each in moved)
-        if said:
-            return Decision(execution, X.DONE, said, narrowed=match)
-        return Decision(execution, X.SKIPPED, "it opens no new finding, and closes none", narrowed=match)
-
-    async def _for_one(
-        self,
-        claimed: ClaimedExecution,
-        pipeline: NativePipeline,
-        run: FindingRun,
-        record: FindingRecord,
-        catalogue: Catalogue,
-    ) -> Decision:
-        if claimed.not_before > claimed.created_at and run.stage != "closed":  # It was parked, or is retried.
-            status = await self.database.read(partial(findings.status_of, finding_id=record.id))
-            if status != "open":
-                return Decision(claimed, X.SKIPPED, f"the finding is {status or 'closed'} by now")
-        told = await self._follow_ups.submit(record.id) if run.follow_ups else []
-        threads = defaultdict(set)
-        for each in told:
-            threads[each.thread].add(each.channel)
-        due = due_steps(pipeline, run, {each.step for each in told})
-        execution = Execution(
-            *(claimed.id, pipeline.name, (await match_of(record, run, due, catalogue, claimed.claimed_at),)),
-            *(catalogue, self.ledger),
-            steps=await self._earlier_results(record.id) if any(step.inputs for step in due.steps) else {},
-            threads=threads,
+        pipeline = await self._pipeline_of(claimed)
+        match = await match_of(
+            finding, claimed.stage, pipeline, catalogue, claimed.claimed_at, claimed.created_at
         )
-        decision = await self.plan_steps(claimed, due, execution)
-        if run.stage != "closed":
-            decision.effects = [_followed_up(each, pipeline, record.id) for each in decision.effects]
+        execution = about_one(self._execution(claimed, [match], catalogue), rule, claimed.step_key, told)
+        step = pipeline.steps[claimed.step]
+        if claimed.stage == "closed" and not (step.is_on_close or execution.is_closing):
+            return Decision(claimed, ExecutionState.SKIPPED, "its closing has been told already")
+        decision = await self._steps.plan(claimed, pipeline, execution, [claimed.step])
+        if (
+            step.is_on_close and step.action.takes_back
+        ):  # It is bounded by what we wrote, which `limit` counted.
+            decision.charges = {}
         return decision
 
-    async def _earlier_results(self, finding_id: str) -> dict[str, Any]:
-        results = {}
-        for revision, step, result in await self.database.read(
-            partial(finding_runs.results_of, finding_id=finding_id)
-        ):
-            if step >= 0 and (name := (await self.revisions.get(revision)).steps[step].result_name):
-                results[name] = result
-        return results
-
-    async def _for_list(
-        self,
-        claimed: ClaimedExecution,
-        pipeline: NativePipeline,
-        run: FindingRun,
-        mutes: Sequence[Mute],
-        catalogue: Catalogue,
+    async def listing(
+        self, claimed: ClaimedExecution, mutes: Sequence[Mute], catalogue: Catalogue
     ) -> Decision:
-        """A scan's summary, or a digest of all that is open."""
-        scope = claimed.scope
+        """The steps of a `digest`, on all that is open now."""
+        pipeline = await self._pipeline_of(claimed)
         search = findings.Search(
-            scope=ids.live_scope(scope) or scope, statuses=["open"], rule=run.rule, cohort=run.cohort
+            scope=ids.live_scope(claimed.scope) or claimed.scope, statuses=["open"], pipeline=pipeline.name
+        )
+        found = await self._revisions.database.read(lambda tx: findings.page(tx, search))
+        listed = [
+            each
+            for each in found
+            if each.dry_run == claimed.dry_run and not mute_on(mutes, pipeline.name, each.entity)
+        ]
+
+        async def read(finding: FindingRecord) -> Match | DeliveryError:
+            try:
+                if pipeline.look_ups:  # An action may read the entity later, when it could not be left out.
+                    await catalogue.aspects(finding.entity, ["status"])
+                return await match_of(
+                    finding, "reminded", pipeline, catalogue, claimed.claimed_at, claimed.created_at
+                )
+            except DeliveryError as error:
+                if not (isinstance(error, Refused) or error.ambiguous):
+                    raise
+                return error
+
+        answers = []
+        for some in chunks(listed, _LOOKED_UP_AT_ONCE):
+            answers += await asyncio.gather(*map(read, some))
+        matches = [each for each in answers if isinstance(each, Match)]
+        failures = [each for each in answers if isinstance(each, DeliveryError)]
+        if failures and not matches:
+            raise failures[0]
+        if not matches:
+            return Decision(claimed, ExecutionState.SKIPPED, "no finding is open")
+        execution = replace(self._execution(claimed, matches, catalogue), digest=Group(unread=len(failures)))
+        return await self._steps.plan(claimed, pipeline, execution, digest_steps(pipeline))
+
+    async def signal(
+        self, claimed: ClaimedExecution, mutes: Sequence[Mute], catalogue: Catalogue
+    ) -> Decision:
+        pipeline = await self._pipeline_of(claimed)
+        changes = decode_changes(claimed.changes)
+        found = await signals_in(
+            pipeline, claimed.event, changes, catalogue, wait=waits_for_ingestion(claimed)
+        )
+        if isinstance(found, Mismatch):
+            return Decision(claimed, ExecutionState.SKIPPED, found.reason)
+        match, signals = found
+        moved = []
+        for signal in signals:
+            moved += await self._apply(claimed, match.entity.urn, signal)
+        narrowed = (match.entity.urn, match.changes)
+        if not moved:
+            return Decision(
+                claimed, ExecutionState.SKIPPED, "it opens no new finding, and closes none", narrowed=narrowed
+            )
+        outcome = "; ".join(f"the finding {each.id} is {each.status}" for each in moved)
+        return Decision(claimed, ExecutionState.DONE, outcome, narrowed=narrowed)
+
+    async def _pipeline_of(self, claimed: ClaimedExecution) -> NativePipeline:
+        return cast(NativePipeline, await self._revisions.get(claimed.revision))
+
+    def _execution(
+        self, claimed: ClaimedExecution, matches: Sequence[Match], catalogue: Catalogue
+    ) -> Execution:
+        url = (
+            f"{self._revisions.destinations.console_url}/findings?{urlencode({'pipeline': claimed.pipeline})}"
+        )
+        return Execution(
+            claimed.id, claimed.pipeline, tuple(matches), catalogue, self._ledger, findings_url=url
         )
 
-        def read(tx: Transaction) -> list[FindingRecord]:
-            return [
-                each for each in findings.page(tx, search) if not why_muted(mutes, pipeline.name, each.entity)
-            ]
 
-        due, matches = due_steps(pipeline, run), list[Match]()
-        for some in chunks(await self.database.read(read), _LOOKED_UP_AT_ONCE):
-            matches += await asyncio.gather(
-                *(match_of(each, run, due, catalogue, claimed.claimed_at) for each in some)
-            )
-        if not matches:
-            return Decision(claimed, X.SKIPPED, "no finding is open")
-        url = f"{self.destinations.console_url}/findings?{urlencode({'pipeline': pipeline.name})}"
-        group = Group(is_summary=run.cohort is not None, url=url)
-        execution = Execution(claimed.id, pipeline.name, tuple(matches), catalogue, self.ledger, group)
-        decision = await self.plan_steps(claimed, due, execution)
-        listed = {each.finding.id for each in matches if each.finding}
-        only = next(iter(listed)) if len(listed) == 1 and group.is_summary else None
-        decision.effects = [
-            _followed_up(each, pipeline, only or _finding_in_thread(each, listed))
-            for each in decision.effects
-        ]
-        return decision
+def _situations(tx: Transaction, finding_ids: Sequence[str]) -> list[Situation | None]:
+    records = findings.by_id(tx, finding_ids)
+    told = follow_ups.load(tx, finding_ids)
+    scopes = {record.scope for record in records.values()}
+    rule_of = {(rule.scope, rule.number): rule for scope in scopes for rule in rules.load(tx, scope)}
+    found = {key: (record, rule_of[record.scope, record.rule], told[key]) for key, record in records.items()}
+    return [found.get(key) for key in finding_ids]
 
 
-def _finding_in_thread(effect: NewEffect, listed: Collection[str]) -> str | None:
-    """A recipient with one of a summary's findings gets a thread whose name ends with its id."""
-    ending = (effect.thread or "").rpartition(" ")[2]
-    return ending if ending in listed else None
+def about_one(execution: Execution, rule: Rule, step_key: str, told: Mapping[str, FollowUp]) -> Execution:
+    """The execution, with the results of the finding's steps and the places where this one has told of it."""
+    results: dict[str, Any] = {}
+    for known in rule.steps:
+        result = told[known.key].result if known.key in told else None
+        if known.result_name and result is not None:
+            results.setdefault(known.result_name, result)
+    last = told.get(step_key, FollowUp())
+    is_closed = execution.finding is not None and execution.finding.stage == "closed"
+    places = last.places_to_close if is_closed else last.places
+    return replace(
+        execution, steps=results, told=[Told(each.channel, each.thread, each.is_open) for each in places]
+    )
 
 
-def _followed_up(effect: NewEffect, pipeline: NativePipeline, finding_id: str | None) -> NewEffect:
-    if finding_id and effect.payload and effect.step >= 0 and pipeline.steps[effect.step].action.follows_up:
-        return effect._replace(follow_up=(finding_id, pipeline.step_keys[effect.step]))
-    return effect
+async def match_of(
+    finding: FindingRecord,
+    stage: Stage,
+    pipeline: NativePipeline,
+    catalogue: Catalogue,
+    now: float,
+    due_at: float,
+) -> Match:
+    """The finding with its entity as it is `now`. Its event has the time at which the step came due."""
+    moment = datetime.fromtimestamp(now, UTC)
+    entity = await look_up(finding.entity, pipeline.look_ups, catalogue, pipeline.ui_url, now=moment)
+    event = replace(no_event(due_at), **finding.event) if finding.changes else no_event(due_at)
+    changes = tuple(Change.from_json(change) for change in finding.changes)
+    match = Match(entity, event, changes, finding=at_stage(finding, stage))
+    await follow_references(match, pipeline.look_ups, catalogue)
+    return match

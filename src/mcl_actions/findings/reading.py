@@ -35,7 +35,9 @@ class BatchCatalogue:
         """`others` answers for names and whatever else is beyond `aspects_of` an entity's type."""
         self.caught_up: set[str] = set()
         """The entities whose logged points DataHub has turned out to hold."""
-        self._reader, self._series, self._others = reader, series, others
+        self._reader = reader
+        self._series = series
+        self._others = others
         self._aspects_of = aspects_of
         self._logged = logged
         self._held: dict[str, Aspects | Exception | None] = {}
@@ -70,7 +72,8 @@ class BatchCatalogue:
                 return await self._others.aspects(urn, names)
             other = await self._reader.read(urn, usual - DATASET_SERIES)
             self._held[urn] = other.aspects if other else None
-        if isinstance(stored := self._held[urn], Exception):
+        stored = self._held[urn]
+        if isinstance(stored, Exception):
             raise stored
         if stored is None:
             return None

@@ -1,305 +1,329 @@
-"""Judges a batch of entities, and stores what follows: verdicts, findings and their executions."""
+"""One review of a batch of entities: judges them, and stores their verdicts and findings."""
 
 import logging
 import time
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import chain
-from typing import Any
 
 import orjson
 
+from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.entity_reader import EntityReader
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
 from mcl_actions.datahub.timeseries import TimeseriesReader
-from mcl_actions.errors import DeliveryError, InputError, Refused
-from mcl_actions.findings import publishing
-from mcl_actions.findings.judging import Judge, Judgement, Known, Verdict, tracking_of
+from mcl_actions.errors import DeliveryError, InputError, Refused, Unavailable
+from mcl_actions.findings import pairing, publishing
+from mcl_actions.findings.judging import Judgement, Known, Verdict, tracking_of
 from mcl_actions.findings.life_cycle import Life, Signal
 from mcl_actions.findings.reading import BatchCatalogue
+from mcl_actions.findings.rules import RuleSet
 from mcl_actions.pipelines.native import NativePipeline
-from mcl_actions.store import mutes
+from mcl_actions.pipelines.tracking import Tracking
 from mcl_actions.store.database import Database
-from mcl_actions.store.findings import entities, finding_runs, findings, rules
-from mcl_actions.store.findings.entities import FAILING, PASSING, UNCOVERED, EntityState, StoredEntity
-from mcl_actions.store.findings.findings import FindingRecord
+from mcl_actions.store.findings import entities, findings, rules
+from mcl_actions.store.findings.entities import EntityState, Mark, StoredEntity
+from mcl_actions.store.findings.findings import StoredFinding
+from mcl_actions.store.findings.record import FindingRecord
 from mcl_actions.store.findings.rules import Rule
-from mcl_actions.store.mutes import Mute
 from mcl_actions.store.sql import Transaction
 
 TRY_AGAIN_IN = 30.0
+"""For an entity that DataHub could not serve, though it served others."""
+_MARKS = {"passing": Mark.PASSING, "failing": Mark.FAILING}
 
 log = logging.getLogger(__name__)
 
 
-def _letters_of(rule: Rule, pipeline: NativePipeline) -> dict[str, str]:
-    tracking = tracking_of(pipeline)
-    letters = {"passing": PASSING, "failing": FAILING} if tracking.must else {}
-    return {key: it.upper() if tracking.publish and not rule.dry_run else it for key, it in letters.items()}
-
-
-class RuleSet:
-    """The rules that are judged together. A removed one whose revision no longer loads has no pipeline."""
-
-    def __init__(self, pipelines: dict[Rule, NativePipeline | None], *, is_partial: bool = False) -> None:
-        self.pipelines = pipelines
-        self.is_partial = is_partial
-        """Whether there are other rules, whose timers and dependencies must be kept."""
-        self.active = {rule: each for rule, each in pipelines.items() if each and rule.state == "active"}
-        self.judge = Judge(list(self.active.values()))
-        self.on_state = [each for each in self.active.values() if tracking_of(each).must]
-        self.width = max((rule.number + 1 for rule in pipelines), default=0)
-        self.letters = {rule.number: _letters_of(rule, each) for rule, each in self.active.items()}
-        """By rule and outcome, the letter that is stored."""
-
-
-@dataclass(slots=True)
-class EntityBatch:
-    """What the store held before DataHub was read."""
-
-    entities: Sequence[StoredEntity]
-    findings: dict[int, list[bytes]]
-    mutes: Sequence[Mute]
-
-    @classmethod
-    def of(cls, tx: Transaction, found: Sequence[StoredEntity]) -> "EntityBatch":
-        stored = [each.key for each in found if each.is_stored]
-        return cls(found, findings.of_entities(tx, stored) if stored else {}, mutes.active(tx))
-
-
 @dataclass(slots=True)
 class Review:
-    """What one entity's verdicts change."""
+    """One entity: what the store held before DataHub was read, and what its verdicts change."""
 
     seen: StoredEntity
+    stored_findings: Sequence[StoredFinding]
     state: EntityState | None = None
     records: list[FindingRecord] = field(default_factory=list)
-    forgotten: list[str] = field(default_factory=list)
+    """The findings to save, which are then reconciled."""
     moved: list[FindingRecord] = field(default_factory=list)
-    """The findings whose status has changed."""
-    closed: list[str] = field(default_factory=list)
-    executions: list[dict[str, Any]] = field(default_factory=list)
+    """Those of them whose status has changed."""
+    forgotten: list[str] = field(default_factory=list)
+    to_publish: dict[str, str] = field(default_factory=dict)
+    """By pipeline, the marks that have changed."""
     errors: dict[str, str] = field(default_factory=dict)
     """By pipeline, why it could not tell."""
     failure: DeliveryError | None = None
 
     @property
     def has_news(self) -> bool:
-        state = self.seen.state if self.seen.is_stored else None
-        return bool(self.records or self.forgotten or self.executions or self.state != state)
+        state_before = self.seen.state if self.seen.is_stored else None
+        return bool(self.records or self.forgotten or self.state != state_before)
+
+
+def begin(tx: Transaction, seen: Sequence[StoredEntity]) -> list[Review]:
+    keys = [each.key for each in seen if each.is_stored]
+    stored = findings.of_entities(tx, keys) if keys else {}
+    return [Review(each, stored.get(each.key, ())) for each in seen]
 
 
 class Reviewer:
     def __init__(self, database: Database, gms: Gms, scope: str, delivering: str) -> None:
-        """The findings belong to `scope`, and their executions to `delivering`."""
+        """The findings belong to `scope`, and the executions that publish verdicts to `delivering`."""
         self.database = database
         self.scope = scope
         self._delivering = delivering
-        self._reader, self._series = EntityReader(gms), TimeseriesReader(gms)
+        self._reader = EntityReader(gms)
+        self._series = TimeseriesReader(gms)
         self._catalogue = LiveCatalogue(gms, time.monotonic)
 
-    async def load(self, urns: Sequence[str]) -> EntityBatch:
-        return await self.database.read(lambda tx: EntityBatch.of(tx, entities.load(tx, self.scope, urns)))
+    async def load(self, urns: Sequence[str]) -> list[Review]:
+        return await self.database.read(lambda tx: begin(tx, entities.load(tx, self.scope, urns)))
 
-    async def review(
+    async def judge(
         self,
-        batch: EntityBatch,
+        reviews: Sequence[Review],
         rule_set: RuleSet,
         *,
         known: Known | None = None,
-        cohort: float | None = None,
+        scan_began: float | None = None,
         signal: tuple[Rule, Signal] | None = None,
-    ) -> list[Review]:
-        """Stores nothing. It raises if DataHub could be read for none of them."""
-        logged = {each.urn: each.state.logged_point for each in batch.entities if each.state.logged_point}
+    ) -> None:
+        """Fills them in, and stores nothing. It raises in an outage, but not for an entity's own failure."""
         known = known or Known()
+        logged = {
+            each.seen.urn: each.seen.state.logged_point for each in reviews if each.seen.state.logged_point
+        }
         others = self._catalogue.since(known.since)
         catalogue = BatchCatalogue(self._reader, self._series, others, rule_set.judge.aspects_of, logged)
-        reviewing = _Reviewing(
-            self.scope,
-            self._delivering,
-            batch,
-            rule_set,
-            catalogue,
-            self.database.now(),
-            cohort,
-            signal,
-            known,
-        )
-        urns = [
-            each.urn for each in batch.entities if rule_set.on_state or signal or each.key in batch.findings
-        ]
-        reviews = await catalogue.for_each(
-            urns if rule_set.active else [], map(reviewing.entity, batch.entities)
-        )
+        batch = _Batch(self.scope, rule_set, catalogue, known, self.database.now(), scan_began, signal)
+        to_read = [each.seen.urn for each in reviews if rule_set.on_state or signal or each.stored_findings]
+        await catalogue.for_each(to_read if rule_set.active else [], map(batch.review, reviews))
+
         failures = [each.failure for each in reviews if each.failure]
-        if failures and len(failures) == reviewing.asked and not isinstance(failures[0], Refused):
-            raise failures[0]
-        return reviews
+        outages = [each for each in failures if not (isinstance(each, Refused) or _is_about_one_entity(each))]
+        if outages and len(failures) == batch.asked:
+            raise outages[0]
 
-    async def store(self, reviews: Sequence[Review], rule_set: RuleSet) -> list[Review]:
-        """Returns those that counted. The others were overtaken, and their entities are due again."""
+    def store(
+        self, tx: Transaction, reviews: Sequence[Review], rule_set: RuleSet, due_at: float | None = None
+    ) -> list[Review]:
+        """Returns those that counted. The others were overtaken, and their entities are due again.
+
+        The findings are reconciled at `due_at`, or else at once.
+        """
         news = [each for each in reviews if each.has_news]
-        return (
-            await self.database.write(partial(self.store_in, reviews=news, rule_set=rule_set)) if news else []
-        )
+        if not news:
+            return []
+        current = entities.lock(tx, self.scope, [each.seen for each in news])
+        counted = [each for each in news if current[each.seen.key].version == each.seen.version]
+        if not rule_set.is_current(rules.load(tx, self.scope)):
+            counted = []
+        entities.make_due(tx, current.keys() - {each.seen.key for each in counted})
+        entities.save(tx, {current[each.seen.key]: _merged(each, current[each.seen.key]) for each in counted})
+        findings.save(tx, [record for each in counted for record in each.records], due_at or tx.now)
+        findings.forget(tx, [finding for each in counted for finding in each.forgotten])
+        changed = {each.seen.urn: each.to_publish for each in counted if each.to_publish}
+        publishing.publish_verdicts(tx, self._delivering, changed)
+        return counted
 
-    def store_in(self, tx: Transaction, reviews: Sequence[Review], rule_set: RuleSet) -> list[Review]:
-        current = entities.lock(tx, self.scope, [each.seen for each in reviews])
-        versions = {each.number: each.version for each in rules.load(tx, self.scope)}
-        is_edited = any(versions.get(rule.number) != rule.version for rule in rule_set.pipelines)
-        kept = [
-            each for each in reviews if not is_edited and current[each.seen.key].version == each.seen.version
-        ]
-        entities.make_due(tx, current.keys() - {each.seen.key for each in kept})
-        entities.save(tx, {current[each.seen.key]: _merged(each, current[each.seen.key]) for each in kept})
-        findings.save(tx, [record for each in kept for record in each.records])
-        findings.forget(tx, [finding for each in kept for finding in each.forgotten])
-        finding_runs.drop_waiting(tx, [finding for each in kept for finding in each.closed])
-        if rows := {row["id"]: row for each in kept for row in each.executions}:
-            finding_runs.add(tx, list(rows.values()))
-        return kept
+
+def _is_about_one_entity(failure: DeliveryError) -> bool:
+    """A 500 is ambiguous only while DataHub answers a probe."""
+    return isinstance(failure, Unavailable) and failure.ambiguous
 
 
 def _merged(review: Review, current: StoredEntity) -> EntityState | None:
     """An event that came during the review keeps the entity due."""
-    state, then, now = review.state, review.seen.state, current.state
+    then = review.seen.state
+    now = current.state
     if (now.due_at, now.logged_point) == (then.due_at, then.logged_point):
-        return state
-    state = state or EntityState()
+        return review.state
+    state = review.state or EntityState()
     due_at = min((each for each in (state.due_at, now.due_at) if each is not None), default=None)
     return state._replace(due_at=due_at, logged_point=now.logged_point)
 
 
 @dataclass(slots=True)
-class _Reviewing:
+class _Batch:
+    """What the entities that are judged together have in common."""
+
     scope: str
-    delivering: str
-    batch: EntityBatch
     rule_set: RuleSet
     catalogue: BatchCatalogue
-    now: float
-    cohort: float | None
-    signal: tuple[Rule, Signal] | None
     known: Known
+    now: float
+    scan_began: float | None
+    """What one scan finds counts from its start, so that its findings open and are reminded of together."""
+    signal: tuple[Rule, Signal] | None
     asked: int = 0
+    """How many of them DataHub was asked about."""
 
-    async def entity(self, seen: StoredEntity) -> Review:
-        review, rule_set = Review(seen), self.rule_set
-        stored = {each: FindingRecord.load(each) for each in self.batch.findings.get(seen.key, ())}
-        by_rule: dict[int, list[FindingRecord]] = {self.signal[0].number: []} if self.signal else {}
-        for record in stored.values():
-            by_rule.setdefault(record.rule, []).append(record)
-        before = {record.id: (dumped, record.status) for dumped, record in stored.items()}
-        judgement = await self._judge(review, by_rule)
-        verdicts = judgement.verdicts if judgement else {}
-        letters, due_times = list(seen.state.verdicts.ljust(rule_set.width, UNCOVERED)), []
-        published: dict[str, str] = {}
-        for rule, pipeline in rule_set.pipelines.items():
-            number, verdict = (
-                rule.number,
-                verdicts.get(pipeline) if pipeline and rule.state == "active" else None,
-            )
-            if verdict is None and rule.state != "removed":
-                continue
-            letter = rule_set.letters[number].get(verdict.outcome, UNCOVERED) if verdict else UNCOVERED
-            if number in by_rule or (verdict and verdict.failing):
-                life = self._live(review, rule, verdict, by_rule.setdefault(number, []))
-                due_times += life.due_times
-                letter = letter.lower() if any(each.status == "waived" for each in life.records) else letter
-            if letter != letters[number]:
-                if letter.isupper() or letters[number].isupper():
-                    published[rule.pipeline] = letter
-                letters[number] = letter
-        records = list(chain.from_iterable(by_rule.values()))
-        self._note_changes(review, judgement, records, before)
-        if published:
-            review.executions += publishing.results_row(self.delivering, seen.urn, published, self.now)
-        review.state = self._state(
-            review, judgement, "".join(letters).rstrip(UNCOVERED), due_times, bool(records)
-        )
-        return review
+    async def review(self, review: Review) -> None:
+        before = {}
+        by_rule: defaultdict[int, list[FindingRecord]] = defaultdict(list)
+        for stored in review.stored_findings:
+            record = FindingRecord.load(stored.record)
+            before[record.id] = stored
+            by_rule[record.rule].append(record)
 
-    async def _judge(self, review: Review, with_findings: Collection[int]) -> Judgement | None:
-        rule_set, urn = self.rule_set, review.seen.urn
-        pipelines = rule_set.on_state
-        if with_findings:
-            theirs = (each for rule, each in rule_set.active.items() if rule.number in with_findings)
-            pipelines = list(dict.fromkeys([*pipelines, *theirs]))
-        if not pipelines:
-            return None
-        self.asked += 1
+        judgement = None
+        lives = []
+        pipelines = self._pipelines_for(by_rule)
         try:
-            judgement = await rule_set.judge.judge(urn, pipelines, self.catalogue, self.now, self.known)
-        except Exception as error:
-            is_ours = isinstance(error, DeliveryError | InputError)
-            if not is_ours:  # An aspect of a shape that nobody foresaw must not stop the others.
-                log.exception("%s could not be judged", urn)
-            review.failure = (
-                error if isinstance(error, DeliveryError) else Refused(f"{type(error).__name__}: {error}")
-            )
-            review.errors = {each.name: str(review.failure) for each in pipelines}
-            return None
-        review.errors = {each.name: error for each, error in judgement.errors.items()}
-        return judgement
-
-    def _live(
-        self, review: Review, rule: Rule, verdict: Verdict | None, records: list[FindingRecord]
-    ) -> Life:
-        urn = review.seen.urn
-        life = Life(rule, self.rule_set.pipelines[rule], urn, self.now, records, self.cohort)
-        if verdict is None:
-            life.removed()
-        else:
-            life.judged(verdict, self.signal[1] if self.signal and self.signal[0] == rule else None)
-        ends = (each.until for each in self.batch.mutes if mutes.why_muted([each], rule.pipeline, urn))
-        announced = [each for each in life.records if each.is_announced]
-        life.follow_up(max(ends, default=None))
-        review.executions += [finding_runs.row_of(self.delivering, rule, run) for run in life.runs]
-        review.closed += [each.id for each in announced if not each.is_announced]
-        return life
-
-    def _note_changes(
-        self,
-        review: Review,
-        judgement: Judgement | None,
-        records: Sequence[FindingRecord],
-        before: dict[str, tuple[bytes, Any]],
-    ) -> None:
-        for record in records:
-            if judgement and judgement.entity.exists and record.status != "closed":
-                record.owners, record.domain = (
-                    judgement.entity.values_of(name) for name in ("owners", "domain")
+            if pipelines:
+                self.asked += 1
+                judgement = await self.rule_set.judge.judge(
+                    review.seen.urn, pipelines, self.catalogue, self.now, self.known
                 )
-            dumped, status = before.pop(record.id, (b"", None))
-            if record.dump() != dumped:
-                review.records.append(record)
-                review.moved += [record] * (record.status != status)
-        review.forgotten = list(before)
+                review.errors = {pipeline.name: error for pipeline, error in judgement.errors.items()}
+            settled = {finding for finding, stored in before.items() if stored.is_settled}
+            lives = await self._live(review.seen.urn, judgement, by_rule, settled)
+        except Exception as error:
+            judgement = None
+            review.failure = _as_failure(review.seen.urn, error)
+            review.errors = {pipeline.name: str(review.failure) for pipeline in pipelines}
+
+        for life in lives:
+            self._note_findings(review, life, judgement, before)
+        if lives:
+            left = {record.id for records in by_rule.values() for record in records}
+            review.forgotten = [finding for finding in before if finding not in left]
+        review.state = self._state(review, judgement, lives)
+
+    def _pipelines_for(self, with_findings: Collection[int]) -> Sequence[NativePipeline]:
+        rule_set = self.rule_set
+        if not (with_findings or self.signal):
+            return rule_set.on_state
+        signalled = self.signal[0] if self.signal else None
+        of_findings = [
+            each
+            for rule, each in rule_set.active.items()
+            if rule.number in with_findings or rule == signalled
+        ]
+        return list(dict.fromkeys([*rule_set.on_state, *of_findings]))
+
+    async def _live(
+        self,
+        urn: str,
+        judgement: Judgement | None,
+        by_rule: defaultdict[int, list[FindingRecord]],
+        settled: set[str],
+    ) -> list[Life]:
+        """For each rule that has findings here, or gets one, and could tell."""
+        lives = []
+        for rule, pipeline in self.rule_set.pipelines.items():
+            if rule.state == "removed":
+                if rule.number in by_rule:
+                    lives.append(Life(rule, urn, self.now, by_rule[rule.number]))
+                    lives[-1].removed()
+                continue
+            if not (judgement and pipeline in judgement.verdicts):
+                continue
+            verdict = judgement.verdicts[pipeline]
+            signal = self.signal[1] if self.signal and self.signal[0] == rule else None
+            if rule.number in by_rule or verdict.failing or signal:
+                life = Life(rule, urn, self.now, by_rule[rule.number], settled)
+                await live(
+                    life, tracking_of(pipeline), judgement, verdict, self.catalogue, signal, self.scan_began
+                )
+                lives.append(life)
+        return lives
+
+    def _note_findings(
+        self, review: Review, life: Life, judgement: Judgement | None, before: Mapping[str, StoredFinding]
+    ) -> None:
+        """Only a finding that has changed, or that asked for this verdict, is saved."""
+        for record in life.records:
+            stored = before.get(record.id)
+            if stored and stored.is_settled and record.status == "closed":
+                continue
+            record.revision = life.rule.revision
+            if judgement and judgement.entity.exists and record.status != "closed":
+                record.owners = judgement.entity.values_of("owners")
+                record.domain = judgement.entity.values_of("domain")
+            if stored and stored.record == record.dump() and not stored.awaits_verdict:
+                continue
+            record.judged_at = self.now
+            review.records.append(record)
+            if stored is None or FindingRecord.load(stored.record).status != record.status:
+                review.moved.append(record)
 
     def _state(
-        self,
-        review: Review,
-        judgement: Judgement | None,
-        verdicts: str,
-        due_times: list[float],
-        has_findings: bool,
+        self, review: Review, judgement: Judgement | None, lives: Sequence[Life]
     ) -> EntityState | None:
-        seen, is_partial = review.seen, self.rule_set.is_partial
-        _, groups, reads, point, due_at = seen.state
+        old = review.seen.state
+        is_partial = self.rule_set.is_partial
+        verdicts, published = self._marks(review, judgement, lives)
+        groups = old.groups
+        reads = old.reads
+        due_times = [time for life in lives for time in life.due_times]
         if judgement:
             groups = tuple([orjson.dumps(values).decode() for values in judgement.groups]) or groups
             keys = {entities.key_of(self.scope, urn) for urn in judgement.reads}
-            reads = orjson.dumps(sorted(keys.union(orjson.loads(reads)) if is_partial else keys)).decode()
-            due_times += [judgement.flips_at] if judgement.flips_at else []
-        if is_partial and due_at:
-            due_times.append(due_at)
+            if is_partial:
+                keys.update(orjson.loads(reads))
+            reads = orjson.dumps(sorted(keys)).decode()
+            if judgement.flips_at:
+                due_times.append(judgement.flips_at)
+        if is_partial and old.due_at:
+            due_times.append(old.due_at)
         if review.failure and not isinstance(review.failure, Refused):
             due_times.append(self.now + TRY_AGAIN_IN)
-        point = None if seen.urn in self.catalogue.caught_up else point
+
+        has_findings = bool(review.records) or len(review.stored_findings) > len(review.forgotten)
+        is_worth_keeping = verdicts or has_findings or due_times or reads != "[]"
         # An empty row outlives its event until the next scan, so that a scan under way sees its version move.
-        if verdicts or has_findings or due_times or reads != "[]" or self.cohort is None:
-            return EntityState(verdicts, groups, reads, point, min(due_times, default=None))
-        return None
+        if not is_worth_keeping and self.scan_began is not None:
+            return None
+        point = None if review.seen.urn in self.catalogue.caught_up else old.logged_point
+        return EntityState(verdicts, published, groups, reads, point, min(due_times, default=None))
+
+    def _marks(self, review: Review, judgement: Judgement | None, lives: Sequence[Life]) -> tuple[str, str]:
+        """Its verdicts, and those that are published. A rule that could not tell keeps its old ones."""
+        width = self.rule_set.width
+        marks = list(review.seen.state.verdicts.ljust(width, Mark.UNCOVERED))
+        published = list(review.seen.state.published.ljust(width, Mark.UNCOVERED))
+        waived = {life.rule.number for life in lives if any(each.status == "waived" for each in life.records)}
+        verdicts = judgement.verdicts if judgement else {}
+        for rule, pipeline in self.rule_set.pipelines.items():
+            mark = to_publish = Mark.UNCOVERED
+            if rule.state == "active":
+                if pipeline not in verdicts:
+                    continue
+                tracking = tracking_of(pipeline)
+                if tracking.must:
+                    mark = _MARKS.get(verdicts[pipeline].outcome, Mark.UNCOVERED)
+                if tracking.publish and not rule.dry_run and rule.number not in waived:
+                    to_publish = mark
+            marks[rule.number] = mark
+            if published[rule.number] != to_publish:
+                published[rule.number] = to_publish
+                review.to_publish[rule.pipeline] = to_publish
+        return "".join(marks).rstrip(Mark.UNCOVERED), "".join(published).rstrip(Mark.UNCOVERED)
+
+
+async def live(
+    life: Life,
+    tracking: Tracking,
+    judgement: Judgement,
+    verdict: Verdict,
+    catalogue: Catalogue,
+    signal: Signal | None = None,
+    since: float | None = None,
+) -> None:
+    """Apply a verdict to a rule's findings, and before it the signal that called for it, if one did."""
+    if signal:
+        life.signalled(signal)
+    orphaned = (
+        await pairing.orphaned(life.records, tracking, judgement, catalogue) if tracking.paired_on else ()
+    )
+    life.judged(tracking, verdict, since or life.now, orphaned)
+
+
+def _as_failure(urn: str, error: Exception) -> DeliveryError:
+    """An aspect of a shape that nobody foresaw must not stop the other entities."""
+    if isinstance(error, DeliveryError):
+        return error
+    if not isinstance(error, InputError):
+        log.error("%s could not be judged", urn, exc_info=error)
+    return Refused(f"{type(error).__name__}: {error}")

@@ -1,73 +1,166 @@
-"""Scans when one is due. One worker does it for all, and another goes on where that one stopped."""
+"""Scans: one pass over the catalogue for all rules.
 
-import logging
+One worker scans for all. Its progress is stored page by page, so another goes on where that one stopped.
+"""
+
+import time
 import uuid
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
+import msgspec
+
 from mcl_actions.datahub.gms import Gms
-from mcl_actions.errors import DeliveryError
-from mcl_actions.findings.registry import RuleRegistry
-from mcl_actions.findings.reviewing import Review, Reviewer, RuleSet
-from mcl_actions.findings.scanning import Progress, Scan
-from mcl_actions.store import ids, leases
-from mcl_actions.store.findings import rules, scores
+from mcl_actions.datahub.search import scroll_on
+from mcl_actions.delivery.breaker import CircuitBreaker
+from mcl_actions.errors import DeliveryError, Unavailable
+from mcl_actions.filters.vocabulary import CHOICES
+from mcl_actions.findings.judging import Known
+from mcl_actions.findings.reviewing import Review, Reviewer
+from mcl_actions.findings.rules import RuleRegistry, RuleSet
+from mcl_actions.store import ids, leases, positions
+from mcl_actions.store.findings import entities, rules, schedule, scores
 from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.sql import Transaction
+from mcl_actions.workspace.lint_writes import matched_types
 from mcl_actions.workspace.settings import Settings
 
+_PAGE = 1000
+_NAMES_STAY_FRESH = 20.0
+_LONGEST_HOLD = 300.0
+"""A scan's findings are followed up when it ends, so that they share their messages, or else this often."""
 _COPY_SCORE_EVERY = 3600.0
 _ASK_FOR_THE_LEASE_EVERY = 1.0
-_LONGEST_PAUSE = 30.0
 
-log = logging.getLogger(__name__)
+
+class Progress(msgspec.Struct):
+    began: float
+    versions: list[str] = msgspec.field(default_factory=list)
+    """Of the rules that it goes by."""
+    saved_at: float = 0.0
+    cursor: str | None = None
+    has_searched: bool = False
+    last_key: int | None = None
+    """After the search: how far it has got among the entities in the store."""
+    seen: int = 0
+    total: int = 0
 
 
 @dataclass(slots=True)
-class Backoff:
-    """Pauses one loop while DataHub or the store fails."""
+class Scan:
+    gms: Gms
+    reviewer: Reviewer
+    rule_set: RuleSet
+    progress: Progress
+    unjudged: Counter[str] = field(default_factory=Counter)
+    """By pipeline, the entities of which it could not tell."""
+    _examples: dict[str, str] = field(default_factory=dict)
+    """By pipeline, one of them and why."""
+    _found: set[int] = field(default_factory=set)
+    _known: Known = field(default_factory=Known)
 
-    what: str
-    problem: str | None = None
-    until: float = 0.0
-    _pause: float = 1.0
+    async def pages(self) -> AsyncIterator[list[Review]]:
+        """Each is for the caller to `store`."""
+        if self.rule_set.on_state:
+            async for reviews in self._search():
+                yield reviews
+        # Search omits what is deleted, and also what it has yet to index or will not show us. Reading tells.
+        while stored := await self.reviewer.database.read(self._next_stored):
+            reviews = await self._review([urn for key, urn in stored.items() if key not in self._found])
+            self.progress.last_key = max(stored)
+            if reviews:
+                yield reviews
 
-    def failed(self, error: DeliveryError, now: float) -> None:
-        if not self.problem:
-            log.warning("%s is paused, and no finding changes meanwhile: %s", self.what, error)
-        self.problem, self.until = f"{self.what} is paused: {error}", now + self._pause
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+    def store(self, tx: Transaction, reviews: Sequence[Review]) -> list[Review]:
+        return self.reviewer.store(tx, reviews, self.rule_set, self._held_until(tx.now))
 
-    def succeeded(self) -> None:
-        self.problem, self.until, self._pause = None, 0.0, 1.0
+    def end(self, tx: Transaction, scanned: Collection[Rule]) -> None:
+        rules.note_scan(tx, scanned)
+        schedule.bring_forward(tx, self.reviewer.scope, self._held_until(tx.now))
 
-    def is_over(self, now: float) -> bool:
-        """Also if the clock has stepped back."""
-        return not self.until - _LONGEST_PAUSE <= now < self.until
+    def problems(self) -> dict[str, str]:
+        return {
+            name: f"{count:,} entities could not be judged, such as {self._examples[name]}"
+            for name, count in self.unjudged.items()
+        }
+
+    def _held_until(self, now: float) -> float:
+        periods = (now - self.progress.began) // _LONGEST_HOLD + 1
+        return self.progress.began + periods * _LONGEST_HOLD
+
+    async def _search(self) -> AsyncIterator[list[Review]]:
+        progress = self.progress
+        has_restarted = False
+        while not progress.has_searched:
+            page, is_restart = await scroll_on(self.gms, self._types(), progress.cursor, _PAGE)
+            if is_restart and has_restarted:
+                raise Unavailable("DataHub's search keeps failing after its first pages")
+            if is_restart:
+                has_restarted = True
+                progress.seen = 0
+            new = [urn for urn in page.urns if entities.key_of(self.reviewer.scope, urn) not in self._found]
+            reviews = await self._review([urn for urn in new if self.rule_set.judge.may_cover(urn)])
+            progress.seen += len(page.urns)
+            progress.total = max(page.total, progress.seen)
+            progress.cursor = page.cursor
+            progress.has_searched = page.cursor is None
+            yield reviews
+
+    def _next_stored(self, tx: Transaction) -> dict[int, str]:
+        return entities.urns_after(tx, self.reviewer.scope, self.progress.last_key, _PAGE)
+
+    async def _review(self, urns: Sequence[str]) -> list[Review]:
+        if not urns:
+            return []
+        if time.monotonic() - self._known.since > _NAMES_STAY_FRESH:
+            self._known = Known()
+        reviews = await self.reviewer.load(urns)
+        await self.reviewer.judge(reviews, self.rule_set, known=self._known, scan_began=self.progress.began)
+        for review in reviews:
+            self._found.add(review.seen.key)
+            for name, error in review.errors.items():
+                self.unjudged[name] += 1
+                self._examples[name] = f"{review.seen.urn}: {error}"
+        return reviews
+
+    def _types(self) -> Collection[str]:
+        """None, for all that DataHub searches by default, unless every rule names a few."""
+        types = {each for pipeline in self.rule_set.on_state for each in matched_types(pipeline)}
+        return sorted(types) if len(types) < len(CHOICES["type"]) // 4 else ()
 
 
 class Scanner:
+    """Scans when one is due, and keeps the daily copy of the score."""
+
     def __init__(
         self,
         gms: Gms,
         reviewer: Reviewer,
         registry: RuleRegistry,
         settings: Settings,
-        on_stored: Callable[[Sequence[Review]], None],
+        on_stored: Callable[[], None],
     ) -> None:
-        self.backoff = Backoff("the scan")
+        self.breaker = CircuitBreaker("the scan", trips_after=1, longest_pause=30.0)
         self.unjudged: dict[str, str] = {}
-        """By pipeline, what could not be judged since the last scan began."""
-        self._gms, self._reviewer, self._registry, self._settings = gms, reviewer, registry, settings
-        self._database, self._scope = reviewer.database, reviewer.scope
+        """By pipeline, what the last scan could not judge."""
+        self._gms = gms
+        self._reviewer = reviewer
+        self._registry = registry
+        self._settings = settings
         self._on_stored = on_stored
+        self._database = reviewer.database
+        self._scope = reviewer.scope
+        self._job = f"scan of {self._scope}"
         self._token = uuid.uuid4().hex
+        self._ask_again_at = 0.0
         self._copy_score_at = 0.0
 
     @property
     def next_at(self) -> float:
-        return max(self._registry.next_scan_at(self._settings.findings.scan_every), self.backoff.until)
+        due_at = self._registry.next_scan_at(self._settings.findings.scan_every)
+        return max(due_at, self.breaker.paused_until, self._ask_again_at)
 
     async def scan_if_due(self) -> bool:
         """True if it finished one."""
@@ -77,54 +170,65 @@ class Scanner:
             if rule_set.on_state and self._database.now() >= self._copy_score_at:
                 await self._copy_score()
         except DeliveryError as error:
-            self.backoff.failed(error, self._database.now())
+            self.breaker.failed(error, self._database.now())
             return False
         return has_scanned
+
+    async def finish(self, scan: Scan, scanned: Collection[Rule]) -> None:
+        """Also for a scan that a person ran."""
+        await self._database.write(partial(scan.end, scanned=scanned))
+        await self._registry.refresh()
+        self.unjudged = scan.problems()
+        self._on_stored()
+        await self._copy_score()
 
     async def close(self) -> None:
         await self._database.write(partial(leases.give_up, token=self._token))
 
     async def _scan(self, rule_set: RuleSet) -> bool:
         """False if another worker has the scan, or an edit has overtaken it."""
-        if (progress := await self._database.write(partial(self._begin, rule_set))) is None:
-            self.backoff.until = self._database.now() + _ASK_FOR_THE_LEASE_EVERY
+        progress = await self._database.write(partial(self._begin, rule_set=rule_set))
+        if progress is None:
+            self._ask_again_at = self._database.now() + _ASK_FOR_THE_LEASE_EVERY
             await self._registry.refresh()
             return False
         scan = Scan(self._gms, self._reviewer, rule_set, progress)
         async for reviews in scan.pages():
-            if (stored := await self._database.write(partial(self._store_page, scan, reviews))) is None:
+            if not await self._database.write(partial(self._store_page, scan=scan, reviews=reviews)):
                 return False
-            self._on_stored(stored)
-            self.backoff.succeeded()
+            self._on_stored()
+            self.breaker.reset()
             if await self._registry.rule_set() is not rule_set:
                 return False
-        self.backoff.succeeded()
+        self.breaker.reset()
+        await self._database.write(partial(positions.forget, source=self._job))
         await self.finish(scan, rule_set.pipelines)
+        await self.close()
         return True
 
     def _holds_lease(self, tx: Transaction) -> bool:
-        return leases.hold(tx, f"scan of {self._scope}", self._token, self._settings.delivery.lease)
+        return leases.hold(tx, self._job, self._token, self._settings.delivery.lease)
 
-    def _begin(self, rule_set: RuleSet, tx: Transaction) -> Progress | None:
+    def _begin(self, tx: Transaction, rule_set: RuleSet) -> Progress | None:
+        """The workers' unfinished scan, unless the rules have changed; else a new one."""
         if not self._holds_lease(tx) or rules.load(tx, self._scope) != self._registry.rules:
             return None
-        progress = Progress.resume(tx, self._scope, rule_set)
-        progress.save(tx, self._scope)
-        return progress
+        versions = [f"{rule.number} {rule.version}" for rule in rule_set.pipelines]
+        saved = positions.load(tx, self._job).get("progress")
+        progress = msgspec.json.decode(saved, type=Progress) if saved else Progress(tx.now)
+        if (
+            tx.now - progress.saved_at >= _LONGEST_HOLD
+        ):  # What it finds from here on has not failed since then.
+            progress.began = tx.now
+        return progress if progress.versions == versions else Progress(progress.began, versions)
 
-    def _store_page(self, scan: Scan, reviews: Sequence[Review], tx: Transaction) -> list[Review] | None:
-        return scan.store(reviews, tx) if self._holds_lease(tx) else None
-
-    async def finish(self, scan: Scan, scanned: Collection[Rule]) -> None:
-        def note(tx: Transaction) -> None:
-            rules.note_scan(tx, scanned)
-            scan.progress.forget(tx, self._scope)
-            leases.give_up(tx, self._token)
-
-        await self._database.write(note)
-        await self._registry.refresh()
-        self.unjudged = scan.problems()
-        await self._copy_score()
+    def _store_page(self, tx: Transaction, scan: Scan, reviews: Sequence[Review]) -> bool:
+        if not self._holds_lease(tx):
+            return False
+        scan.store(tx, reviews)
+        progress = msgspec.structs.replace(scan.progress, saved_at=tx.now)
+        positions.save(tx, self._job, {"progress": msgspec.json.encode(progress).decode()})
+        return True
 
     async def _copy_score(self) -> None:
         """Each copy replaces the day's earlier one."""

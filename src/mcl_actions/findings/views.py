@@ -1,19 +1,21 @@
 """A finding as the command line and the console show it."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from mcl_actions.actions.messages.finding_wording import failure_in_words
 from mcl_actions.changes.change import Change
 from mcl_actions.changes.wording import describe, short_name
 from mcl_actions.durations import format_time
-from mcl_actions.filters.entity import Entity, FailingCondition
-from mcl_actions.store import audit, finding_threads
+from mcl_actions.filters.entity import Entity, Finding
+from mcl_actions.store import audit, follow_ups, history, threads
 from mcl_actions.store.audit import AuditEntry
-from mcl_actions.store.findings import finding_runs, findings
-from mcl_actions.store.findings.findings import FindingRecord
+from mcl_actions.store.findings import findings
+from mcl_actions.store.findings.record import FindingRecord
 from mcl_actions.store.history import ExecutionRecord
 from mcl_actions.store.sql import Transaction
+from mcl_actions.store.work import Stage
 
 COLUMNS = (
     *("id", "pipeline", "status", "entity", "name", "url", "failing", "owners", "domain"),
@@ -21,13 +23,25 @@ COLUMNS = (
 )
 
 
+def at_stage(record: FindingRecord, stage: Stage) -> Finding:
+    """As templates and actions see it."""
+    return Finding(
+        id=record.id,
+        status=record.status,
+        stage=stage,
+        failing=tuple(record.failing),
+        opened_at=datetime.fromtimestamp(record.since, UTC),
+        reason=record.reason if record.status == "closed" else None,
+    )
+
+
 def age_of(record: FindingRecord, now: float) -> str:
     """In its largest unit, such as `12d`."""
     seconds = max(0.0, (_closed_at(record) or now) - record.since)
-    unit, length = next(
-        each for each in (("d", 86400), ("h", 3600), ("m", 60), ("s", 0)) if seconds >= each[1]
-    )
-    return f"{seconds // (length or 1):.0f}{unit}"
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{int(seconds)}s"
 
 
 def _closed_at(record: FindingRecord) -> float | None:
@@ -35,14 +49,14 @@ def _closed_at(record: FindingRecord) -> float | None:
 
 
 def problems_of(record: FindingRecord) -> list[str]:
-    failing = [failure_in_words(FailingCondition(**each), short_name) for each in record.failing]
+    failing = [failure_in_words(each, short_name) for each in record.failing]
     return failing + [describe(Change.from_json(each)) for each in record.changes[:5]]
 
 
 def as_json(record: FindingRecord, ui_url: str) -> dict[str, Any]:
     waiver = record.waiver
     return {
-        **record.at_stage("opened").to_json(),
+        **at_stage(record, "opened").to_json(),
         "opened_at": format_time(record.opened_at),
         "closed_at": format_time(_closed_at(record)),
         "pipeline": record.pipeline,
@@ -51,23 +65,32 @@ def as_json(record: FindingRecord, ui_url: str) -> dict[str, Any]:
         "changes": record.changes,
         "owners": record.owners,
         "domain": next(iter(record.domain), None),
-        "waiver": waiver and {**waiver, "until": format_time(waiver["until"])},
+        "waiver": waiver and {"reason": waiver.reason, "until": format_time(waiver.until), "by": waiver.by},
     }
 
 
 def as_row(record: FindingRecord, ui_url: str) -> list[str]:
-    entity, waiver = Entity(record.entity, ui_url), record.waiver
-    cells = (
-        *(record.id, record.pipeline, record.status, entity.urn, entity.name, entity.url),
-        *("\n".join(each) for each in (problems_of(record), record.owners, record.domain)),
-        *(format_time(record.opened_at), format_time(_closed_at(record)), record.at_stage("opened").reason),
-        *(
-            (format_time(waiver["until"]), waiver["by"] or "the file", waiver["reason"])
-            if waiver
-            else ("", "", "")
-        ),
-    )
-    return [cell or "" for cell in cells]
+    entity = Entity(record.entity, ui_url)
+    waiver = record.waiver
+    cells = {
+        "id": record.id,
+        "pipeline": record.pipeline,
+        "status": record.status,
+        "entity": entity.urn,
+        "name": entity.name,
+        "url": entity.url,
+        "failing": "\n".join(problems_of(record)),
+        "owners": "\n".join(record.owners),
+        "domain": "\n".join(record.domain),
+        "opened_at": format_time(record.opened_at),
+        "closed_at": format_time(_closed_at(record)),
+        "reason": record.reason if record.status == "closed" else None,
+    }
+    if waiver:
+        cells["waived_until"] = format_time(waiver.until)
+        cells["waived_by"] = waiver.by or "the file"
+        cells["waiver_reason"] = waiver.reason
+    return [cells.get(column) or "" for column in COLUMNS]
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +103,10 @@ class FindingDetail:
 
     def to_json(self, ui_url: str) -> dict[str, Any]:
         return as_json(self.record, ui_url) | {
-            "timeline": [{**each, "at": format_time(each["at"])} for each in self.record.timeline],
+            "timeline": [
+                {"at": format_time(each.at), "status": each.status, "note": each.note}
+                for each in self.record.timeline
+            ],
             "links": self.links,
             "executions": [{"id": each.id, "status": each.status} for each in self.executions],
             "audit_log": [{**each._asdict(), "at": format_time(each.at)} for each in self.audit_log],
@@ -91,19 +117,21 @@ def detail(tx: Transaction, finding_id: str) -> FindingDetail | None:
     records = findings.page(tx, findings.Search(ids=[finding_id]))
     if not records:
         return None
-    told = {
-        (each.thread, each.channel): each
-        for each in finding_threads.of_findings(tx, [finding_id])[0]
-        if each.result
+    executions = history.of_finding(tx, finding_id)
+    return FindingDetail(records[0], _links(tx, finding_id), executions, audit.entries_on(tx, finding_id))
+
+
+def _links(tx: Transaction, finding_id: str) -> list[dict[str, Any]]:
+    told = follow_ups.load(tx, [finding_id])[finding_id]
+    places = {
+        place.thread_key: (step_key.rpartition(" ")[0], place)
+        for step_key, follow_up in sorted(told.items())
+        for place in follow_up.places
+        if place.thread_key
     }
-    links = [
-        {
-            "action": each.step.rpartition(" ")[0],
-            "name": each.result.get("key") or each.channel,
-            "url": each.result.get("url"),
-        }
-        for each in told.values()
+    results = threads.results(tx, places)
+    return [
+        {"action": action, "name": results[key].get("key") or place.channel, "url": results[key]["url"]}
+        for key, (action, place) in places.items()
+        if "url" in results.get(key, ())
     ]
-    return FindingDetail(
-        records[0], links, finding_runs.executions_of(tx, finding_id), audit.entries_on(tx, finding_id)
-    )

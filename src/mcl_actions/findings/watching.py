@@ -1,7 +1,6 @@
 """Which events bear on findings. It follows from the fields that each rule reads."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import lru_cache
 
 from mcl_actions.changes.aspects import KEYS, is_key
@@ -13,18 +12,13 @@ from mcl_actions.filters.lookups import aspects_behind
 from mcl_actions.filters.vocabulary import CHOICES, THEN
 from mcl_actions.findings.judging import Judge, tracking_of
 from mcl_actions.findings.reading import logged_point
+from mcl_actions.findings.signals import matching_until
 from mcl_actions.pipelines.native import NativePipeline
-from mcl_actions.pipelines.pipeline import Candidate
+from mcl_actions.pipelines.pipeline import Candidate, Pipeline
 from mcl_actions.pipelines.router import Router
 from mcl_actions.store.findings.entities import Changed
 
 _MOST_REMEMBERED = 4096
-
-
-def closing_half(pipeline: NativePipeline) -> NativePipeline | None:
-    """A pipeline that matches what `until` names."""
-    until = tracking_of(pipeline).until
-    return replace(pipeline, criteria=until, steps=()) if until else None
 
 
 class Watcher:
@@ -32,19 +26,28 @@ class Watcher:
 
     def __init__(self, router: Router, keeping: Sequence[NativePipeline]) -> None:
         self._router = router
-        self._opening = {half: each for each in keeping if (half := closing_half(each))}
-        self._closing = Router(self._opening)
-        self._judge = judge = Judge(keeping)
-        self._hops = {hop for name in judge.fields if THEN in name for hop in name.split(THEN)[1:]}
+        until_of = {pipeline: matching_until(pipeline) for pipeline in keeping}
+        self._owner_of: dict[Pipeline, NativePipeline] = {
+            until: each for each, until in until_of.items() if until
+        }
+        self._closing = Router(self._owner_of)
+        self._judge = Judge(keeping)
+        self._other_fields = {
+            hop for name in self._judge.fields if THEN in name for hop in name.split(THEN)[1:]
+        }
+        if any("column" in tracking_of(pipeline).paired_on for pipeline in keeping):
+            self._other_fields.add("columns")  # A finding ends with its column.
         self._aspects_of = lru_cache(_MOST_REMEMBERED)(self._read_of)
-        self._may_cover = lru_cache(_MOST_REMEMBERED)(judge.may_cover)
+        self._may_cover = lru_cache(_MOST_REMEMBERED)(self._judge.may_cover)
         self._aspects = frozenset(KEYS).union(*map(self._aspects_of, CHOICES["type"]))
         series = ["timeseries"] if self._aspects & TIMESERIES_ASPECTS else []
         self.topics: Collection[str] = {*router.topics, *self._closing.topics, *series}
 
     def _read_of(self, entity_type: str) -> frozenset[str]:
         of_parents = PARENT_ASPECTS.get(entity_type, ()) if self._judge.nested_fields else ()
-        return self._judge.aspects_of(entity_type).union(aspects_behind(self._hops, entity_type), of_parents)
+        return self._judge.aspects_of(entity_type).union(
+            aspects_behind(self._other_fields, entity_type), of_parents
+        )
 
     def _bears(self, entity_type: str, change_type: str, aspect: str) -> bool:
         is_read = aspect in self._aspects_of(entity_type) or is_key(aspect)
@@ -66,18 +69,18 @@ class Watcher:
         """A pipeline whose `when` and `until` both match gets one candidate, with the changes of both."""
         changes, candidates = self._router.route(event)
         merged = {each.pipeline: each for each in candidates}
-        for closing in self._closing.route(event)[1] if self._opening else ():
-            assert isinstance(closing.pipeline, NativePipeline)
-            pipeline = self._opening[closing.pipeline]
+        for closing in self._closing.route(event)[1] if self._owner_of else ():
+            pipeline = self._owner_of[closing.pipeline]
             opening = merged[pipeline].changes if pipeline in merged else ()
             both = [*opening, *(change for change in closing.changes if change not in opening)]
             merged[pipeline] = Candidate(pipeline, closing.entity, both)
         return changes, list(merged.values())
 
     def note(self, event: Event, changed: Changed) -> None:
-        if event.error is None and self._bears(event.entity_type, event.change_type, event.aspect):
-            if event.is_verbatim:
-                return
-            changed.urns.add(event.urn)
-            if self._may_cover(event.urn):
-                changed.covered[event.urn] = logged_point(event) or changed.covered.get(event.urn)
+        if event.error is not None or not self._bears(event.entity_type, event.change_type, event.aspect):
+            return
+        if event.is_verbatim:
+            return
+        changed.urns.add(event.urn)
+        if self._may_cover(event.urn):
+            changed.covered[event.urn] = logged_point(event) or changed.covered.get(event.urn)

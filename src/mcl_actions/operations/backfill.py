@@ -24,7 +24,7 @@ from mcl_actions.pipelines.router import Router
 from mcl_actions.retry import retry
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.program import Program
-from mcl_actions.store import admission, approvals, history
+from mcl_actions.store import approvals, history, positions
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.states import UNFINISHED, Status
 from mcl_actions.workspace.definition import read_definition, with_files, write_definition
@@ -150,14 +150,14 @@ class Backfill:
         to_approve = await database.read(lambda tx: approvals.waiting_in(tx, [engine.scope]))
         report = Report(walk, statuses, self._unreadable, to_approve)
         if report.is_finished:
-            await database.write(lambda tx: admission.forget_positions(tx, engine.scope))
+            await database.write(lambda tx: positions.forget(tx, engine.scope))
         return report
 
     async def _deliver(self, stop: asyncio.Event) -> None:
         """Do the work that is due before reading another page, so that progress counts finished work."""
         scheduler = self._engine.scheduler
         while not stop.is_set() and await scheduler.try_turn() and scheduler.busy:
-            await scheduler.rest()
+            await scheduler.wait()
 
     async def _next_page(self, walk: Walk) -> tuple[Walk, Page]:
         page, is_restarted = await scroll_on(self._engine.gms, (), walk.cursor, _PAGE)
@@ -206,12 +206,12 @@ class Backfill:
         return [name for name in self._aspects if wants(entity_type, urn, "UPSERT", name)]
 
     def _load(self, tx: Transaction) -> Walk | None:
-        saved = admission.load_positions(tx, self._engine.scope).get("walk")
+        saved = positions.load(tx, self._engine.scope).get("walk")
         return Walk(**orjson.loads(saved)) if saved else None
 
     async def _save(self, walk: Walk) -> None:
         values = {"walk": orjson.dumps(asdict(walk)).decode()}
-        await self._engine.database.write(lambda tx: admission.save_positions(tx, self._engine.scope, values))
+        await self._engine.database.write(lambda tx: positions.save(tx, self._engine.scope, values))
 
 
 async def _patiently(read: Callable[[], Awaitable[Result]]) -> Result:

@@ -9,15 +9,15 @@ from functools import partial
 from mcl_actions.delivery.metrics import Metrics
 from mcl_actions.documents.mistakes import unknown
 from mcl_actions.errors import InputError
-from mcl_actions.findings.reviewing import RuleSet
-from mcl_actions.findings.scanning import Progress, Scan, give_up_scans
+from mcl_actions.findings.rules import RuleSet
+from mcl_actions.findings.scanner import Progress, Scan
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.program import Program
 from mcl_actions.store import history, ids
 from mcl_actions.store.database import Database
-from mcl_actions.store.findings import rules
-from mcl_actions.store.findings.findings import FindingRecord
+from mcl_actions.store.findings import rules, schedule
+from mcl_actions.store.findings.record import FindingRecord
 from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.leases import StoreInUse
 from mcl_actions.store.states import Status
@@ -58,40 +58,44 @@ async def scan_now(
 ) -> ScanReport:
     chosen = rules_to_scan(workspace, name)
     async with _engine(workspace, may_deliver=not dry_run) as (engine, delivers):
-        database, monitor = engine.database, engine.monitor
+        database = engine.database
+        monitor = engine.monitor
         if not (dry_run or delivers):
             await monitor.load(chosen, dry_run=False, remove_others=False)
-        if delivers:
-            await database.write(partial(give_up_scans, scope=ids.LIVE))
-        known = await database.read(lambda tx: rules.load(tx, ids.LIVE))
-        pipelines: dict[Rule, NativePipeline | None] = {
-            _rule_of(each, known, number): each for number, each in enumerate(chosen, len(known))
-        }
-        if name is None and not dry_run:  # With no worker, nothing else closes a removed rule's findings.
-            leaving = {it.number for it in known if it.state == "removed" and it.scanned != it.version}
-            judged = (await monitor.registry.rule_set()).pipelines
-            pipelines |= {rule: each for rule, each in judged.items() if rule.number in leaving}
-        is_partial = any(each.state == "active" and each not in pipelines for each in known)
-        rule_set = RuleSet(pipelines, is_partial=is_partial)
-        report = ScanReport(
-            Scan(engine.gms, monitor.reviewer, rule_set, Progress(database.now(), whose="person"))
-        )
-        async for reviews in report.scan.pages():
-            counted = reviews if dry_run else await database.write(partial(report.scan.store, reviews))
+        if delivers:  # A worker's scan that was stopped will not be gone on with here.
+            await database.write(partial(schedule.bring_forward, scope=ids.LIVE))
+        rule_set = await _rule_set(engine, chosen, with_removed=name is None and not dry_run)
+        scan = Scan(engine.gms, monitor.reviewer, rule_set, Progress(database.now()))
+        report = ScanReport(scan)
+        async for reviews in scan.pages():
+            counted = reviews if dry_run else await database.write(partial(scan.store, reviews=reviews))
             report.moved += [record for each in counted for record in each.moved]
-            on_page(report.scan.progress)
+            on_page(scan.progress)
             if stop.is_set():
                 break
         else:
             report.is_complete = True
         if not dry_run:
-            await monitor.scanner.finish(report.scan, pipelines if report.is_complete else ())
-            await monitor.release_summaries()
+            await monitor.scanner.finish(scan, rule_set.pipelines if report.is_complete else ())
         if delivers:
             await engine.settle(flush=False, stop=stop, patience=_PATIENCE)
-            began = report.scan.progress.began
-            report.statuses = await database.read(lambda tx: history.count_in_scope(tx, ids.LIVE, began))
+            report.statuses = await database.read(
+                lambda tx: history.count_in_scope(tx, ids.LIVE, scan.progress.began)
+            )
         return report
+
+
+async def _rule_set(engine: Engine, chosen: Sequence[NativePipeline], *, with_removed: bool) -> RuleSet:
+    known = await engine.database.read(lambda tx: rules.load(tx, ids.LIVE))
+    pipelines: dict[Rule, NativePipeline | None] = {
+        _rule_of(each, known, number): each for number, each in enumerate(chosen, len(known))
+    }
+    if with_removed:  # With no worker, nothing else closes a removed rule's findings.
+        leaving = {rule.number for rule in known if rule.state == "removed" and rule.scanned != rule.version}
+        judged = await engine.monitor.registry.rule_set()
+        pipelines |= {rule: each for rule, each in judged.pipelines.items() if rule.number in leaving}
+    is_partial = any(rule.state == "active" and rule not in pipelines for rule in known)
+    return RuleSet(pipelines, is_partial=is_partial)
 
 
 def _rule_of(pipeline: NativePipeline, known: Sequence[Rule], new_number: int) -> Rule:

@@ -1,7 +1,6 @@
 """A pipeline written in our own YAML."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
@@ -17,14 +16,13 @@ from mcl_actions.errors import Refused
 from mcl_actions.events.event import Event
 from mcl_actions.filters.conditions import Facts
 from mcl_actions.filters.entity import Match
-from mcl_actions.filters.grouping import groups_of, look_ups_of_by
+from mcl_actions.filters.grouping import grouped, groups_of, look_ups_of_by
 from mcl_actions.filters.lookups import follow_references, look_up, look_up_wanted
 from mcl_actions.pipelines.condition_results import result_of_if, why_not
 from mcl_actions.pipelines.criteria import Criteria, If
 from mcl_actions.pipelines.examples import Example
 from mcl_actions.pipelines.pipeline import Candidate, Mismatch, Pipeline, Planned
 from mcl_actions.pipelines.steps import NativeStep
-from mcl_actions.pipelines.tracking import Tracking
 from mcl_actions.templates.template import variables
 
 _SMALL_EVENT = 100_000
@@ -36,11 +34,7 @@ class NativePipeline(Pipeline):
     criteria: Criteria
     document: Document
     ui_url: str
-    tracking: Tracking | None = None
-    """For a pipeline that keeps findings. Its `wait` and `digest` are then there."""
     tests: Sequence[Example] = field(default=(), repr=False)
-    clock: Callable[[], float] = field(default=time.time, repr=False)
-    """What `now`, `within` and `older_than` go by."""
 
     @cached_property
     def look_ups(self) -> frozenset[str]:
@@ -49,12 +43,6 @@ class NativePipeline(Pipeline):
         digest = self.tracking.digest if self.tracking else self.digest
         needed |= look_ups_of_by(digest.by if digest else None)
         return frozenset(needed | {"aspects.status"} if self.wait else needed)
-
-    @cached_property
-    def step_keys(self) -> list[str]:
-        """Names such as `slack 2` that outlast most edits, by which a finding remembers its steps."""
-        names = [step.name for step in self.steps]
-        return [f"{name} {names[: number + 1].count(name)}" for number, name in enumerate(names)]
 
     @cached_property
     def is_self_contained(self) -> bool:
@@ -157,22 +145,42 @@ class NativePipeline(Pipeline):
         return groups_of(match, self.digest.by if self.digest else None)
 
     async def plan(self, execution: Execution, steps: Sequence[int] | None = None) -> list[Planned]:
-        planned = []
-        for number in range(len(self.steps)) if steps is None else steps:
-            step = self.steps[number]
-            condition, missing = step.only_if, step.inputs.difference(execution.steps)
-            can_judge = condition and missing.isdisjoint(condition.expression.usage.results)
-            part = _surviving(condition, execution) if condition and can_judge else execution
-            if part is None:
-                continue
+        parts = self._by_group(execution)
+        return [
+            Planned(number, effect)
+            for number in (range(len(self.steps)) if steps is None else steps)
+            for part in parts
+            for effect in await self._plan_step(self.steps[number], part)
+        ]
+
+    def _by_group(self, execution: Execution) -> list[Execution]:
+        """A list of findings is one execution for all the groups of its `digest`."""
+        digest = self.tracking.digest if self.tracking else None
+        if not (execution.digest and digest and digest.by):
+            return [execution]
+        return [
+            replace(
+                execution, matches=tuple(matches), digest=replace(execution.digest, by=digest.by, value=value)
+            )
+            for value, matches in grouped(execution.matches, digest.by).items()
+        ]
+
+    async def _plan_step(self, step: NativeStep, execution: Execution) -> list[Effect]:
+        if not execution.is_closing:  # Whoever was told of a finding hears of its end, whatever the `if`.
+            missing = step.inputs.difference(execution.steps)
+            condition = step.only_if
+            if condition and missing.isdisjoint(condition.expression.usage.results):
+                surviving = _surviving(condition, execution)
+                if surviving is None:
+                    return []
+                execution = surviving
             if missing:
-                planned.append(Planned(number, self._skipped_for(missing)))
-                continue
-            for effect in await call(step.action.plan, part) or ():
-                if not isinstance(effect, Effect):
-                    raise Refused(f"the plan of {step.name} gave a {type(effect).__name__}, not an Effect")
-                planned.append(Planned(number, effect))
-        return planned
+                return [self._skipped_for(missing)]
+        effects = list(await call(step.action.plan, execution) or ())
+        for effect in effects:
+            if not isinstance(effect, Effect):
+                raise Refused(f"the plan of {step.name} gave a {type(effect).__name__}, not an Effect")
+        return effects
 
     def _skipped_for(self, missing: frozenset[str]) -> Effect:
         number, step = next((n, it) for n, it in enumerate(self.steps, 1) if it.result_name in missing)

@@ -1,8 +1,9 @@
 """A pipeline as delivery sees it, whichever kind of file it came from."""
 
 import hashlib
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -14,6 +15,7 @@ from mcl_actions.changes.change import Change
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.filters.entity import Match
 from mcl_actions.pipelines.timing import Digest, Hours, Limit
+from mcl_actions.pipelines.tracking import Tracking
 
 Mode = Literal["live", "dry_run", "disabled"]
 
@@ -47,11 +49,6 @@ class ApprovalGate:
     lapse: Step | None = None
 
 
-def side_step(number: int, *, is_lapse: bool) -> int:
-    """The number of a step's request or lapse, as `Pipeline.step` takes it. Stores hold these."""
-    return ~(2 * number + is_lapse)
-
-
 @dataclass(frozen=True, slots=True)
 class Candidate:
     """What intake found: a pipeline whose conditions are true, or not yet known, for these changes."""
@@ -78,6 +75,10 @@ class Planned:
     effect: Effect
 
 
+def revision_of(definition: str) -> str:
+    return hashlib.blake2b(definition.encode(), digest_size=8).hexdigest()
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Pipeline(ABC):
     name: str
@@ -91,10 +92,14 @@ class Pipeline(ABC):
     digest: Digest | None = None
     limit: Limit = field(default_factory=Limit)
     ticket_limit: Limit = field(default_factory=Limit)
+    tracking: Tracking | None = None
+    """For a pipeline that keeps findings. Its `wait` and `digest` are then there."""
+    clock: Callable[[], float] = field(default=time.time, repr=False)
+    """What `now`, `within` and `older_than` go by."""
 
     @cached_property
     def revision(self) -> str:
-        return hashlib.blake2b(self.definition.encode(), digest_size=8).hexdigest()
+        return revision_of(self.definition)
 
     @cached_property
     def has_plugins(self) -> bool:
@@ -103,15 +108,6 @@ class Pipeline(ABC):
     @cached_property
     def may_write(self) -> bool:
         return self.has_plugins or any(step.connection == DATAHUB for step in self.steps)
-
-    def step(self, number: int) -> Step:
-        """Below zero are the side steps: messages about an approval, for which no execution waits."""
-        if number >= 0:
-            return self.steps[number]
-        owner, which = divmod(~number, 2)
-        approval = self.steps[owner].approval
-        assert approval and approval.request and approval.lapse
-        return (approval.request, approval.lapse)[which]
 
     @property
     def is_self_contained(self) -> bool:
@@ -135,6 +131,10 @@ class Pipeline(ABC):
 
         With `as_now`, what DataHub holds now is not overlaid with the event's own values.
         """
+
+    async def narrow(self, match: Match, catalogue: Catalogue) -> list[Change]:
+        """The changes that its conditions, all but `if`, do not rule out."""
+        return list(match.changes)
 
     async def holds(self, match: Match, catalogue: Catalogue) -> bool:
         """Whether a recalled match still meets the conditions, with all its changes."""

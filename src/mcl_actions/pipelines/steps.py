@@ -1,10 +1,12 @@
 """A step of a pipeline that is written in our own YAML, and what its templates read."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from pydantic import BaseModel
 
+from mcl_actions.actions.connection import DATAHUB
 from mcl_actions.actions.messages.targets import fields_read
 from mcl_actions.documents.document import Document
 from mcl_actions.documents.mistakes import Place
@@ -29,6 +31,18 @@ class NativeStep(Step):
         return set(self.action.looks_up).union(
             fields_read(approvers), *of_templates, self.only_if.look_ups if self.only_if else ()
         )
+
+    @property
+    def is_write(self) -> bool:
+        """An incident is not one: it is news, which the closing follows up."""
+        return self.connection == DATAHUB and not self.action.follows_up
+
+    def written_in(self, document: Document) -> str:
+        """Its keys and values, as text that does not depend on how the file is laid out."""
+        written = document.data
+        for part in self.place[:-1]:
+            written = written[part]
+        return json.dumps(written, sort_keys=True, default=str)
 
     def usages(self, document: Document) -> Iterator[tuple[Place, Usage]]:
         """What its `if` and each of its templates read, and where they are written."""

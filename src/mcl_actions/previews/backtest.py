@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from mcl_actions.actions.action import Group
 from mcl_actions.datahub.catalogue import Catalogue
+from mcl_actions.delivery.event_planning import series_for
 from mcl_actions.errors import Misconfigured, Unavailable
 from mcl_actions.events.event import Event
 from mcl_actions.filters.entity import Match
@@ -54,6 +55,7 @@ class Firing:
 class _Digest(NamedTuple):
     seq: int
     closes_at: float
+    pipeline: Pipeline
     series: digests.Series
     members: list[Match]
 
@@ -104,8 +106,9 @@ class Backtest:
     async def _fire(self, pipeline: Pipeline, time: datetime, match: Match) -> AsyncIterator[Firing]:
         self._now, execution_id = time.timestamp(), uuid.uuid4().hex
         if pipeline.once_per:
-            wish = limits.Reservation(execution_id, pipeline.name, match, pipeline.once_per)
-            (match,) = self._store.write_now(lambda tx: limits.without_repeats(tx, [wish]))
+            wish = limits.Reservation(execution_id, pipeline.name, match.identities, pipeline.once_per)
+            [fresh] = self._store.write_now(lambda tx: limits.reserve(tx, [wish]))
+            match = match.keeping(fresh)
             if not match.changes:
                 self.repeats[pipeline.name] += 1
                 return
@@ -114,8 +117,8 @@ class Backtest:
             if firing.failure:
                 self._store.write_now(lambda tx: limits.forget_repeats(tx, [execution_id]))
             return
-        for series in digests.series_for(ids.LIVE, False, pipeline, match):
-            joined = self._store.write_now(partial(_digest_of, series))
+        for series in series_for(ids.LIVE, False, pipeline, match):
+            joined = self._store.write_now(partial(_digest_of, pipeline, series))
             if series in self._open and self._open[series].seq != joined.seq:
                 yield await self._send(self._open.pop(series))
             self._open.setdefault(series, joined).members.append(match)
@@ -123,11 +126,9 @@ class Backtest:
     async def _send(self, digest: _Digest) -> Firing:
         """It leaves the store, or an event that is out of order could still join it."""
         self._store.write_now(lambda tx: operations.discard_for(tx, [digest.seq], "sent"))
-        time, series = datetime.fromtimestamp(digest.closes_at, UTC), digest.series
-        assert series.pipeline.digest
-        return await self._plan(
-            series.pipeline, time, digest.members, Group(series.pipeline.digest.by, series.group)
-        )
+        time = datetime.fromtimestamp(digest.closes_at, UTC)
+        group = Group(digest.series.by, digest.series.group)
+        return await self._plan(digest.pipeline, time, digest.members, group)
 
     async def _plan(
         self, pipeline: Pipeline, time: datetime, matches: Sequence[Match], group: Group | None = None
@@ -139,10 +140,10 @@ class Backtest:
             return replace(firing, failure=_reported(error))
 
 
-def _digest_of(series: digests.Series, tx: Transaction) -> _Digest:
+def _digest_of(pipeline: Pipeline, series: digests.Series, tx: Transaction) -> _Digest:
     with transitions(tx) as moves:
         ((seq, closes_at),) = digests.open_digests(moves, [series])
-    return _Digest(seq, closes_at, series, [])
+    return _Digest(seq, closes_at, pipeline, series, [])
 
 
 def _reported(error: BaseException) -> str:

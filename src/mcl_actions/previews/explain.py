@@ -15,9 +15,9 @@ from mcl_actions.durations import format_duration
 from mcl_actions.errors import Misconfigured, Refused, Unavailable
 from mcl_actions.events.event import Event, Undecodable
 from mcl_actions.filters.conditions import Facts
-from mcl_actions.filters.entity import Entity, FailingCondition, Match
+from mcl_actions.filters.entity import Entity, Match
 from mcl_actions.findings.judging import Judge, Verdict, tracking_of
-from mcl_actions.findings.watching import closing_half
+from mcl_actions.findings.signals import matching_until
 from mcl_actions.pipelines.condition_results import ConditionResult, condition_results, result_of_if
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Mismatch
@@ -85,7 +85,7 @@ async def explain(pipeline: NativePipeline, event: Event, catalogue: Catalogue) 
         return replace(told, outcome="unknown", reason=f"{event.aspect} holds secrets, so it is not shown")
     if pipeline.tracking and pipeline.tracking.must:
         return await _explain_rule(told, pipeline, event, catalogue)
-    if pipeline.tracking and (closing := closing_half(pipeline)):
+    if pipeline.tracking and (closing := matching_until(pipeline)):
         as_closing = await explain(replace(closing, tracking=None), event, catalogue)
         if as_closing.outcome == "fires":
             return replace(as_closing, reason="it closes the finding, if one is open")
@@ -173,8 +173,8 @@ async def _explain_rule(
 def verdict_in_words(verdict: Verdict) -> str:
     if verdict.outcome != "failing":
         return _VERDICTS[verdict.outcome]
-    failures = " ".join(failure_in_words(FailingCondition(**each), short_name) for each in verdict.failing)
-    waived = f", but is waived ({verdict.waiver['reason']})" if verdict.waiver else ""
+    failures = " ".join(failure_in_words(each, short_name) for each in verdict.failing)
+    waived = f", but is waived ({verdict.waiver.reason})" if verdict.waiver else ""
     return f"the rule fails{waived}. {failures}"
 
 

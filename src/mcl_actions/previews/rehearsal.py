@@ -1,6 +1,6 @@
 """What pipelines would do about events, by the worker's own path but with no store and nothing sent."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,18 +38,21 @@ async def intents(
 ) -> list[Intent]:
     """`replies` stand in for results, by `as`. A step gets its own only if it has something to perform."""
     execution = Execution("rehearsal", pipeline.name, tuple(matches), catalogue, NO_LEDGER, group)
-    return await intents_of(pipeline, execution, replies or {}, {})
+    return await intents_of(pipeline, execution, replies or {}, range(len(pipeline.steps)))
 
 
 async def intents_of(
-    pipeline: Pipeline, execution: Execution, replies: Mapping[str, Any], results: dict[str, Any]
+    pipeline: Pipeline, execution: Execution, replies: Mapping[str, Any], numbers: Sequence[int]
 ) -> list[Intent]:
-    """`results` are those given so far, and gain the new ones."""
-    execution, found = replace(execution, steps=results), []
-    for number, step in enumerate(pipeline.steps):
+    """Of the steps with these numbers."""
+    results = dict(execution.steps)
+    execution = replace(execution, steps=results)
+    found = []
+    for number in numbers:
+        step = pipeline.steps[number]
         effects = [planned.effect for planned in await pipeline.plan(execution, [number])]
-        lacks_input = not step.inputs.issubset(execution.steps)
-        if step.approval and effects and not lacks_input:
+        lacks_input = not (execution.is_closing or step.inputs.issubset(results))
+        if step.approval and effects and not (lacks_input or execution.is_closing):
             asked = {"approve": [each["id"] for each in await asked_by(step.approval.written, execution)]}
             effects = [replace(each, summary=(each.summary or each.payload) | asked) for each in effects]
         found += [Intent(step.name, step.connection, effect, lacks_input, number) for effect in effects]

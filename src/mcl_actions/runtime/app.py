@@ -1,4 +1,4 @@
-"""The Faust app: an agent for each intake, a service for each scheduler, and timers for the chores.
+"""The Faust app: an agent for each intake, a service for each scheduler, and timers for periodic tasks.
 
 Kafka is read through confluent-kafka rather than Faust's transports, which commit past unacknowledged events.
 """
@@ -81,7 +81,7 @@ class App(faust.App):
     def add_intake(self, intake: Intake) -> None:
         channel = self.channel(maxsize=1)
         self._feeds.append(_Feed(intake, channel))
-        if intake.engine.program.keeps_findings:
+        if intake.engine.program.rules is not None:
             self._feeds.append(_Findings(intake.engine.monitor))
         self._deliveries.append(_Delivery(intake.engine.scheduler))
 
@@ -94,11 +94,11 @@ class App(faust.App):
                 # Faust would restart the agent without its batch, and the next commit would skip it.
                 await self.crash(error)
 
-    def every(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
-        async def run_chore() -> None:
-            await chore()
+    def every(self, seconds: float, task: Callable[[], Awaitable[None]]) -> None:
+        async def run_task() -> None:
+            await task()
 
-        self.timer(seconds, name=chore.__name__, max_drift_correction=0.0)(run_chore)
+        self.timer(seconds, name=task.__name__, max_drift_correction=0.0)(run_task)
 
     async def on_first_start(self) -> None:
         """Faust would make a folder for its tables. We have none, and the disk may be read-only."""

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from mcl_actions.actions.connection import Connection
 from mcl_actions.actions.slack.approval import Click, click_in
 from mcl_actions.actions.slack.connection import SlackConnection
-from mcl_actions.delivery.retrying import backoff
 from mcl_actions.errors import DeliveryError
+from mcl_actions.retry import backoff
 from mcl_actions.store import approvals
 from mcl_actions.store.approvals import ApprovalStatus, Decided
 from mcl_actions.store.database import Database, StoreUnavailable
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from mcl_actions.actions.slack.client import SlackClient
     from mcl_actions.actions.slack.socket_mode import Acknowledge
 
+_LONGEST_DELAY = 60.0
 _TIME_TO_IDENTIFY = 1.5
 """Slack waits three seconds for the acknowledgement."""
 
@@ -52,7 +53,8 @@ class Buttons:
             ]
 
     async def close(self) -> None:
-        tasks, self._tasks = self._tasks, []
+        tasks = self._tasks
+        self._tasks = []
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -60,7 +62,9 @@ class Buttons:
     async def _keep_listening(self, name: str, connection: SlackConnection) -> None:
         from mcl_actions.actions.slack.socket_mode import listen
 
-        client, subject, failures = connection.open(name), f"buttons of {name}", 0
+        client = connection.open(name)
+        subject = f"buttons of {name}"
+        failures = 0
         try:
             while True:
                 try:
@@ -72,8 +76,8 @@ class Buttons:
                     if subject not in self._notices:
                         log.warning("%s: clicks on Approve and Reject cannot arrive: %s", name, error)
                     self._notices[subject] = f"{name}: clicks on Approve and Reject cannot arrive: {error}"
-                    await asyncio.sleep(error.retry_after or backoff(failures))
                     failures += 1
+                    await asyncio.sleep(error.retry_after or backoff(failures, _LONGEST_DELAY))
         finally:
             self._notices.pop(subject, None)
             await client.close()
@@ -81,9 +85,12 @@ class Buttons:
     async def _handle(
         self, client: "SlackClient", payload: dict[str, Any], acknowledge: "Acknowledge"
     ) -> None:
-        if (click := click_in(payload)) is None:
-            return await acknowledge()
-        email, doubt = None, ""
+        click = click_in(payload)
+        if click is None:
+            await acknowledge()
+            return
+        email = None
+        doubt = ""
         try:
             email = await asyncio.wait_for(client.email_of(click.member), _TIME_TO_IDENTIFY)
         except (DeliveryError, TimeoutError) as error:
@@ -91,23 +98,30 @@ class Buttons:
         try:
             decided = await self._database.write(partial(_decide, click, email))
         except StoreUnavailable as error:  # Left unacknowledged, so Slack shows that the click failed.
-            return log.error("a click in Slack was not taken: %s", error)
+            log.error("a click in Slack was not taken: %s", error)
+            return
         await acknowledge()
         with suppress(DeliveryError):  # The decision stands, and another click would show it.
             if decided.not_theirs or not (decided.counted or decided.too_late):
                 await client.tell_privately(click.channel, click.member, f"{decided.sentence}.{doubt}")
             else:
                 await client.update(click.channel, click.ts, click.answered(decided.sentence))
-        return None
 
 
 def _decide(click: Click, email: str | None, tx: Transaction) -> Decided:
-    approval_ids, own = approvals.in_message(tx, click.message_key), list(filter(None, [click.member, email]))
-    shown = approvals.find(tx, approvals.Search(ids=approval_ids, approver=own), most=1)
-    known = [each.request.approvers[it] for each in shown for it in own if it in each.request.approvers]
-    name = next((it for it in known if it != click.member), email or click.member_name)
-    who, verdict = (
-        f"{name} in Slack ({click.member})",
-        ApprovalStatus.APPROVED if click.approves else ApprovalStatus.REJECTED,
-    )
-    return approvals.decide(tx, approval_ids, verdict, who, addresses=[*own, click.asked_channel])
+    approval_ids = approvals.in_message(tx, click.message_key)
+    addresses = [click.member, email] if email else [click.member]
+    name = _name_in_datahub(tx, approval_ids, addresses) or email or click.member_name
+    verdict = ApprovalStatus.APPROVED if click.approves else ApprovalStatus.REJECTED
+    who = f"{name} in Slack ({click.member})"
+    return approvals.decide(tx, approval_ids, verdict, who, addresses=[*addresses, click.asked_channel])
+
+
+def _name_in_datahub(tx: Transaction, approval_ids: list[str], addresses: list[str]) -> str | None:
+    """Whom a request took to be behind one of the addresses. The first of them is the member id."""
+    for approval in approvals.find(tx, approvals.Search(ids=approval_ids, approver=addresses), most=1):
+        for address in addresses:
+            name = approval.request.approvers.get(address)
+            if name and name != addresses[0]:
+                return name
+    return None

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from mcl_actions.delivery.metrics import Metrics
 from mcl_actions.events.event import Event, Undecodable
-from mcl_actions.findings.scanning import give_up_scans
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.program import Program
 from mcl_actions.store import approvals, history, ids
 from mcl_actions.store.database import Database
+from mcl_actions.store.findings import schedule
 from mcl_actions.store.history import Backlog
 from mcl_actions.store.leases import StoreInUse
 from mcl_actions.store.states import CLOSED, Status
@@ -40,12 +40,14 @@ class FileReport:
     def succeeded(self) -> bool:
         """What waits for approval is the live worker's to finish."""
         left = {status: count for status, count in self.statuses.items() if status not in CLOSED}
-        return not self.bad_lines and left.pop(Status.WAITING, 0) <= self.to_approve and not left
+        waiting = left.pop(Status.WAITING, 0)
+        return waiting <= self.to_approve and not (left or self.bad_lines)
 
 
 async def run_file(engines: Sequence[Engine], path: Path, lines: Lines, stop: asyncio.Event) -> FileReport:
     """Everything is stored before anything is delivered, so that a pile-up is seen, and folded, whole."""
-    report, execution_ids = FileReport(), []
+    report = FileReport()
+    execution_ids = []
     database = engines[0].database
     began = database.now()
     # Counted only once the engines have stopped: a batching plugin acknowledges its last events as it closes.
@@ -65,7 +67,8 @@ async def run_file(engines: Sequence[Engine], path: Path, lines: Lines, stop: as
     if execution_ids:
         earlier = history.Search(ids=execution_ids, until=began)
         repeats = await database.read(partial(history.count, search=earlier))
-        report.statuses, report.repeated = repeats + report.statuses, repeats.total()
+        report.statuses += repeats
+        report.repeated = repeats.total()
     report.to_approve = await database.read(lambda tx: approvals.waiting_in(tx, [it.scope for it in engines]))
     return report
 
@@ -93,18 +96,26 @@ async def drain(
     async def unfinished() -> list[Backlog]:
         return [row for row in await database.read(history.backlog) if program_of(row.scope)]
 
-    for row in (backlog := await unfinished()):
+    backlog = await unfinished()
+    for row in backlog:
         log.info("%s: %d %s", row.pipeline, row.executions, row.status)
+    busy_scopes = {row.scope for row in backlog}
+    if await database.read(partial(schedule.next_due, scope=ids.LIVE)) is not None:
+        busy_scopes.add(ids.LIVE)
+
     async with AsyncExitStack() as stack:
-        engines, metrics = [], Metrics()
-        for scope in {row.scope for row in backlog}:
-            if program := program_of(scope):
-                try:
-                    engine = Engine(database, program, scope, metrics, dry_run=False)
-                    engines.append(await stack.enter_async_context(engine.running()))
-                    if database.file:  # The summaries of a scan that was stopped would wait for its end.
-                        await database.write(partial(give_up_scans, scope=scope))
-                except StoreInUse:
-                    log.warning("a running worker has the %s work; stop it first", scope)
+        engines = []
+        metrics = Metrics()
+        for scope in busy_scopes:
+            program = program_of(scope)
+            if program is None:
+                continue
+            try:
+                engine = Engine(database, program, scope, metrics, dry_run=False)
+                engines.append(await stack.enter_async_context(engine.running()))
+            except StoreInUse:
+                log.warning("a running worker has the %s work; stop it first", scope)
+            else:  # The findings of a scan that was stopped would wait for its end.
+                await database.write(partial(schedule.bring_forward, scope=scope))
         await asyncio.gather(*(engine.settle(flush=False, stop=stop) for engine in engines))
     return await unfinished()

@@ -17,6 +17,7 @@ from mcl_actions.secrets import redact
 from mcl_actions.store import history
 from mcl_actions.store.database import Database, StoreUnavailable
 from mcl_actions.store.findings import findings
+from mcl_actions.store.findings.record import UNCLOSED
 from mcl_actions.store.history import Backlog
 from mcl_actions.store.states import UNFINISHED, Status
 
@@ -36,6 +37,26 @@ def _overdue(backlog: Sequence[Backlog], now: float) -> list[str]:
     return [
         f"{name}: work has been due for {(now - since) // 60:.0f} minutes" for name, since in oldest.items()
     ]
+
+
+def _problems_of(engine: Engine, backlog: Sequence[Backlog]) -> list[str]:
+    found = []
+    if engine.source:
+        found += [f"{engine.source.name}: {text}" for text in dict(engine.source.state.problems).values()]
+    found += engine.program.problems()
+    found += engine.monitor.problems()
+    if engine.scheduler.store_error:
+        found.append(str(engine.scheduler.store_error))
+    retrying = sorted({row.pipeline for row in backlog if row.status is Status.RETRYING})
+    for name, breaker in list(engine.destinations.breakers.items()):
+        if breaker.error:
+            affected = engine.pipelines_using(name) or retrying
+            which = f" (pipelines: {', '.join(affected)})" if affected else ""
+            found.append(f"{name}: {breaker.error}{which}")
+    for row in backlog:
+        if row.status is Status.HELD:
+            found.append(f"{row.pipeline}: {row.executions} held: {row.reason}")
+    return found
 
 
 class Health:
@@ -70,26 +91,7 @@ class Health:
         found = list(self.notices.values())
         for engine in self._engines:
             own = [row for row in backlog if row.scope == engine.scope]
-            if engine.source:
-                found += [
-                    f"{engine.source.name}: {text}" for text in dict(engine.source.state.problems).values()
-                ]
-            found += [*engine.program.problems(), *engine.monitor.problems()]
-            if engine.scheduler.store_error:
-                found.append(str(engine.scheduler.store_error))
-            retrying = sorted({row.pipeline for row in own if row.status is Status.RETRYING})
-            for name, breaker in list(engine.destinations.breakers.items()):
-                if breaker.error:
-                    affected = engine.pipelines_using(name) or retrying
-                    found.append(
-                        f"{name}: {breaker.error}"
-                        + (f" (pipelines: {', '.join(affected)})" if affected else "")
-                    )
-            found += [
-                f"{row.pipeline}: {row.executions} held: {row.reason}"
-                for row in own
-                if row.status is Status.HELD
-            ]
+            found += _problems_of(engine, own)
             found += _overdue(own, self._database.now())
         return [redact(problem) for problem in dict.fromkeys(found)]
 
@@ -135,7 +137,8 @@ class Health:
         )
 
     def _measure_backlog(self) -> None:
-        metrics, now = self._metrics, self._database.now()
+        metrics = self._metrics
+        now = self._database.now()
         metrics.unfinished.clear()
         metrics.oldest.clear()
         scopes = {engine.scope for engine in self._engines}
@@ -157,16 +160,18 @@ class Health:
             ages = monitor.registry.scan_ages()
             for name, age in ages.items():
                 metrics.scan_age.labels(name).set(age)
-            search = findings.Search(scope=monitor.scope, statuses=findings.UNCLOSED)
+            search = findings.Search(scope=monitor.scope, statuses=UNCLOSED)
             with suppress(StoreUnavailable):  # `/readyz` names it.
                 counts = await self._database.read(partial(findings.count, search=search))
-                for key in product(ages, findings.UNCLOSED):
+                for key in product(ages, UNCLOSED):
                     metrics.findings.labels(*key).set(counts.get(key, 0))
 
     def _measure_source(self, engine: Engine) -> None:
         if engine.source is None:
             return
-        metrics, name, state = self._metrics, engine.source.name, engine.source.state
+        metrics = self._metrics
+        name = engine.source.name
+        state = engine.source.state
         for (topic, partition), lag in state.lag.items():
             metrics.lag.labels(name, topic, partition).set(lag)
         for subject, counter, total in (

@@ -8,22 +8,24 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import TypeVar
 
-from mcl_actions.delivery.retrying import reason_of
+from mcl_actions.delivery.failures import reason_of
 from mcl_actions.errors import DeliveryError
 from mcl_actions.events.source import Batch, Source
-from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.retry import retry
-from mcl_actions.runtime.engine import Engine, IntakeBatch
-from mcl_actions.store import admission, leases
+from mcl_actions.runtime.engine import Engine
+from mcl_actions.runtime.matching import IntakeBatch
+from mcl_actions.store import leases, positions
 
 Result = TypeVar("Result")
 
 _EXECUTIONS_A_WRITE = 500
 _BYTES_A_WRITE = 2 << 20
-_SECONDS_A_SLICE, _YIELDS = 0.001, 8
+_SECONDS_A_SLICE = 0.001
+_YIELDS = 8
 """A request takes several passes of the event loop. Without them, a backlog would starve delivery."""
 _LONGEST_DELAY = 4.0
-_WAIT_FOR_NAMES, _REST_FROM_ASKING = 0.25, 5.0
+_WAIT_FOR_NAMES = 0.25
+_PAUSE_IN_ASKING = 5.0
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +38,10 @@ class StoredPositions:
         self._token = uuid.uuid4().hex
 
     def load(self) -> dict[str, str]:
-        return self._database.read_now(lambda tx: admission.load_positions(tx, self._source))
+        return self._database.read_now(lambda tx: positions.load(tx, self._source))
 
     def save(self, values: Mapping[str, str], *, replace: bool) -> None:
-        self._database.write_now(
-            lambda tx: admission.save_positions(tx, self._source, values, replace=replace)
-        )
+        self._database.write_now(lambda tx: positions.save(tx, self._source, values, replace=replace))
 
     def take_turn(self) -> bool:
         return self._database.file is not None or self._database.write_now(
@@ -52,7 +52,8 @@ class StoredPositions:
 class Intake:
     def __init__(self, engine: Engine, source: Source) -> None:
         self.engine = engine
-        self.source = engine.source = source
+        self.source = source
+        engine.source = source
         self._read = engine.metrics.events.labels(source.name)
         self._ask_again_at = 0.0
 
@@ -60,36 +61,41 @@ class Intake:
         self.source.subscribe({"versioned", *self.engine.program.router.topics})
 
     async def absorb(self, batch: Batch) -> None:
-        engine, source = self.engine, self.source
+        engine = self.engine
+        source = self.source
         router = engine.program.router
         decoded = await self._persist(
             lambda: source.decode(batch.messages, router.wants, router.wants_aspect)
         )
-        matched = engine.new_batch()
+        pending = engine.new_batch()
         decoded.reverse()
         yield_at = time.monotonic() + _SECONDS_A_SLICE
         while decoded:
             message, event = decoded.pop()  # A parsed event is many times its size, so let each go at once.
-            engine.sift(matched, event, partial(source.receipt, message))
-            if len(matched.executions) >= _EXECUTIONS_A_WRITE or matched.size >= _BYTES_A_WRITE:
-                await self._store(matched, batch.read_at)
-                matched = engine.new_batch()
+            pending.take(event, partial(source.receipt, message))
+            if (
+                len(pending.matched) + len(pending.undecoded) >= _EXECUTIONS_A_WRITE
+                or pending.size >= _BYTES_A_WRITE
+            ):
+                await self._store(pending, batch.read_at)
+                pending = engine.new_batch()
             if time.monotonic() >= yield_at:
                 await asyncio.sleep(0)
                 yield_at = time.monotonic() + _SECONDS_A_SLICE
-        matched.positions = (source.name, batch.positions)
-        await self._store(matched, batch.read_at)
+        pending.source = source.name
+        pending.positions = batch.positions
+        await self._store(pending, batch.read_at)
         source.acknowledge(batch)
         self._read.inc(len(batch.messages))
         batch.messages.clear()  # Faust's stream keeps the batch until the next one comes.
 
-    async def _store(self, matched: IntakeBatch, read_at: float) -> None:
-        await self._rule_out_by_name(matched, read_at)
-        await self._persist(lambda: self.engine.store(matched, start=True))
+    async def _store(self, pending: IntakeBatch, read_at: float) -> None:
+        await self._rule_out_by_name(pending, read_at)
+        await self._persist(lambda: self.engine.store(pending, start=True))
         for _ in range(_YIELDS):
             await asyncio.sleep(0)
 
-    async def _rule_out_by_name(self, matched: IntakeBatch, read_at: float) -> None:
+    async def _rule_out_by_name(self, pending: IntakeBatch, read_at: float) -> None:
         """`tag: pii` leaves any other tag in doubt, since that may be its display name. Ask once for all.
 
         Names kept from the log could be out of date: a renaming may be on a partition that lags, or that
@@ -97,24 +103,22 @@ class Intake:
         """
         catalogue = self.engine.catalogue.since(read_at)
         doubts = {
-            number: (pipeline, match)
-            for number, each in enumerate(matched.executions)
-            if not each.candidate.is_certain and (match := each.candidate.match)
-            if isinstance(pipeline := each.candidate.pipeline, NativePipeline)
+            number: (candidate.pipeline, candidate.match)
+            for number, (candidate, _) in enumerate(pending.matched)
+            if candidate.match and not candidate.is_certain
         }
         if not doubts or time.monotonic() < self._ask_again_at:
             return
         asking = (pipeline.narrow(match, catalogue) for pipeline, match in doubts.values())
         try:
             async with asyncio.timeout(_WAIT_FOR_NAMES):
-                survivors = dict(
-                    zip(doubts, await asyncio.gather(*asking, return_exceptions=True), strict=True)
-                )
+                answers = await asyncio.gather(*asking, return_exceptions=True)
         except TimeoutError:
-            survivors = {}
-        if not survivors or any(isinstance(each, DeliveryError) for each in survivors.values()):
-            self._ask_again_at = time.monotonic() + _REST_FROM_ASKING
-        matched.executions = [each for n, each in enumerate(matched.executions) if survivors.get(n) != []]
+            answers = []
+        if not answers or any(isinstance(answer, DeliveryError) for answer in answers):
+            self._ask_again_at = time.monotonic() + _PAUSE_IN_ASKING
+        ruled_out = {number for number, survivors in zip(doubts, answers, strict=False) if survivors == []}
+        pending.matched = [each for number, each in enumerate(pending.matched) if number not in ruled_out]
 
     async def _persist(self, step: Callable[[], Awaitable[Result]]) -> Result:
         """Wait out an outage of the registry or the store. No offset moves meanwhile."""

@@ -22,7 +22,8 @@ def run_stoppable(main: Callable[[asyncio.Event], Coroutine[Any, Any, Result]]) 
     """Run `main` with an event that SIGINT or SIGTERM sets. A second signal ends the process at once."""
 
     async def run() -> Result:
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        stop = asyncio.Event()
+        loop = asyncio.get_running_loop()
         stoppers = (signal.SIGINT, signal.SIGTERM)
 
         def on_signal(*_: object) -> None:
@@ -40,7 +41,9 @@ def run_stoppable(main: Callable[[asyncio.Event], Coroutine[Any, Any, Result]]) 
     return asyncio.run(run())
 
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
 
 
 def tune_memory() -> None:
@@ -61,11 +64,14 @@ _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) i
 
 
 class _Text(logging.Formatter):
-    _second, _stamp = 0, ""
+    _second = 0
+    _stamp = ""
 
     def stamp(self, record: logging.LogRecord) -> str:
-        if (second := int(record.created)) != self._second:
-            self._second, self._stamp = second, time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+        second = int(record.created)
+        if second != self._second:
+            self._second = second
+            self._stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
         return f"{self._stamp}.{int(record.msecs):03d}Z"
 
     def message(self, record: logging.LogRecord) -> str:

@@ -19,6 +19,7 @@ from mcl_actions.findings.watching import Watcher
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Candidate, Pipeline
 from mcl_actions.pipelines.router import Router
+from mcl_actions.store.scopes import Running
 from mcl_actions.workspace.compiler import Compiler
 from mcl_actions.workspace.settings import Settings
 from mcl_actions.workspace.settings_file import Declared
@@ -78,23 +79,32 @@ class Program:
     form_name: str = ""
     """Goes into event keys: an event is stored once, so each `stored_form` needs keys of its own."""
     scheduler: Callable[[str, Planner, Sender], Scheduler] = Scheduler
-    keeps_findings: bool = False
-    """Whether it stands for the whole workspace, so that a rule which it lacks has been removed."""
+    rules: Sequence[NativePipeline] | None = None
+    """Its pipelines with `must` or `until`, in any mode. None unless it stands for a workspace."""
+
+    @property
+    def running(self) -> Running:
+        return Running(
+            live=[each.name for each in self.pipelines if each.mode == "live"],
+            dry_run=[each.name for each in self.pipelines if each.mode == "dry_run"],
+        )
 
     @classmethod
-    def of(cls, workspace: Workspace, pipelines: Sequence[Pipeline] | None = None) -> "Program":
+    def of(cls, workspace: Workspace, pipelines: Sequence[NativePipeline] | None = None) -> "Program":
         """The workspace's own pipelines, unless others are given."""
         pipelines = workspace.pipelines if pipelines is None else pipelines
         running = [pipeline for pipeline in pipelines if pipeline.mode != "disabled"]
         watched = watched_kinds([step.action for pipeline in running for step in pipeline.steps])
         following = follow_columns(workspace.settings.datahub.ui_url)
         if writes_columns(step.action for each in running if each.mode == "live" for step in each.steps):
-            pipelines, running = [*pipelines, following], [*running, following]
+            pipelines = [*pipelines, following]
+            running.append(following)
 
         def restore(definition: str) -> Pipeline:
             return following if definition == following.definition else workspace.restore(definition)
 
         router = Router(running, watched)
-        keeping = [each for each in running if isinstance(each, NativePipeline) and each.tracking]
+        keeping = [each for each in running if each.tracking]
         routing = Watcher(router, keeping) if keeping else router
-        return cls(workspace.settings, pipelines, routing, restore, watched, keeps_findings=True)
+        rules = [each for each in pipelines if each.tracking]
+        return cls(workspace.settings, pipelines, routing, restore, watched, rules=rules)

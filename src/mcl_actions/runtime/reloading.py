@@ -52,13 +52,15 @@ class Reloader:
         """For `/readyz`, which needs no token: it names places, and quotes nothing from the files."""
         self.errors: Sequence[Problem] = ()
         """The same in full, for those who have signed in."""
-        self._loaded = self._seen = signature(workspace.root)
+        self._loaded = signature(workspace.root)
+        self._seen = self._loaded
         self._in_force = _versions(workspace)
 
     async def check(self, intake: Intake) -> None:
         """An edit counts once two checks in a row agree, so that a half-saved file is never read."""
         current = await asyncio.to_thread(signature, self.workspace.root)
-        settled, self._seen = current == self._seen, current
+        settled = current == self._seen
+        self._seen = current
         if current == self._loaded or not settled:
             return
         try:
@@ -80,9 +82,9 @@ class Reloader:
             return
         else:
             intake.follow_pipelines()
-            self._in_force = {name: each for name, each in versions.items() if name not in refused} | {
-                name: each for name, each in self._in_force.items() if name in refused
-            }
+            taken_up = {name: each for name, each in versions.items() if name not in refused}
+            kept = {name: each for name, each in self._in_force.items() if name in refused}
+            self._in_force = taken_up | kept
             self.workspace = workspace
             self._report(refused)
         self._loaded = current
@@ -117,38 +119,63 @@ def _versions(workspace: Workspace) -> dict[str, bytes]:
 def take_up(running: Workspace, edited: Set[str]) -> tuple[Workspace, Refusals]:
     """The workspace with as many of the edited, new and deleted files as leave it free of mistakes."""
 
-    @cache
-    def errors_keeping(names: frozenset[str]) -> list[Problem]:
+    trials = _Trials(running)
+    suspects = sorted(edited, key=_shared_files_first)
+    kept: frozenset[str] = frozenset()
+    while errors := trials.errors_keeping(kept):
+        if kept == edited:
+            raise WorkspaceError(errors)
+        kept |= _to_keep_next(trials, errors, kept, suspects)
+
+    # A mistake may only have followed from another file's, so each gets a second try.
+    refused = {}
+    for name in suspects:
+        if name in kept:
+            errors = trials.errors_keeping(kept - {name})
+            if errors:
+                refused[name] = errors
+            else:
+                kept -= {name}
+    return trials.sound[kept], refused
+
+
+class _Trials:
+    """Loads the workspace with some of its files kept as they are running."""
+
+    def __init__(self, running: Workspace) -> None:
+        self.sound: dict[frozenset[str], Workspace] = {}
+        self.errors_keeping = cache(self._errors_keeping)
+        self._running = running
+
+    def _errors_keeping(self, names: frozenset[str]) -> list[Problem]:
         try:
-            workspace = inspect_workspace(running.root, need_secrets=True, kept=Kept(running, names))
+            workspace = inspect_workspace(
+                self._running.root, need_secrets=True, kept=Kept(self._running, names)
+            )
         except WorkspaceError as error:
             return list(error.problems)
         errors = [each for each in workspace.problems if not each.is_warning]
-        if errors := errors or list(_moved_into(names, running, workspace)):
-            return errors
-        sound[names] = workspace
-        return []
+        errors = errors or list(_moved_into(names, self._running, workspace))
+        if not errors:
+            self.sound[names] = workspace
+        return errors
 
-    sound: dict[frozenset[str], Workspace] = {}
-    suspects = sorted(
-        edited, key=lambda name: (name.startswith("pipelines/"), name.startswith("filters/"), name)
-    )
-    kept: frozenset[str] = frozenset()
-    while errors := errors_keeping(kept):
-        if kept == edited:
-            raise WorkspaceError(errors)
-        # An edit can be sound in itself and break another file, as deleting a filter that is in use does.
-        kept |= ({each.file for each in errors} & edited) - kept or next(
-            ({name} for name in suspects if not errors_keeping(kept | {name})), set(edited)
-        )
-    # A mistake may only have followed from another file's, so each gets a second try, shared files first.
-    refused = {}
+
+def _shared_files_first(name: str) -> tuple[bool, bool, str]:
+    return name.startswith("pipelines/"), name.startswith("filters/"), name
+
+
+def _to_keep_next(
+    trials: _Trials, errors: list[Problem], kept: frozenset[str], suspects: list[str]
+) -> set[str]:
+    with_errors = {error.file for error in errors}.intersection(suspects) - kept
+    if with_errors:
+        return with_errors
+    # An edit can be sound in itself and break another file, as deleting a filter that is in use does.
     for name in suspects:
-        if name in kept and (errors := errors_keeping(kept - {name})):
-            refused[name] = errors
-        else:
-            kept -= {name}
-    return sound[kept], refused
+        if not trials.errors_keeping(kept | {name}):
+            return {name}
+    return set(suspects)
 
 
 def _moved_into(kept: Set[str], running: Workspace, edited: Workspace) -> Iterator[Problem]:

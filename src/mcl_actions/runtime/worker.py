@@ -1,4 +1,4 @@
-"""The long-running worker: its engines, their sources, the HTTP server and the chores, from start to stop."""
+"""The long-running worker: its engines, their sources, the HTTP server and its timers, from start to stop."""
 
 import asyncio
 import contextlib
@@ -103,7 +103,8 @@ class Worker:
             raise InputError(
                 f"cannot listen on {self.settings.listen} ({error.strerror}); change `listen`"
             ) from None
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+        _, bound_port, *_ = runner.addresses[0]
+        self.url = f"http://[{host}]:{bound_port}" if ":" in host else f"http://{host}:{bound_port}"
         for engine in self.engines:  # The port may have been 0.
             engine.destinations.console_url = self.settings.console.url or self.url
         log.info("listening on %s", self.url)
@@ -123,9 +124,9 @@ class Worker:
     async def _tidy(self) -> None:
         keep = self.settings.delivery.keep_history
         with contextlib.suppress(StoreUnavailable):  # The schedulers report it.
-            for engine in () if self.database.file else self.engines:
-                await engine.reassert_pipelines()
             for engine in self.engines:
+                if not self.database.file:
+                    await engine.reassert_pipelines()
                 await engine.adopt_parked()
             await self.database.write(pruning.erase_secrets)
             for _ in range(_PRUNED_AT_A_TIME // pruning.BATCH):

@@ -1,27 +1,31 @@
-"""What intake stores: new executions, their events and pipelines, and where each source has got to."""
+"""How work enters the store: new executions, their events, and the revisions of their pipelines."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
 from cramjam import zstd
-from sqlalchemy import delete, select
+from sqlalchemy import select
 
 from mcl_actions.changes.change import Change
-from mcl_actions.pipelines.pipeline import Candidate, Pipeline
 from mcl_actions.store import ids, outbox
+from mcl_actions.store.lanes import TAIL
 from mcl_actions.store.sql import Transaction, among, insert_into
-from mcl_actions.store.states import ExecutionState as X
-from mcl_actions.store.tables import events, executions, positions, revisions
-from mcl_actions.store.transitions import TAIL, Transitions
-from mcl_actions.store.work import Identity, NewEffect
+from mcl_actions.store.states import ExecutionKind, ExecutionState
+from mcl_actions.store.tables import events, executions, revisions
+from mcl_actions.store.transitions import Transitions, transitions
+from mcl_actions.store.work import ExecutionRef, NewEffect
 
 LONGEST_INDEXED_URN = 600
 _WORTH_COMPRESSING = 4000
-_ENQUEUE = insert_into(executions).values(state=X.QUEUED.value, status=X.QUEUED.status.value, position=TAIL)
-_ENQUEUE = _ENQUEUE.on_conflict_do_nothing()
-_NUMBERED = select(executions.c.seq, executions.c.id).where(among(executions.c.id, name="ids"))
+
+_ENQUEUE = (
+    insert_into(executions)
+    .values(state=ExecutionState.QUEUED.value, status=ExecutionState.QUEUED.status.value, position=TAIL)
+    .on_conflict_do_nothing()
+)
+_SEQUENCES = select(executions.c.id, executions.c.seq).where(among(executions.c.id, name="ids"))
 
 
 def encode_changes(changes: Iterable[Change]) -> bytes:
@@ -32,12 +36,20 @@ def decode_changes(stored: bytes) -> list[Change]:
     return [Change.from_json(change) for change in orjson.loads(stored)]
 
 
+def event_row(key: str, body: bytes) -> dict[str, Any]:
+    if len(body) < _WORTH_COMPRESSING:
+        return {"key": key, "body": body, "compressed": False}
+    return {"key": key, "body": bytes(zstd.compress(body, 1)), "compressed": True}
+
+
 def event_body(stored: bytes, compressed: bool) -> bytes:
     return bytes(zstd.decompress(stored)) if compressed else stored or b""
 
 
-def remember(tx: Transaction, pipelines: Iterable[Pipeline]) -> None:
-    tx.insert_new(revisions, [{"id": it.revision, "definition": it.definition.encode()} for it in pipelines])
+def remember(tx: Transaction, definitions: Mapping[str, str]) -> None:
+    """`definitions` are the texts of pipelines, by revision."""
+    rows = [{"id": revision, "definition": text.encode()} for revision, text in definitions.items()]
+    tx.insert_new(revisions, rows)
 
 
 def definition_of(tx: Transaction, revision: str) -> str:
@@ -45,97 +57,106 @@ def definition_of(tx: Transaction, revision: str) -> str:
     return stored.decode()
 
 
-def load_positions(tx: Transaction, source: str) -> dict[str, str]:
-    return dict(tx.execute(select(positions.c.key, positions.c.value).filter_by(source=source)).all())
-
-
-def save_positions(tx: Transaction, source: str, values: Mapping[str, str], *, replace: bool = True) -> None:
-    rows = [{"source": source, "key": key, "value": value} for key, value in values.items()]
-    (tx.upsert if replace else tx.insert_new)(positions, rows)
-
-
-def forget_positions(tx: Transaction, source: str) -> None:
-    tx.execute(delete(positions).filter_by(source=source))
-
-
-def execution_row(scope: str, pipeline: str, dry_run: bool, key: str, lane: str) -> dict[str, Any]:
-    """The columns that place an execution. The caller adds what it is about, and under which revision."""
+def execution_row(
+    kind: ExecutionKind,
+    *,
+    scope: str,
+    pipeline: str,
+    revision: str,
+    dry_run: bool,
+    key: str,
+    lane: str,
+    steps: int,
+    changes: bytes,
+    entity: str = "",
+) -> dict[str, Any]:
+    """`key` tells it from the pipeline's other executions. Those with the same `lane` run in order."""
     stream = ids.stream(scope, pipeline, dry_run)
     return {
         "id": f"{key}-{stream}",
+        "kind": kind.value,
         "scope": scope,
         "pipeline": pipeline,
+        "revision": revision,
         "dry_run": dry_run,
         "lane": ids.number_of(stream, lane),
         "queue": ids.queue_name(scope, ids.LOOKUPS, pipeline),
-        "next_step": -1,
+        "steps": steps,
+        "changes": changes,
+        "size": len(changes),
+        "entity": entity[:LONGEST_INDEXED_URN],
         "secret": False,
+        "ignores_absence": False,
     }
 
 
 def enqueue(moves: Transitions, rows: Sequence[dict[str, Any]]) -> None:
-    """Insert the executions whose ids are new."""
+    """Insert the executions whose ids are new. All the rows must have the same columns."""
     moves.tx.run(_ENQUEUE, *rows)
     moves.lanes.update(row["lane"] for row in rows)
 
 
+def start(tx: Transaction, rows: Sequence[dict[str, Any]]) -> None:
+    """For executions that have no event, and are due at once."""
+    with transitions(tx, [row["lane"] for row in rows]) as moves:
+        enqueue(moves, [row | {"created_at": tx.now, "not_before": tx.now} for row in rows])
+
+
 @dataclass(slots=True)
 class NewExecution:
-    candidate: Candidate
-    event: dict[str, Any]
+    """One that an event has set off."""
+
     row: dict[str, Any]
-    failure: str | None
+    event: dict[str, Any]
+    wait: float = 0.0
+    failure: str | None = None
+    """With one, it is stored as failed."""
     effects: Sequence[NewEffect] = ()
     """Set where it could be planned at once, with nothing to look up."""
 
 
-@dataclass(slots=True)
-class Admission:
-    """A batch of events and their executions. Storing it again adds nothing."""
+def admit(moves: Transitions, offered: Sequence[NewExecution]) -> None:
+    """Store them with their events. Offering one again adds nothing."""
+    tx = moves.tx
+    new = _not_yet_stored(tx, offered)
+    for each in new:
+        each.row["event"] = each.event["key"]
+        each.row["created_at"] = tx.now
+        each.row["not_before"] = tx.now + each.wait
+        each.row["is_confirmed"] = bool(each.effects)
+        each.row["next_step"] = each.row["steps"] if each.effects else 0
+    bodies = {each.event["key"]: each.event for each in new}
+    tx.insert_new(events, list(bodies.values()))
+    enqueue(moves, [each.row for each in new])
 
-    scope: str
-    dry_run: bool
-    executions: list[NewExecution] = field(default_factory=list)
-    size: int = 0
+    decided = [each for each in new if each.effects or each.failure]
+    sequences = _sequences(tx, decided)
+    plans = []
+    for each in decided:
+        execution = _ref(each.row, sequences[each.row["id"]])
+        plans.append((execution, each.effects))
+        if each.failure:
+            moves.move(execution, ExecutionState.FAILED, each.failure)
+    outbox.add(tx, plans)
 
-    def add(
-        self, key: str, body: bytes, candidates: Sequence[Candidate], secret: bool, failure: str | None = None
-    ) -> None:
-        """With a `failure`, its executions are stored as failed."""
-        # Here, changes that cannot be stored fail one event. In the transaction they would fail the batch.
-        encoded = [encode_changes(candidate.changes) for candidate in candidates]
-        compressed = len(body) >= _WORTH_COMPRESSING
-        stored = bytes(zstd.compress(body, 1)) if compressed else body
-        event = {"key": key, "body": stored, "compressed": compressed}
-        for candidate, changes in zip(candidates, encoded, strict=True):
-            pipeline, entity = candidate.pipeline, candidate.entity
-            dry_run = self.dry_run or pipeline.mode == "dry_run"
-            row = execution_row(self.scope, pipeline.name, dry_run, key, pipeline.lane_of(entity))
-            row.update(revision=pipeline.revision, steps=len(pipeline.steps), size=len(body) + len(changes))
-            row.update(entity=entity[:LONGEST_INDEXED_URN], event=key, secret=secret, changes=changes)
-            self.executions.append(NewExecution(candidate, event, row, failure))
-        self.size += len(body)
 
-    @property
-    def lanes(self) -> list[int]:
-        return [each.row["lane"] for each in self.executions]
-
-    def store(self, moves: Transitions) -> None:
-        tx, new, plans = moves.tx, dict[str, NewExecution](), []
-        for each in self.executions:
+def _not_yet_stored(tx: Transaction, offered: Sequence[NewExecution]) -> list[NewExecution]:
+    stored = _sequences(tx, offered)
+    new: dict[str, NewExecution] = {}
+    for each in offered:
+        if each.row["id"] not in stored:
             new.setdefault(each.row["id"], each)
-        for _, known in tx.run(_NUMBERED, {"ids": new}) if new else ():
-            del new[known]
-        for each in new.values():
-            each.row.update(created_at=tx.now, not_before=tx.now + each.candidate.pipeline.wait)
-            each.row["next_step"] = each.row["steps"] if each.effects else -1
-        tx.insert_new(events, list({each.event["key"]: each.event for each in new.values()}.values()))
-        enqueue(moves, [each.row for each in new.values()])
-        settled = [name for name, each in new.items() if each.effects or each.failure]
-        for seq, name in sorted(tx.run(_NUMBERED, {"ids": settled})) if settled else ():
-            each = new[name]
-            execution = Identity(seq, name, each.row["lane"], self.scope, each.row["pipeline"], False)
-            plans.append((execution, each.effects))
-            if each.failure:
-                moves.move(execution, X.FAILED, each.failure)
-        outbox.add(tx, plans)
+    return list(new.values())
+
+
+def _sequences(tx: Transaction, offered: Sequence[NewExecution]) -> dict[str, int]:
+    """By id, for those that are stored."""
+    if not offered:
+        return {}
+    return dict(tx.run(_SEQUENCES, {"ids": [each.row["id"] for each in offered]}))
+
+
+def _ref(row: dict[str, Any], seq: int) -> ExecutionRef:
+    return ExecutionRef(
+        seq, row["id"], row["lane"], row["scope"], row["pipeline"], row["dry_run"], row["kind"], finding=None
+    )

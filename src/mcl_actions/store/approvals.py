@@ -6,29 +6,31 @@ only under the lock of that execution's lane, so of two decisions the second see
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-import orjson
+import msgspec
 from sqlalchemy import bindparam, case, delete, func, or_, select, update
 
-from mcl_actions.actions.messages.notice import clip, counted, some_of
-from mcl_actions.actions.slack.approval import message_key
-from mcl_actions.store import audit, ids, limits, queues
+from mcl_actions.documents.phrases import clip, counted, some_of
+from mcl_actions.store import audit, ids, pauses, queues
+from mcl_actions.store.lanes import move
 from mcl_actions.store.sql import NOW, Transaction, among, one_of
-from mcl_actions.store.states import EffectState as E
-from mcl_actions.store.states import ExecutionState as X
+from mcl_actions.store.states import WAITING_TO_BE_SENT, EffectState, ExecutionState, Purpose
 from mcl_actions.store.tables import approval_messages, approvals, effects, executions, rejections
-from mcl_actions.store.transitions import Transitions, find_and_lock, move, transitions
-from mcl_actions.store.work import ClaimedEffect, Identity, NewEffect
+from mcl_actions.store.transitions import Transitions, find_and_lock, transitions
+from mcl_actions.store.work import ExecutionRef, NewEffect
 
 GATHER_FOR = 5.0
 """The first request for a channel waits this long, so that those which come with it share its message."""
 _LATE_CLICKS = 30 * 86400.0
 """For this long after a request expires, a click on its message still learns what became of it."""
 _LONGEST_NOTE = 1000
-_a, _e, _x = approvals.c, effects.c, executions.c
+_MOST_OUTCOMES_TOLD = 5
+_approval = approvals.c
+_effect = effects.c
+_execution = executions.c
 
 
 class ApprovalStatus(StrEnum):
@@ -81,20 +83,39 @@ class Approval:
 
 
 _STATUS = case(
-    (_a.status != ApprovalStatus.WAITING.value, _a.status),
-    (_x.finished_at.is_not(None), ApprovalStatus.WITHDRAWN.value),
-    (_a.expires_at <= NOW, ApprovalStatus.EXPIRED.value),
-    else_=_a.status,
+    (_approval.status != ApprovalStatus.WAITING.value, _approval.status),
+    (_execution.finished_at.is_not(None), ApprovalStatus.WITHDRAWN.value),
+    (_approval.expires_at <= NOW, ApprovalStatus.EXPIRED.value),
+    else_=_approval.status,
 )
 _APPROVALS = select(
-    _a.request, _a.execution, _x.id, _x.pipeline, _STATUS, _a.decided_by, _a.decided_at, _a.note
+    _approval.request,
+    _approval.execution,
+    _execution.id,
+    _execution.pipeline,
+    _STATUS.label("status"),
+    _approval.decided_by,
+    _approval.decided_at,
+    _approval.note,
 ).join_from(approvals, executions)
+
+
+_DECODER = msgspec.json.Decoder(Request)
 
 
 def _read(tx: Transaction, query: Any, **params: Any) -> list[Approval]:
     return [
-        Approval(Request(**orjson.loads(request)), seq, name, pipeline, ApprovalStatus(status), *rest)
-        for request, seq, name, pipeline, status, *rest in tx.execute(query, {"now": tx.now, **params})
+        Approval(
+            request=_DECODER.decode(row.request),
+            execution=row.execution,
+            execution_id=row.id,
+            pipeline=row.pipeline,
+            status=ApprovalStatus(row.status),
+            decided_by=row.decided_by,
+            decided_at=row.decided_at,
+            note=row.note,
+        )
+        for row in tx.execute(query, {"now": tx.now, **params})
     ]
 
 
@@ -112,31 +133,34 @@ class Search:
 
     def narrow(self, query: Any) -> Any:
         if self.ids is not None:
-            query = query.where(among(_a.id, map(ids.storable, self.ids)))
-        if self.is_waiting is not None:
-            waiting = ApprovalStatus.WAITING.value
-            query = query.where(
-                (_a.status == waiting) & (waiting == _STATUS) if self.is_waiting else waiting != _STATUS
-            )
+            query = query.where(among(_approval.id, map(ids.storable, self.ids)))
+        waiting = ApprovalStatus.WAITING.value
+        if self.is_waiting:
+            query = query.where(_approval.status == waiting, waiting == _STATUS)
+        elif self.is_waiting is False:
+            query = query.where(waiting != _STATUS)
         if self.execution is not None:
-            query = query.where(_a.execution == self.execution)
+            query = query.where(_approval.execution == self.execution)
         if self.scopes:
-            query = query.where(_x.scope.in_(self.scopes))
+            query = query.where(_execution.scope.in_(self.scopes))
         if self.pipeline:
-            query = query.where(_x.pipeline == self.pipeline)
+            query = query.where(_execution.pipeline == self.pipeline)
         if self.entity:
-            query = query.where(_x.entity.icontains(self.entity, autoescape=True))
+            query = query.where(_execution.entity.icontains(self.entity, autoescape=True))
         if self.approver is not None:  # LIKE would ignore case on SQLite.
-            lines = (ids.storable(f"\n{address}\n") for address in self.approver)
-            query = query.where(
-                or_(False, *(func.replace(_a.approvers, it, "") != _a.approvers for it in lines))
-            )
+            lines = [ids.storable(f"\n{address}\n") for address in self.approver]
+            is_listed = [func.replace(_approval.approvers, line, "") != _approval.approvers for line in lines]
+            query = query.where(or_(False, *is_listed))
         return query
 
 
 def find(tx: Transaction, search: Search, most: int | None = None) -> list[Approval]:
     """Those waiting come oldest first, and any others newest first."""
-    order = (_a.asked_at, _a.execution) if search.is_waiting else (_a.asked_at.desc(), _a.execution.desc())
+    order = (
+        (_approval.asked_at, _approval.execution)
+        if search.is_waiting
+        else (_approval.asked_at.desc(), _approval.execution.desc())
+    )
     return _read(tx, search.narrow(_APPROVALS).order_by(*order).limit(most))
 
 
@@ -151,7 +175,9 @@ def waiting_in(tx: Transaction, scopes: Collection[str]) -> int:
 
 def of_steps(tx: Transaction, steps: Sequence[tuple[int, int]]) -> list[Approval | None]:
     """For each execution's sequence and step."""
-    found = _read(tx, _APPROVALS.where(among(_a.execution, name="seqs")), seqs={seq for seq, _ in steps})
+    found = _read(
+        tx, _APPROVALS.where(among(_approval.execution, name="seqs")), seqs={seq for seq, _ in steps}
+    )
     by_step = {(each.execution, each.request.step): each for each in found}
     return [by_step.get(step) for step in steps]
 
@@ -181,7 +207,9 @@ class Decided:
             f"only for {some_of(each.request.asked) or 'operators'} to decide" for each in self.not_theirs
         )
         told = [f"{counted(number, 'request')} {what}" for what, number in (+parts).items()]
-        return "; ".join(told[:5]) + "; …" * (len(told) > 5) or "no request is waiting"
+        if len(told) > _MOST_OUTCOMES_TOLD:
+            told[_MOST_OUTCOMES_TOLD:] = ["…"]
+        return "; ".join(told) or "no request is waiting"
 
 
 def decide(
@@ -194,52 +222,62 @@ def decide(
     note: str = "",
 ) -> Decided:
     """`addresses` are all that `who` is known by. None is for an operator, who may decide anything."""
-    search, note = Search(ids=approval_ids), clip(note, _LONGEST_NOTE)
-    find_and_lock(tx, among(_x.seq, search.narrow(select(_a.execution))))
+    search = Search(ids=approval_ids)
+    find_and_lock(tx, among(_execution.seq, search.narrow(select(_approval.execution))))
     found = find(tx, search)
     decided = Decided(verdict, who, unknown=len(set(approval_ids)) - len(found))
     for each in found:
         if addresses is not None and each.request.approvers.keys().isdisjoint(addresses):
             decided.not_theirs.append(each)
+        elif each.status is ApprovalStatus.WAITING:
+            decided.counted.append(each)
         else:
-            (decided.counted if each.status is ApprovalStatus.WAITING else decided.too_late).append(each)
-    requests = [each.request for each in decided.counted]
-    values = {"status": verdict.value, "decided_by": who, "decided_at": tx.now, "note": note}
-    tx.execute(
-        update(approvals).where(among(_a.id, name="ids")).values(values), {"ids": [it.id for it in requests]}
-    )
-    if verdict is ApprovalStatus.REJECTED:
-        keys = sorted({key for request in requests for key in request.writes})
-        tx.insert_new(rejections, [{"key": key, "who": who, "at": tx.now} for key in keys])
-    operation = "approve" if verdict is ApprovalStatus.APPROVED else "reject"
-    notes = [(each.execution_id, _logged(each.request, note)) for each in decided.counted]
-    audit.record_each(tx, who, operation, notes)
-    seqs = [each.execution for each in decided.counted]
-    due = update(executions).where(among(_x.seq, name="seqs"), one_of(_x.state, [X.PARKED]))
-    tx.execute(due.values(due_at=tx.now, reason=f"{verdict} by {who}"), {"seqs": seqs})
-    with transitions(tx) as moves:
-        _stop_asking(moves, seqs)
+            decided.too_late.append(each)
+    _store_decision(tx, decided, clip(note, _LONGEST_NOTE))
     return decided
 
 
-def _logged(request: Request, note: str) -> str:
-    """The log outlives the request, so it says what was decided on."""
-    what = some_of([each["text"] for each in request.effects])
-    return f"{request.entity['urn'] if request.entity else 'a digest'}: {what}" + (
-        f" ({note})" if note else ""
+def _store_decision(tx: Transaction, decided: Decided, note: str) -> None:
+    requests = [each.request for each in decided.counted]
+    answered = update(approvals).where(among(_approval.id, [request.id for request in requests]))
+    tx.execute(
+        answered.values(status=decided.verdict.value, decided_by=decided.who, decided_at=tx.now, note=note)
     )
+    if decided.verdict is ApprovalStatus.REJECTED:
+        keys = sorted({key for request in requests for key in request.writes})
+        tx.insert_new(rejections, [{"key": key, "who": decided.who, "at": tx.now} for key in keys])
+
+    operation = "approve" if decided.verdict is ApprovalStatus.APPROVED else "reject"
+    notes = [(each.execution_id, _for_the_log(each.request, note)) for each in decided.counted]
+    audit.record_each(tx, decided.who, operation, notes)
+
+    seqs = [each.execution for each in decided.counted]
+    parked = update(executions).where(
+        among(_execution.seq, seqs), one_of(_execution.state, [ExecutionState.PARKED])
+    )
+    tx.execute(parked.values(due_at=tx.now, reason=f"{decided.verdict} by {decided.who}"))
+    with transitions(tx) as moves:
+        _stop_asking(moves, seqs)
 
 
-_UNSENT = (
-    move(E.DISCARDED, E.QUEUED, E.READY, E.THROTTLED, E.RETRYING)
-    .where(among(_e.execution, name="seqs"), _e.step < 0)
-    .returning(_e.channel_lane)
+def _for_the_log(request: Request, note: str) -> str:
+    """The log outlives the request, so it says what was decided on."""
+    subject = request.entity["urn"] if request.entity else "a digest"
+    what = some_of([each["text"] for each in request.effects])
+    return f"{subject}: {what} ({note})" if note else f"{subject}: {what}"
+
+
+_IS_ABOUT_AN_APPROVAL = _effect.purpose != Purpose.STEP.value
+_DISCARD_UNSENT = (
+    move(EffectState.DISCARDED, *WAITING_TO_BE_SENT)
+    .where(among(_effect.execution, name="seqs"), _IS_ABOUT_AN_APPROVAL)
+    .returning(_effect.channel_lane)
 )
 
 
 def _stop_asking(moves: Transitions, seqs: Collection[int]) -> None:
     if seqs:
-        moves.channels.update(moves.tx.execute(_UNSENT, {"seqs": seqs}).scalars())
+        moves.channels.update(moves.tx.column(_DISCARD_UNSENT, {"seqs": seqs}))
 
 
 class Update(NamedTuple):
@@ -252,34 +290,51 @@ class Update(NamedTuple):
 
 def overtaken(tx: Transaction, updates: Mapping[int, Update]) -> set[int]:
     """The executions whose request was decided, or expired, while they were being planned."""
-    now = of_steps(tx, [(seq, each.request.step) for seq, each in updates.items()]) if updates else ()
-    return {
-        seq for (seq, each), it in zip(updates.items(), now, strict=True) if each.found != (it and it.status)
-    }
+    if not updates:
+        return set()
+    stored = of_steps(tx, [(seq, each.request.step) for seq, each in updates.items()])
+    statuses = {approval.execution: approval.status for approval in stored if approval}
+    return {seq for seq, each in updates.items() if each.found != statuses.get(seq)}
 
 
-_SET = update(approvals).where(_a.id == bindparam("of"))
+_SET = update(approvals).where(_approval.id == bindparam("of"))
 
 
-def record(moves: Transitions, updates: Sequence[tuple[Identity, Update, Sequence[NewEffect]]]) -> None:
+def record(moves: Transitions, updates: Sequence[tuple[ExecutionRef, Update, Sequence[NewEffect]]]) -> None:
     """Before the effects are stored, among which are the messages that ask."""
+    new = []
+    changed = []
+    expired = []
+    messages = []
+    for execution, each, planned in updates:
+        if each.found is None:
+            new.append(_row(execution.seq, each.request))
+        else:
+            changed.append({"of": each.request.id, "status": each.status.value})
+        if each.status is ApprovalStatus.EXPIRED:
+            expired.append(execution.seq)
+        messages += [(execution, effect) for effect in planned if effect.purpose is not Purpose.STEP]
+    moves.tx.insert_new(approvals, new)
+    moves.tx.run(_SET, *changed)
+    _stop_asking(moves, expired)
+    if messages:
+        _let_gather(moves, messages)
+
+
+def _let_gather(moves: Transitions, messages: Sequence[tuple[ExecutionRef, NewEffect]]) -> None:
+    """Pause each channel that has nothing waiting, so that more requests can join the first."""
     tx = moves.tx
-    tx.insert_new(approvals, [_row(at.seq, each.request) for at, each, _ in updates if each.found is None])
-    tx.run(_SET, *[{"of": it.request.id, "status": it.status.value} for _, it, _ in updates if it.found])
-    _stop_asking(moves, [at.seq for at, each, _ in updates if each.status is ApprovalStatus.EXPIRED])
-    rests: dict[int | None, str] = {}
-    for execution, _, planned in updates:
-        for effect in (each for each in planned if each.step < 0):
-            queue = ids.queue_name(execution.scope, effect.destination, execution.pipeline)
-            lane = ids.channel_lane(queue, effect.channel)
-            rests[lane] = limits.pace_key(lane, effect.step)
-    if rests:
-        moves.channels.update(rests)
-        tx.lock([channel for channel in rests if channel is not None])
-        piles = queues.pile_sizes(tx, rests)
-        idle = [key for channel, key in rests.items() if channel not in piles]
-        resting = limits.closed_paces(tx, idle, to_spend=())
-        limits.close_paces(tx, {key: tx.now + GATHER_FOR for key in idle if key not in resting}, limits.REST)
+    pause_of = {}
+    for execution, effect in messages:
+        queue = ids.queue_name(execution.scope, effect.destination, execution.pipeline)
+        channel = ids.channel_lane(queue, effect.channel)
+        pause_of[channel] = pauses.key_of(channel, effect.fold_key)
+    moves.channels.update(pause_of)
+    tx.lock(pause_of)
+    busy = queues.count_waiting(tx, pause_of)
+    idle = [key for channel, key in pause_of.items() if channel not in busy]
+    paused = pauses.in_force(tx, idle)
+    pauses.begin(tx, {key: tx.now + GATHER_FOR for key in idle if key not in paused}, pauses.Cause.GATHERING)
 
 
 def _row(execution: int, request: Request) -> dict[str, Any]:
@@ -290,29 +345,24 @@ def _row(execution: int, request: Request) -> dict[str, Any]:
         "approvers": "\n".join(["", *request.approvers, ""]),
         "asked_at": request.asked_at,
         "expires_at": request.expires_at,
-        "request": orjson.dumps(asdict(request)),
+        "request": msgspec.json.encode(request),
     }
 
 
 def ask_again(tx: Transaction, seqs: Collection[int]) -> None:
     """For executions that a person retries. An approval stands, and so does the rejection of a write."""
-    tx.execute(delete(approvals).where(_a.execution.in_(seqs), _a.status != ApprovalStatus.APPROVED.value))
-    is_over = one_of(_e.state, [state for state in E if state.is_finished])
-    tx.execute(delete(effects).where(_e.execution.in_(seqs), _e.step < 0, is_over))
+    is_not_approved = _approval.status != ApprovalStatus.APPROVED.value
+    tx.execute(delete(approvals).where(among(_approval.execution, seqs), is_not_approved))
+    is_over = one_of(_effect.state, [state for state in EffectState if state.is_finished])
+    tx.execute(delete(effects).where(among(_effect.execution, seqs), _IS_ABOUT_AN_APPROVAL, is_over))
 
 
-def note_messages(tx: Transaction, claimed: Sequence[ClaimedEffect]) -> None:
-    """Which requests each message shows, stored before it is sent: a click then decides exactly those."""
-    rows = []
-    for effect in (each for each in claimed if each.step < 0):
-        asks = [ask for each in effect.members if (ask := orjson.loads(each.payload).get("ask"))]
-        if shown := [name for ask in asks for name in ask["ids"]]:
-            until = max(ask["expires_at"] for ask in asks) + _LATE_CLICKS
-            rows.append({"key": message_key(shown), "approvals": orjson.dumps(shown), "until": until})
-    tx.upsert(approval_messages, rows)
+def remember_message(tx: Transaction, key: str, approval_ids: Sequence[str], last_expiry: float) -> None:
+    """Which requests a message shows, stored before it is sent: a click then decides exactly those."""
+    row = {"key": key, "approvals": msgspec.json.encode(approval_ids), "until": last_expiry + _LATE_CLICKS}
+    tx.upsert(approval_messages, [row])
 
 
 def in_message(tx: Transaction, key: str) -> list[str]:
     query = select(approval_messages.c.approvals).where(approval_messages.c.key == ids.storable(key))
-    shown: list[str] = orjson.loads(tx.execute(query).scalar() or b"[]")
-    return shown
+    return msgspec.json.decode(tx.execute(query).scalar() or b"[]", type=list[str])

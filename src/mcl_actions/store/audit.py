@@ -16,7 +16,8 @@ class AuditEntry(NamedTuple):
     note: str
 
 
-_a, _INSERT, _ENTRIES = audit_log.c, insert_into(audit_log), select_fields(AuditEntry, audit_log)
+_INSERT = insert_into(audit_log)
+_ENTRIES = select_fields(AuditEntry, audit_log)
 
 
 def record(tx: Transaction, who: str, operation: str, subjects: Collection[str], note: str = "") -> int:
@@ -30,12 +31,14 @@ def record_each(tx: Transaction, who: str, operation: str, with_notes: Iterable[
 
 def entries_on(tx: Transaction, *subjects: str) -> list[AuditEntry]:
     """Oldest first."""
-    query = _ENTRIES.where(among(_a.subject, subjects)).order_by(_a.seq)
+    query = _ENTRIES.where(among(audit_log.c.subject, subjects)).order_by(audit_log.c.seq)
     return [AuditEntry(*row) for row in tx.execute(query)]
 
 
 def page(tx: Transaction, *, who: str, most: int, before: int | None) -> list[tuple[int, AuditEntry]]:
     """Newest first, each with the number to pass as `before`. `who` is any part of a name."""
-    query = _ENTRIES.add_columns(_a.seq).where(_a.who.icontains(who, autoescape=True)).order_by(_a.seq.desc())
-    rows = tx.execute((query if before is None else query.where(_a.seq < before)).limit(most))
+    query = _ENTRIES.add_columns(audit_log.c.seq).where(audit_log.c.who.icontains(who, autoescape=True))
+    if before is not None:
+        query = query.where(audit_log.c.seq < before)
+    rows = tx.execute(query.order_by(audit_log.c.seq.desc()).limit(most))
     return [(seq, AuditEntry(*fields)) for *fields, seq in rows]

@@ -33,11 +33,13 @@ _POSTGRES_DEFAULTS = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user
 _OFF = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "enable_material")
 _POSTGRES_BEGIN = f"""SELECT set_config('idle_in_transaction_session_timeout', '20s', true),
     {", ".join(f"set_config('{name}', 'off', true)" for name in (*_OFF, "jit"))},
-    extract(epoch FROM clock_timestamp())::float8; BEGIN"""
+    extract(epoch FROM clock_timestamp())::float8 AS server_time; BEGIN"""
 _POSTGRES_RIGHTS = ("42501", "3F000")  # No privilege; no schema to create tables in.
 _POSTGRES_DEADLOCK = "40P01"
-_OUR_BUGS: tuple[type, ...] = (exc.IntegrityError, exc.DataError, exc.ProgrammingError)
-_OUR_BUGS += (sqlite3.IntegrityError, sqlite3.DataError, sqlite3.ProgrammingError)
+_OUR_BUGS = (
+    *(exc.IntegrityError, exc.DataError, exc.ProgrammingError),
+    *(sqlite3.IntegrityError, sqlite3.DataError, sqlite3.ProgrammingError),
+)
 _THREADS = 5
 
 
@@ -57,7 +59,10 @@ class Database:
         """The SQLite file, or None on PostgreSQL."""
         self.on_finished: Callable[[str, str, int], object] = lambda pipeline, status, count: None
         """Hears how many executions a committed transaction finished."""
-        self._engine, self._clock, self._skew = engine, clock, 0.0
+        self._engine = engine
+        self._clock = clock
+        self._skew = 0.0
+        """How far PostgreSQL's clock is ahead of ours."""
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="store")
         try:
             self.write_now(lambda tx: migrate(tx, file))
@@ -102,10 +107,11 @@ class Database:
         return Batcher(lambda items: run(lambda tx: work(tx, items)), most=500)
 
     def write_now(self, work: Work[Result]) -> Result:
-        while not self.file:
-            with suppress(_Contended):
+        if self.file:
+            return self._write(work)
+        while True:
+            with suppress(_Contended):  # PostgreSQL ended a deadlock at our expense.
                 return self._write(work)
-        return self._write(work)
 
     def read_now(self, work: Work[Result]) -> Result:
         with self._connection() as connection:
@@ -122,13 +128,15 @@ class Database:
             if self.file:
                 _begin_on_sqlite(connection, "IMMEDIATE", patience_ms)
             else:
-                self._skew = connection.exec_driver_sql(_POSTGRES_BEGIN).one()[-1] - time.time()
+                server_time = connection.exec_driver_sql(_POSTGRES_BEGIN).one().server_time
+                self._skew = server_time - time.time()
             tx = Transaction(connection, self.now())
             result = work(tx)
-            counts = [(*key, count) for key, count in sorted(tx.outcomes.items())]
-            tx.upsert(outcomes, [dict(zip(outcomes.c.keys(), it, strict=True)) for it in counts], adding=True)
-        for (_, _, pipeline, status), count in (+tx.outcomes).items():
-            self.on_finished(pipeline, status, count)
+            counts = [{**key._asdict(), "count": count} for key, count in sorted(tx.outcomes.items())]
+            tx.upsert(outcomes, counts, adding=True)
+        for key, count in tx.outcomes.items():
+            if count > 0:
+                self.on_finished(key.pipeline, key.status, count)
         return result
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,10 +13,21 @@ from mcl_actions.changes.change import Change
 from mcl_actions.store import admission, audit, ids
 from mcl_actions.store.past_writes import PastWrite, writes_of
 from mcl_actions.store.sql import Transaction, among, one_of, select_fields, unindexed
-from mcl_actions.store.states import LANE_HEAD, UNFINISHED, EffectState, ExecutionState, Status
+from mcl_actions.store.states import (
+    KINDS_OF_MANY,
+    LANE_HEAD,
+    UNFINISHED,
+    EffectState,
+    ExecutionKind,
+    ExecutionState,
+    Status,
+)
 from mcl_actions.store.tables import digest_members, effects, events, executions, outcomes
 
-_e, _m, _x = effects.c, digest_members.c, executions.c
+_execution = executions.c
+_effect = effects.c
+_member = digest_members.c
+
 _FEW = 200
 _COMMON = frozenset({Status.DONE, Status.SKIPPED})
 
@@ -37,39 +48,67 @@ class Search:
     """Only the members of the digest with this sequence."""
 
     def conditions(self, tx: Transaction) -> list[Any]:
-        urns = _few_entities(tx, self.entity) if self.entity else () if self.or_entities else None
+        """Spelt so that SQLite, which has no statistics, takes the most selective index."""
+        urns = self._urns(tx)
         is_exact = bool(self.ids) or urns is not None
-        conditions = [among(_x.id, map(ids.storable, self.ids))] if self.ids else []
-        conditions += [_x.scope.in_(self.scopes)] if self.scopes else []
+        has_common_status = not _COMMON.isdisjoint(self.statuses)
+        conditions: list[Any] = []
+        if self.ids:
+            conditions.append(among(_execution.id, map(ids.storable, self.ids)))
+        if self.scopes:
+            conditions.append(_execution.scope.in_(self.scopes))
         if self.statuses:
-            is_broad = not _COMMON.isdisjoint(self.statuses) and (self.pipeline or self.digest)
-            conditions.append(unindexed(_x.status, is_broad or is_exact).in_(self.statuses))
+            is_broad = has_common_status and (self.pipeline or self.digest)
+            conditions.append(unindexed(_execution.status, is_broad or is_exact).in_(self.statuses))
         if self.pipeline:
-            is_rare = self.statuses and _COMMON.isdisjoint(self.statuses)
-            conditions.append(unindexed(_x.pipeline, is_rare or is_exact) == self.pipeline)
+            is_rare = self.statuses and not has_common_status
+            conditions.append(unindexed(_execution.pipeline, is_rare or is_exact) == self.pipeline)
         if urns is not None:
-            conditions.append(_x.entity.in_([*urns, *self.or_entities]))
+            conditions.append(_execution.entity.in_([*urns, *self.or_entities]))
         elif self.entity:
-            is_like = _x.entity.icontains(self.entity, autoescape=True)
-            conditions.append(is_like | unindexed(_x.entity).in_(self.or_entities))
-        in_time = [] if self.since is None else [_x.created_at >= self.since]
-        in_time += [] if self.until is None else [_x.created_at < self.until]
-        conditions += in_time
-        if in_time and tx.is_sqlite and not (is_exact or self.pipeline):
-            conditions.append(_x.seq.between(*_span_of(tx, in_time)))
+            is_like = _execution.entity.icontains(self.entity, autoescape=True)
+            conditions.append(is_like | unindexed(_execution.entity).in_(self.or_entities))
         if self.digest is not None:
-            conditions.append(_x.seq.in_(select(_m.member).where(_m.digest == self.digest)))
-        return conditions
+            conditions.append(_execution.seq.in_(select(_member.member).where(_member.digest == self.digest)))
+        in_time = self._in_time()
+        if in_time and tx.is_sqlite and not (is_exact or self.pipeline):
+            conditions.append(_execution.seq.between(*_span_of(tx, in_time)))
+        return [*conditions, *in_time]
+
+    def _urns(self, tx: Transaction) -> Sequence[str] | None:
+        """Those that `entity` stands for, if the search can be narrowed to a list of URNs."""
+        if self.entity:
+            return _few_entities(tx, self.entity)
+        return () if self.or_entities else None
+
+    def _in_time(self) -> list[Any]:
+        bounds = []
+        if self.since is not None:
+            bounds.append(_execution.created_at >= self.since)
+        if self.until is not None:
+            bounds.append(_execution.created_at < self.until)
+        return bounds
 
 
 def _span_of(tx: Transaction, in_time: Sequence[Any]) -> tuple[int, int]:
     """A period's first and last sequence, from the index by pipeline. One on time would cost every event."""
-    ends, name = list[int](), ""
-    while name := tx.execute(select(func.min(_x.pipeline)).where(_x.pipeline > name)).scalar() or "":
-        own = select(_x.seq).where(_x.pipeline == name, *in_time).limit(1)
-        if last := tx.column(own.order_by(_x.seq.desc())):
-            ends += [*tx.column(own.order_by(_x.seq)), *last]
+    ends: list[int] = []
+    for name in _pipeline_names(tx):
+        own = select(_execution.seq).where(_execution.pipeline == name, *in_time).limit(1)
+        last = tx.column(own.order_by(_execution.seq.desc()))
+        if last:
+            ends += [*tx.column(own.order_by(_execution.seq)), *last]
     return min(ends, default=0), max(ends, default=0)
+
+
+def _pipeline_names(tx: Transaction) -> Iterator[str]:
+    """Hops along the index, where DISTINCT would walk it."""
+    name: str | None = ""
+    while True:
+        name = tx.execute(select(func.min(_execution.pipeline)).where(_execution.pipeline > name)).scalar()
+        if name is None:
+            return
+        yield name
 
 
 def _few_entities(tx: Transaction, text: str) -> Sequence[str] | None:
@@ -79,7 +118,7 @@ def _few_entities(tx: Transaction, text: str) -> Sequence[str] | None:
     if not tx.is_sqlite:
         return None
     # The limit keeps the test outside, so it runs once for each entity rather than for each execution.
-    each = select(_x.entity).distinct().limit(sys.maxsize).subquery()
+    each = select(_execution.entity).distinct().limit(sys.maxsize).subquery()
     urns = tx.column(select(each).where(each.c.entity.icontains(text, autoescape=True)).limit(_FEW + 1))
     return urns if len(urns) <= _FEW else None
 
@@ -100,10 +139,12 @@ class ExecutionRecord:
     not_before: float
     finished_at: float | None
     secret: bool
+    is_confirmed: bool
     next_step: int
     finding: str | None
-    """The id of the finding whose steps it runs, or `summary` for those of a whole scan."""
+    """For a follow-up, its finding's id."""
     _: KW_ONLY
+    kind: ExecutionKind
     state: ExecutionState
     status: Status
     changes: Sequence[Change]
@@ -145,39 +186,55 @@ class Detail:
     """The execution at the head of its lane, if it is queued behind one."""
 
 
-_RECORDS = select_fields(ExecutionRecord, executions).add_columns(_x.state, _x.status, _x.changes, _x.event)
+_RECORDS = select_fields(ExecutionRecord, executions).add_columns(
+    _execution.kind, _execution.state, _execution.status, _execution.changes
+)
 
 
 def _records(tx: Transaction, query: Any) -> list[ExecutionRecord]:
     return [
         ExecutionRecord(
             *fields,
+            kind=ExecutionKind(kind),
             state=ExecutionState(state),
             status=Status(status),
-            changes=admission.decode_changes(stored) if event else [],
-            digest=None if event else orjson.loads(stored),
+            changes=[] if kind in KINDS_OF_MANY else admission.decode_changes(changes),
+            digest=orjson.loads(changes) if kind in KINDS_OF_MANY else None,
         )
-        for *fields, state, status, stored, event in tx.execute(query).all()
+        for *fields, kind, state, status, changes in tx.execute(query).all()
     ]
 
 
 def page(tx: Transaction, search: Search, *, most: int, before: int | None = None) -> list[ExecutionRecord]:
     """Newest first. For the next page, pass the last entry's `seq` as `before`."""
-    query = _RECORDS.where(*search.conditions(tx)).order_by(_x.seq.desc()).limit(most)
-    found = _records(tx, query if before is None else query.where(_x.seq < before))
+    query = _RECORDS.where(*search.conditions(tx))
+    if before is not None:
+        query = query.where(_execution.seq < before)
+    found = _records(tx, query.order_by(_execution.seq.desc()).limit(most))
     by_hand = audit.entries_on(tx, *(each.id for each in found))
-    asked = {each.subject for each in by_hand if each.operation == "undo"}
-    undone = {each: sum(bool(write.undone_at) for write in writes_of(tx, each)) for each in asked}
-    return [replace(each, undone=undone[each.id]) if each.id in undone else each for each in found]
+    asked_to_undo = {each.subject for each in by_hand if each.operation == "undo"}
+    return [_with_undone(tx, each) if each.id in asked_to_undo else each for each in found]
+
+
+def _with_undone(tx: Transaction, entry: ExecutionRecord) -> ExecutionRecord:
+    undone = [write for write in writes_of(tx, entry.id) if write.undone_at]
+    return replace(entry, undone=len(undone))
+
+
+def of_finding(tx: Transaction, finding_id: str, most: int = 100) -> list[ExecutionRecord]:
+    """Newest first."""
+    latest = select(_execution.id).where(_execution.finding == finding_id).order_by(_execution.seq.desc())
+    found = tx.column(latest.limit(most))
+    return page(tx, Search(ids=found), most=most) if found else []
 
 
 def sequences(tx: Transaction, search: Search) -> Sequence[int]:
     """Oldest first."""
-    return tx.column(select(_x.seq).where(*search.conditions(tx)).order_by(_x.seq))
+    return tx.column(select(_execution.seq).where(*search.conditions(tx)).order_by(_execution.seq))
 
 
 def count(tx: Transaction, search: Search, *, most: int | None = None) -> Counter[Status]:
-    found = select(_x.status).where(*search.conditions(tx)).limit(most).subquery()
+    found = select(_execution.status).where(*search.conditions(tx)).limit(most).subquery()
     rows = tx.execute(select(found.c.status, func.count()).group_by(found.c.status))
     return Counter({Status(status): count for status, count in rows})
 
@@ -191,11 +248,12 @@ def count_in_scope(tx: Transaction, scope: str, since: float) -> Counter[Status]
 def effects_of(tx: Transaction, entries: Sequence[ExecutionRecord]) -> dict[int, list[EffectRecord]]:
     by_seq = {entry.seq: entry for entry in entries}
     found: dict[int, list[EffectRecord]] = {seq: [] for seq in by_seq}
-    for row in tx.execute(select(effects).where(_e.execution.in_(by_seq)).order_by(_e.id)).all():
-        entry, state = by_seq[row.execution], EffectState(row.state)
+    for row in tx.execute(select(effects).where(_effect.execution.in_(by_seq)).order_by(_effect.id)).all():
+        entry = by_seq[row.execution]
+        state = EffectState(row.state)
         is_held = entry.status is Status.HELD and state is EffectState.BLOCKED
         record = EffectRecord(
-            id=ids.effect_id(entry.id, row.step, row.number),
+            id=ids.effect_id(entry.id, row.step, row.purpose, row.number),
             action=row.action,
             destination=ids.destination_in(row.queue),
             channel=row.channel,
@@ -213,23 +271,36 @@ def effects_of(tx: Transaction, entries: Sequence[ExecutionRecord]) -> dict[int,
 def detail(tx: Transaction, execution_id: str) -> Detail | None:
     """`execution_id` may also be the id of one of its effects, which is what receivers know."""
     execution_id = "-".join(ids.storable(execution_id).strip().split("-")[:2])
-    if not (found := _records(tx, _RECORDS.where(_x.id == execution_id))):
+    found = _records(tx, _RECORDS.where(_execution.id == execution_id))
+    if not found:
         return None
     entry = found[0]
-    event, lane = tx.execute(select(_x.event, _x.lane).where(_x.seq == entry.seq)).one()
+    event, lane = tx.execute(
+        select(_execution.event, _execution.lane).where(_execution.seq == entry.seq)
+    ).one()
     stored = tx.execute(select(events.c.body, events.c.compressed).where(events.c.key == event)).first()
-    heads = _RECORDS.where(_x.lane == lane, _x.finished_at.is_(None), one_of(_x.state, LANE_HEAD))
+    blocked_by = _head_of(tx, lane) if entry.state is ExecutionState.QUEUED else None
     return Detail(
         entry=entry,
         event=admission.event_body(*stored) if stored and not entry.secret else None,
         definition=admission.definition_of(tx, entry.revision),
         effects=effects_of(tx, [entry])[entry.seq],
-        members=tx.execute(select(func.count()).where(_m.digest == entry.seq)).scalar_one(),
-        digests=list(tx.column(select(_x.id).where(_x.seq == _m.digest, _m.member == entry.seq))),
+        members=tx.execute(select(func.count()).where(_member.digest == entry.seq)).scalar_one(),
+        digests=list(
+            tx.column(
+                select(_execution.id).where(_execution.seq == _member.digest, _member.member == entry.seq)
+            )
+        ),
         audit_log=audit.entries_on(tx, entry.id),
         writes=writes_of(tx, entry.id),
-        blocked_by=next(iter(_records(tx, heads)), None) if entry.state is ExecutionState.QUEUED else None,
+        blocked_by=blocked_by,
     )
+
+
+def _head_of(tx: Transaction, lane: int) -> ExecutionRecord | None:
+    in_lane = _RECORDS.where(_execution.lane == lane, _execution.finished_at.is_(None))
+    heads = _records(tx, in_lane.where(one_of(_execution.state, LANE_HEAD)))
+    return heads[0] if heads else None
 
 
 class Backlog(NamedTuple):
@@ -244,19 +315,30 @@ class Backlog(NamedTuple):
 
 
 def backlog(tx: Transaction, statuses: Collection[Status] = UNFINISHED) -> list[Backlog]:
-    is_at_rest = one_of(_x.state, [ExecutionState.GATHERED, ExecutionState.PARKED]) | (_x.not_before > tx.now)
-    oldest, group = func.min(case((~is_at_rest, _x.not_before))), (_x.scope, _x.pipeline, _x.status)
-    has_one = func.min(_x.reason).is_not_distinct_from(last := func.max(_x.reason))
-    reason = case((has_one, last), else_=last + ", among other reasons")
-    query = select(*group, func.count(), oldest, reason, has_one).where(_x.status.in_(statuses))
+    is_paused = one_of(_execution.state, [ExecutionState.GATHERED, ExecutionState.PARKED])
+    is_due = ~is_paused & (_execution.not_before <= tx.now)
+    oldest = func.min(case((is_due, _execution.not_before)))
+    some_reason = func.max(_execution.reason)
+    has_one_reason = func.min(_execution.reason).is_not_distinct_from(some_reason)
+    reason = case((has_one_reason, some_reason), else_=some_reason + ", among other reasons")
+    group = (_execution.scope, _execution.pipeline, _execution.status)
+    query = select(*group, func.count(), oldest, reason, has_one_reason).where(
+        _execution.status.in_(statuses)
+    )
     rows: Any = tx.execute(query.group_by(*group))
     return [Backlog(scope, name, Status(status), *rest) for scope, name, status, *rest in rows]
 
 
 def commonest_reasons(tx: Transaction, row: Backlog, most: int) -> list[tuple[str, int]]:
-    alike = (_x.status == row.status, _x.scope == row.scope, unindexed(_x.pipeline) == row.pipeline)
-    query = select(_x.reason, func.count()).where(*alike).group_by(_x.reason).limit(most)
-    return [(reason or "", n) for reason, n in tx.execute(query.order_by(func.count().desc(), _x.reason))]
+    alike = (
+        _execution.status == row.status,
+        _execution.scope == row.scope,
+        unindexed(_execution.pipeline) == row.pipeline,
+    )
+    query = select(_execution.reason, func.count()).where(*alike).group_by(_execution.reason).limit(most)
+    return [
+        (reason or "", n) for reason, n in tx.execute(query.order_by(func.count().desc(), _execution.reason))
+    ]
 
 
 class HourlyCount(NamedTuple):

@@ -8,6 +8,8 @@ import uuid
 from functools import lru_cache
 from hashlib import blake2b
 
+from mcl_actions.store.states import Purpose
+
 LIVE = "live"
 DRY_RUN = "dry run"
 BACKFILL = "backfill"
@@ -64,8 +66,13 @@ def channel_lane(queue: str, channel: str) -> int:
     return number_of(queue, channel)
 
 
-def effect_id(execution_id: str, step: int, number: int) -> str:
-    return f"{execution_id}-{step + 1 if step >= 0 else f's{-step}'}-{number + 1}"
+def effect_id(execution_id: str, step: int, purpose: str, number: int) -> str:
+    """Receivers drop repeats by it, so its spelling is a stored format."""
+    if purpose == Purpose.APPROVAL_REQUEST:
+        return f"{execution_id}-s{2 * step + 1}-{number + 1}"
+    if purpose == Purpose.APPROVAL_LAPSE:
+        return f"{execution_id}-s{2 * step + 2}-{number + 1}"
+    return f"{execution_id}-{step + 1}-{number + 1}"
 
 
 @lru_cache(maxsize=4096)
@@ -81,3 +88,7 @@ def queues_of(scope: str) -> tuple[str, str]:
 
 def destination_in(queue: str) -> str:
     return queue.split("\t")[1]
+
+
+def pipeline_in(queue: str) -> str:
+    return queue.split("\t", 2)[2]

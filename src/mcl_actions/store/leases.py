@@ -23,9 +23,10 @@ def hold(tx: Transaction, job: str, token: str, seconds: float) -> bool:
         return True
     tx.lock([ids.number_of(job)])
     holder = select(leases.c.owner).where(leases.c.key == job, leases.c.until > tx.now)
-    if is_ours := tx.execute(holder).scalar() in (None, token):
-        tx.upsert(leases, [{"key": job, "owner": token, "until": tx.now + seconds}])
-    return is_ours
+    if tx.execute(holder).scalar() not in (None, token):
+        return False
+    tx.upsert(leases, [{"key": job, "owner": token, "until": tx.now + seconds}])
+    return True
 
 
 def give_up(tx: Transaction, token: str) -> None:

@@ -1,10 +1,11 @@
 """The ledger in the store. It belongs to no scope, because all of them write to the one DataHub."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-import orjson
+import msgspec
 from sqlalchemy import bindparam, delete, select, update
 
 from mcl_actions.datahub.field_path import column_name
@@ -12,15 +13,21 @@ from mcl_actions.datahub.ledger import MOST_VALUES, Deed, Entry, Observation, Sl
 from mcl_actions.store import audit
 from mcl_actions.store.database import Database
 from mcl_actions.store.sql import Transaction, among, insert_into
-from mcl_actions.store.tables import ledger
+from mcl_actions.store.tables import findings, ledger
 
 _HOUR = 3600
-_l = ledger.c
-_ENTRIES = select(_l.family, _l.at, _l.echo, _l.entry).order_by(_l.seq)
-_OF_FAMILIES = _ENTRIES.where(among(_l.family, name="families"))
-_UPDATE = update(ledger).where(_l.id == bindparam("entry_id"))
-_DELETE = delete(ledger).where(_l.id == bindparam("entry_id"))
+
+_ENTRIES = select(ledger.c.family, ledger.c.at, ledger.c.echo, ledger.c.entry).order_by(ledger.c.seq)
+_OF_FAMILIES = _ENTRIES.where(among(ledger.c.family, name="families"))
 _INSERT = insert_into(ledger)
+_UPDATE = update(ledger).where(ledger.c.id == bindparam("entry_id"))
+_DELETE = delete(ledger).where(ledger.c.id == bindparam("entry_id"))
+_DECODER = msgspec.json.Decoder(Entry)
+
+
+class _Recording(NamedTuple):
+    entry: Entry
+    hourly_cap: int | None
 
 
 class StoredLedger:
@@ -28,27 +35,35 @@ class StoredLedger:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._reads, self._writes = database.batched(_histories), database.batched(_record, writes=True)
+        self._reads = database.batched(_histories)
+        self._writes = database.batched(_record, writes=True)
 
     async def history(self, slot: Slot) -> Sequence[Entry]:
         return await self._reads.submit(slot)
 
     async def entries_on(self, entity: str) -> Sequence[Entry]:
-        return await self._database.read(lambda tx: entries(tx, _l.entity == id_from(entity)))
+        return await self._database.read(lambda tx: entries(tx, ledger.c.entity == id_from(entity)))
 
     async def entries_from(self, source: str) -> Sequence[Entry]:
-        return await self._database.read(lambda tx: entries(tx, _l.source == id_from(source)))
+        return await self._database.read(lambda tx: entries(tx, ledger.c.source == id_from(source)))
 
     async def record(self, entry: Entry, *, hourly_cap: int | None = None) -> bool:
-        return await self._writes.submit((entry, hourly_cap))
+        return await self._writes.submit(_Recording(entry, hourly_cap))
+
+    async def any_stands(self, finding_ids: Collection[str]) -> bool:
+        def read(tx: Transaction) -> bool:
+            is_not_over = findings.c.closing_at.is_(None) | (findings.c.closing_at > tx.now)
+            return tx.any(select(findings.c.id).where(among(findings.c.id, finding_ids), is_not_over))
+
+        return await self._database.read(read)
 
     async def writes(
         self, since: float | None, until: float | None, most: int | None = None, **exact: str | None
     ) -> Sequence[Entry]:
         """Ours in a period, oldest first. `exact` narrows them by `pipeline`, `execution_id` or `id`."""
-        chosen = [_l[name] == value for name, value in exact.items() if value is not None]
-        chosen.append(_l.at.between(since or 0.0, math.inf if until is None else until))
-        chosen.append(_l.deed.in_([Deed.WRITING, Deed.WROTE]))
+        chosen = [ledger.c[name] == value for name, value in exact.items() if value is not None]
+        chosen.append(ledger.c.at.between(since or 0.0, math.inf if until is None else until))
+        chosen.append(ledger.c.deed.in_([Deed.WRITING, Deed.WROTE]))
         return await self._database.read(lambda tx: entries(tx, *chosen, most=most))
 
     async def record_undo(self, who: str, writes: Sequence[tuple[str, str]]) -> None:
@@ -70,18 +85,24 @@ def record_observations(tx: Transaction, observations: Sequence[Observation]) ->
     for seen in observations:
         if seen.slot:
             _record_removal(tx, seen, seen.slot)
-            continue
-        slots = {entry.slot for entry in entries(tx, _l.entity == id_from(seen.entity))}
-        lapses = [Entry(id=id_from(seen.id, slot), slot=slot, deed=Deed.LAPSED) for slot in slots]
-        tx.insert_new(ledger, [_row(tx, lapse) for lapse in lapses])
+        else:
+            _record_deletion(tx, seen)
+
+
+def _record_deletion(tx: Transaction, seen: Observation) -> None:
+    slots = {entry.slot for entry in entries(tx, ledger.c.entity == id_from(seen.entity))}
+    lapses = [Entry(id=id_from(seen.id, slot), slot=slot, deed=Deed.LAPSED) for slot in slots]
+    tx.insert_new(ledger, [_row(tx, lapse) for lapse in lapses])
 
 
 def _record_removal(tx: Transaction, seen: Observation, slot: Slot) -> None:
+    """The log also shows our own removals. Each is matched with one observation, its echo."""
     rows = _rows_by_family(tx, [slot])[_family(slot)]
-    if (seen.by_ingestion and not rows) or any(row.echo == seen.id for row in rows):
+    if seen.by_ingestion and not rows:
         return
     unechoed = [_entry(row) for row in rows if row.echo is None]
-    if any(entry.id == seen.id for entry in unechoed):
+    is_known = any(row.echo == seen.id for row in rows) or any(entry.id == seen.id for entry in unechoed)
+    if is_known:
         return
     for entry in unechoed:
         if entry.slot == slot and entry.after is None and entry.deed in (Deed.WRITING, Deed.WROTE):
@@ -91,19 +112,26 @@ def _record_removal(tx: Transaction, seen: Observation, slot: Slot) -> None:
     tx.execute(_INSERT, _row(tx, Entry(id=seen.id, slot=slot, deed=deed, before=seen.value)))
 
 
-def _record(tx: Transaction, requests: Sequence[tuple[Entry, int | None]]) -> list[bool]:
-    rows = _rows_by_family(tx, [entry.slot for entry, cap in requests if cap is not None])
-    allowed, begun, ended = [], {}, []
-    for entry, cap in requests:
-        allowed.append(cap is None or not _is_capped(tx, entry, cap, rows[_family(entry.slot)]))
-        if allowed[-1] and entry.deed in (Deed.WROTE, Deed.FAILED):
-            ended.append({"entry_id": entry.id, "deed": entry.deed.value, "entry": orjson.dumps(entry)})
-        elif allowed[-1]:
+def _record(tx: Transaction, recordings: Sequence[_Recording]) -> list[bool]:
+    past = _rows_by_family(tx, [each.entry.slot for each in recordings if each.hourly_cap is not None])
+    answers = []
+    begun = {}
+    ended = []
+    for entry, cap in recordings:
+        is_capped = cap is not None and _is_capped(tx, entry, cap, past[_family(entry.slot)])
+        answers.append(not is_capped)
+        if is_capped:
+            continue
+        if entry.deed in (Deed.WROTE, Deed.FAILED):
+            ended.append(
+                {"entry_id": entry.id, "deed": entry.deed.value, "entry": msgspec.json.encode(entry)}
+            )
+        else:
             begun[entry.id] = _row(tx, entry)
     tx.run(_DELETE, *[{"entry_id": key} for key in begun])
     tx.run(_INSERT, *begun.values())
     tx.run(_UPDATE, *ended)
-    return allowed
+    return answers
 
 
 def _is_capped(tx: Transaction, entry: Entry, cap: int, rows: Sequence[Any]) -> bool:
@@ -115,8 +143,9 @@ def _is_capped(tx: Transaction, entry: Entry, cap: int, rows: Sequence[Any]) -> 
 
 def _rows_by_family(tx: Transaction, slots: Iterable[Slot]) -> dict[str, list[Any]]:
     found: dict[str, list[Any]] = {_family(slot): [] for slot in slots}
-    for row in tx.execute(_OF_FAMILIES, {"families": found}) if found else ():
-        found[row.family].append(row)
+    if found:
+        for row in tx.execute(_OF_FAMILIES, {"families": found}):
+            found[row.family].append(row)
     return found
 
 
@@ -134,10 +163,9 @@ def _row(tx: Transaction, entry: Entry) -> dict[str, Any]:
         "execution_id": entry.execution_id,
         "deed": entry.deed.value,
         "at": tx.now,
-        "entry": orjson.dumps(entry),
+        "entry": msgspec.json.encode(entry),
     }
 
 
 def _entry(row: Any) -> Entry:
-    fields = orjson.loads(row.entry)
-    return Entry(**fields | {"slot": Slot(**fields["slot"]), "deed": Deed(fields["deed"]), "at": row.at})
+    return replace(_DECODER.decode(row.entry), at=row.at)

@@ -5,93 +5,142 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import orjson
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, select, update
 
-from mcl_actions.store import finding_threads, ids
+from mcl_actions.store import ids, limits, threads
+from mcl_actions.store.lanes import move
 from mcl_actions.store.sql import Transaction, among, insert_into
-from mcl_actions.store.states import EFFECT_MOVES
-from mcl_actions.store.states import EffectState as E
-from mcl_actions.store.states import ExecutionState as X
+from mcl_actions.store.states import EFFECT_MOVES, EffectState, ExecutionState, Purpose, Status
 from mcl_actions.store.tables import effects, executions
-from mcl_actions.store.transitions import Transitions, move, move_executions
-from mcl_actions.store.work import ClaimedEffect, Identity, NewEffect, Outcome
+from mcl_actions.store.transitions import Transitions, move_executions
+from mcl_actions.store.work import ClaimedEffect, ExecutionRef, NewEffect, Outcome, Streak
 
-_e, _x = effects.c, executions.c
-_AS_PLANNED = ("step", "action", "channel", "foldable", "holds_lane", "summary", "payload")
+_REPLIES_KEPT = 20
+
+_execution = executions.c
+_effect = effects.c
+
 _INSERT = insert_into(effects)
-_OURS = (_e.id == bindparam("of"), _e.lease == bindparam("token"))
-_RECORD = {to: move(to).where(*_OURS).values(due_at=bindparam("due_at")) for to in EFFECT_MOVES[E.RUNNING]}
+_RECORD = {
+    to: move(to)
+    .where(_effect.id == bindparam("of"), _effect.lease == bindparam("token"))
+    .values(due_at=bindparam("due_at"))
+    for to in EFFECT_MOVES[EffectState.RUNNING]
+}
+_SET_EXECUTION = update(executions).where(_execution.seq == bindparam("of"))
+_RESULTS = (
+    select(_effect.execution, _effect.step, _effect.result)
+    .where(among(_effect.execution, name="seqs"), _effect.purpose == Purpose.STEP.value)
+    .order_by(_effect.id)
+)
 
 
-def add(tx: Transaction, plans: Sequence[tuple[Identity, Sequence[NewEffect]]]) -> None:
+def add(tx: Transaction, plans: Sequence[tuple[ExecutionRef, Sequence[NewEffect]]]) -> None:
     rows = []
     for execution, planned in plans:
-        numbers = Counter[int]()
+        numbers = Counter[tuple[int, Purpose]]()
         for effect in planned:
-            rows.append(_row(tx, execution, effect, numbers[effect.step]))
-            numbers[effect.step] += 1
+            rows.append(_row(tx, execution, effect, numbers[effect.step, effect.purpose]))
+            numbers[effect.step, effect.purpose] += 1
     tx.run(_INSERT, *rows)
-    finding_threads.note_planned(tx, plans)
 
 
-def _row(tx: Transaction, execution: Identity, effect: NewEffect, number: int) -> dict[str, Any]:
+def _row(tx: Transaction, execution: ExecutionRef, effect: NewEffect, number: int) -> dict[str, Any]:
     queue = ids.queue_name(execution.scope, effect.destination, execution.pipeline)
-    thread = finding_threads.thread_key(execution, effect)
-    return {name: getattr(effect, name) for name in _AS_PLANNED} | {
+    thread = threads.key_of(execution, effect)
+    is_finished = effect.reply is not None
+    return {
         "execution": execution.seq,
+        "step": effect.step,
+        "purpose": effect.purpose.value,
         "number": number,
+        "action": effect.action,
         "state": effect.state.value,
         "queue": queue,
         "lane": ids.number_of(thread) if thread else execution.lane,
-        "size": len(effect.payload),
+        "holds_lane": effect.holds_lane,
+        "channel": effect.channel,
         "channel_lane": ids.channel_lane(queue, effect.channel) if effect.is_serial else None,
+        "fold_key": effect.fold_key,
         "target": ids.number_of(effect.target) if effect.target else None,
         "thread": thread,
+        "thread_name": effect.thread,
+        "follows_up": effect.follows_up,
+        "summary": effect.summary,
+        "payload": effect.payload,
+        "size": len(effect.payload),
         "reason": effect.reply,
-        "replies": None if effect.reply is None else _logged(None, tx, effect.state, effect.reply),
-        "attempts": int(effect.reply is not None and effect.state is not E.SKIPPED),
+        "replies": _with_reply(None, tx.now, effect.state, effect.reply or "") if is_finished else None,
+        "attempts": 1 if is_finished and effect.state is not EffectState.SKIPPED else 0,
     }
 
 
 def record(moves: Transitions, outcomes: Sequence[tuple[ClaimedEffect, Outcome]], token: str) -> None:
     """An outcome counts only if its worker still has the lease."""
-    tx, rows = moves.tx, defaultdict[E, list[dict[str, Any]]](list)
-    for lead, (state, reply, streak, delay, result) in outcomes:
-        for effect in lead.members:
-            # A summary that fails is made again from what has piled up by then.
-            goes_back = effect is not lead and not state.is_finished
-            to = E.QUEUED if goes_back else state
-            due_at = tx.now + delay if to in (E.RETRYING, E.THROTTLED) else None
-            row = {"of": effect.key, "token": token, "due_at": due_at, "result": result}
-            row["reason"] = None if to is E.DONE else reply
-            row["replies"] = _logged(effect.replies, tx, state, reply)
-            rows[to].append(row | (effect.streak if goes_back else streak)._asdict())
-            (moves.succeeded if to in (E.DONE, E.SKIPPED) else moves.touched).add(effect.execution)
+    tx = moves.tx
+    rows: defaultdict[EffectState, list[dict[str, Any]]] = defaultdict(list)
+    put_off = []
+    unsent = []
+    for lead, outcome in outcomes:
         moves.channels.add(lead.channel_lane)
+        for effect in lead.members:
+            to = outcome.state
+            streak = outcome.streak
+            if effect is not lead and to.status is Status.RETRYING:
+                # A summary that fails is made again from what has piled up by then.
+                to = EffectState.QUEUED
+                streak = effect.streak
+            rows[to].append(_outcome_row(tx.now, effect, outcome, to, streak) | {"token": token})
+            if to in (EffectState.DONE, EffectState.SKIPPED):
+                moves.succeeded.add(effect.execution)
+            else:
+                moves.touched.add(effect.execution)
+            if to is EffectState.POSTPONED:  # So that it does not count as overdue meanwhile.
+                put_off.append({"of": effect.execution, "not_before": tx.now + outcome.delay})
+            if to is EffectState.SKIPPED and not outcome.was_attempted:
+                unsent.append(effect.execution_id)
     for to, its_rows in rows.items():
         tx.run(_RECORD[to], *its_rows)
-    finding_threads.note_results(tx, outcomes)
+    tx.run(_SET_EXECUTION, *put_off)
+    limits.forget_repeats(tx, unsent)
+    threads.note_results(tx, outcomes)
 
 
-def _logged(replies: bytes | None, tx: Transaction, state: E, reply: str) -> bytes:
+def _outcome_row(
+    now: float, effect: ClaimedEffect, outcome: Outcome, to: EffectState, streak: Streak
+) -> dict[str, Any]:
+    comes_again = to in (EffectState.RETRYING, EffectState.THROTTLED, EffectState.POSTPONED)
+    return {
+        "of": effect.key,
+        "due_at": now + outcome.delay if comes_again else None,
+        "tried": effect.tried or outcome.was_attempted,
+        "result": outcome.result,
+        "reason": None if to is EffectState.DONE else outcome.reply,
+        "replies": _with_reply(effect.replies, now, outcome.state, outcome.reply),
+        **streak._asdict(),
+    }
+
+
+def _with_reply(replies: bytes | None, now: float, state: EffectState, reply: str) -> bytes:
     """An effect's log of replies, which keeps the first and the latest few."""
     log = orjson.loads(replies) if replies else []
-    log.append({"time": tx.now, "status": state.status.value, "reply": ids.storable(reply)})
-    del log[1:-19]
+    log.append({"time": now, "status": state.status.value, "reply": ids.storable(reply)})
+    if len(log) > _REPLIES_KEPT:
+        del log[1]
     return orjson.dumps(log)
 
 
 def end_parked(tx: Transaction, done: Mapping[int, NewEffect]) -> None:
     """Each of these executions has been waiting to hear that its one effect was done."""
-    ended = move_executions(tx, X.DONE, among(_x.seq, done), _x.state == X.PARKED.value)
+    is_parked = _execution.state == ExecutionState.PARKED.value
+    ended = move_executions(tx, ExecutionState.DONE, among(_execution.seq, done), is_parked)
     add(tx, [(each, [done[each.seq]]) for each in ended])
 
 
-def results_by_step(tx: Transaction, execution: int) -> dict[int, Any]:
-    """Every step that has effects, with the first result that any of them gave, or else None."""
-    stored = select(_e.step, _e.result).where(_e.execution == execution, _e.step >= 0)
-    results: dict[int, Any] = {}
-    for step, result in tx.execute(stored.order_by(_e.id)):
-        if results.get(step) is None:
-            results[step] = result and orjson.loads(result)
-    return results
+def results_by_step(tx: Transaction, seqs: Sequence[int]) -> list[dict[int, Any]]:
+    """For each execution: every step that has effects, with the first result that any gave, or else None."""
+    found: dict[int, dict[int, Any]] = {seq: {} for seq in seqs}
+    for seq, step, result in tx.run(_RESULTS, {"seqs": seqs}):
+        if found[seq].get(step) is None:
+            found[seq][step] = result and orjson.loads(result)
+    return [found[seq] for seq in seqs]

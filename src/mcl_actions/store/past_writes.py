@@ -10,8 +10,6 @@ from mcl_actions.store.ledger import entries
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.tables import ledger
 
-_l = ledger.c
-
 
 class PastWrite(NamedTuple):
     entry: Entry
@@ -20,12 +18,12 @@ class PastWrite(NamedTuple):
 
 def writes_on(tx: Transaction, entity: str) -> list[PastWrite]:
     """From any pipeline, whichever entity's event led to them. Oldest first."""
-    return _past_writes(tx, _l.entity == id_from(entity))
+    return _past_writes(tx, ledger.c.entity == id_from(entity))
 
 
 def writes_of(tx: Transaction, execution_id: str) -> list[PastWrite]:
     own = ledger.alias("own").c
-    found = _past_writes(tx, _l.family.in_(select(own.family).where(own.execution_id == execution_id)))
+    found = _past_writes(tx, ledger.c.family.in_(select(own.family).where(own.execution_id == execution_id)))
     return [each for each in found if each.entry.execution_id == execution_id]
 
 
@@ -33,7 +31,7 @@ def _past_writes(tx: Transaction, condition: Any) -> list[PastWrite]:
     """An undo names the first write that it takes back, and takes back that slot's later ones with it."""
     writes: dict[str, PastWrite] = {}
     standing: defaultdict[Slot, list[str]] = defaultdict(list)
-    for entry in entries(tx, condition, _l.deed == Deed.WROTE.value):
+    for entry in entries(tx, condition, ledger.c.deed == Deed.WROTE.value):
         of_slot = standing[entry.slot]
         if not entry.undoes:
             writes[entry.id] = PastWrite(entry, None)

@@ -1,25 +1,27 @@
 """What planning can decide about an execution, and the storing of it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from sqlalchemy import bindparam, select, update
 
+from mcl_actions.changes.change import Change
 from mcl_actions.durations import format_duration
-from mcl_actions.filters.entity import Match
-from mcl_actions.pipelines.pipeline import Pipeline
-from mcl_actions.store import approvals, digests, ids, limits, outbox
+from mcl_actions.store import approvals, digests, ids, limits, operations, outbox
 from mcl_actions.store.admission import LONGEST_INDEXED_URN, encode_changes
 from mcl_actions.store.sql import Transaction, among
-from mcl_actions.store.states import ExecutionState as X
+from mcl_actions.store.states import ExecutionState
 from mcl_actions.store.tables import executions
 from mcl_actions.store.transitions import Transitions
 from mcl_actions.store.work import ClaimedExecution, NewEffect, Streak
 
-_x = executions.c
-_LEASED = select(_x.seq).where(among(_x.seq, name="seqs"), _x.lease == bindparam("token"))
-_SET = update(executions).where(_x.seq == bindparam("of"))
+_execution = executions.c
+
+_LEASED = select(_execution.seq).where(
+    among(_execution.seq, name="seqs"), _execution.lease == bindparam("token")
+)
+_SET = update(executions).where(_execution.seq == bindparam("of"))
 
 
 @dataclass(slots=True)
@@ -27,65 +29,82 @@ class Decision:
     """The state that a claimed execution moves to, and what is stored with the move."""
 
     execution: ClaimedExecution
-    state: X
+    state: ExecutionState
     reason: str | None = None
     due_at: float | None = None
     streak: Streak = Streak()  # noqa: RUF009
-    pipeline: Pipeline | None = None
-    narrowed: Match | None = None
-    """The match, if its subject or changes are no longer those that are stored."""
     next_step: int | None = None
+    """Set once its conditions are confirmed."""
     effects: Sequence[NewEffect] = ()
+    charges: Mapping[limits.Quota, set[str]] = field(default_factory=dict)
+    """What its effects would write to. If that exceeds a quota, it is held instead."""
+    narrowed: tuple[str, Sequence[Change]] | None = None
+    """Its entity and its changes, if they are no longer those that are stored."""
     joins: Sequence[digests.Series] = ()
     approval: approvals.Update | None = None
 
     @property
-    def targets(self) -> set[str]:
-        return {each.target for each in self.effects if each.target and not each.state.is_finished}
-
-    @property
     def locks(self) -> list[int]:
         locks = [self.execution.lane, *(series.lane for series in self.joins)]
-        return [*locks, ids.number_of("limit", self.execution.stream)] if self.targets else locks
+        if self.charges:
+            locks.append(ids.number_of("limit", self.execution.stream))
+        return locks
 
 
 def record(moves: Transitions, decisions: Sequence[Decision], token: str) -> None:
-    """A decision counts only if its worker still has the lease."""
-    tx, by_seq = moves.tx, {each.execution.seq: each for each in decisions}
+    """A decision counts only if its worker still has the lease. `DISCARDED` withdraws a follow-up."""
+    tx = moves.tx
+    by_seq = {each.execution.seq: each for each in decisions}
     ours = {seq: by_seq[seq] for seq in sorted(tx.column(_LEASED, {"seqs": by_seq, "token": token}))}
     for seq in approvals.overtaken(tx, {seq: each.approval for seq, each in ours.items() if each.approval}):
-        ours[seq] = Decision(ours[seq].execution, X.READY, due_at=tx.now)
-    _hold_over_limit(tx, ours)
-    progress, narrowed = [], []
-    for seq, each in ours.items():
+        ours[seq] = Decision(ours[seq].execution, ExecutionState.READY, due_at=tx.now)
+    _hold_over_quota(tx, ours)
+
+    withdrawn = {
+        seq: each.reason or "" for seq, each in ours.items() if each.state is ExecutionState.DISCARDED
+    }
+    operations.withdraw(tx, withdrawn)
+    kept = [each for seq, each in ours.items() if seq not in withdrawn]
+    for each in kept:
         moves.move(each.execution, each.state, each.reason, each.due_at)
-        if each.state is X.SENDING:
-            moves.touched.add(seq)
-        next_step = each.execution.next_step if each.next_step is None else each.next_step
-        if (next_step, each.streak) != (each.execution.next_step, each.execution.streak):
-            progress.append({"of": seq, "next_step": next_step, **each.streak._asdict()})
-        if match := each.narrowed:
-            entity = match.entity.urn[:LONGEST_INDEXED_URN]
-            narrowed.append({"of": seq, "entity": entity, "changes": encode_changes(match.changes)})
-    tx.run(_SET, *progress)
-    tx.run(_SET, *narrowed)
-    approvals.record(moves, [(it.execution, it.approval, it.effects) for it in ours.values() if it.approval])
-    outbox.add(tx, [(each.execution, each.effects) for each in ours.values()])
-    if joining := [(each.execution, series) for each in ours.values() for series in each.joins]:
+        if each.state is ExecutionState.SENDING:
+            moves.touched.add(each.execution.seq)
+    _save_progress(tx, kept)
+    approvals.record(moves, [(each.execution, each.approval, each.effects) for each in kept if each.approval])
+    outbox.add(tx, [(each.execution, each.effects) for each in kept])
+    joining = [(each.execution, series) for each in kept for series in each.joins]
+    if joining:
         digests.gather(moves, joining)
 
 
-def _hold_over_limit(tx: Transaction, decisions: dict[int, Decision]) -> None:
-    """Tickets are counted apart from writes, and first."""
+def _save_progress(tx: Transaction, decisions: Sequence[Decision]) -> None:
+    advanced = []
+    streaks = []
+    narrowed = []
+    for each in decisions:
+        seq = each.execution.seq
+        if each.next_step is not None:
+            advanced.append({"of": seq, "is_confirmed": True, "next_step": each.next_step})
+        if each.streak != each.execution.streak:
+            streaks.append({"of": seq, **each.streak._asdict()})
+        if each.narrowed:
+            entity, changes = each.narrowed
+            narrowed.append(
+                {"of": seq, "entity": entity[:LONGEST_INDEXED_URN], "changes": encode_changes(changes)}
+            )
+    for rows in (advanced, streaks, narrowed):
+        tx.run(_SET, *rows)
+
+
+def _hold_over_quota(tx: Transaction, decisions: dict[int, Decision]) -> None:
     exempt = {seq for seq, each in decisions.items() if each.execution.ignores_limit}
-    for counted, suffix in (("tickets", "t"), ("entities", "")):
-        asking: defaultdict[tuple[str, Pipeline], dict[int, set[str]]] = defaultdict(dict)
-        for seq, each in decisions.items():
-            targets = {it for it in each.targets if it.startswith("ticket ") == (counted == "tickets")}
-            if each.pipeline and targets:
-                asking[each.execution.stream, each.pipeline][seq] = targets
-        for (stream, pipeline), wanted in asking.items():
-            limit = pipeline.ticket_limit if counted == "tickets" else pipeline.limit
-            reason = f"over the limit of {limit.entities} {counted} per {format_duration(limit.per)}"
-            for seq in limits.over_limit(tx, stream + suffix, limit, wanted, exempt):
-                decisions[seq] = Decision(decisions[seq].execution, X.HELD, reason)
+    asked: defaultdict[limits.Quota, dict[int, set[str]]] = defaultdict(dict)
+    for seq, each in decisions.items():
+        for quota, targets in each.charges.items():
+            asked[quota][seq] = targets
+    # The smaller quota first, so that what it holds does not use up the larger.
+    for quota in sorted(asked, key=lambda quota: quota.most):
+        wanted = {seq: targets for seq, targets in asked[quota].items() if decisions[seq].charges}
+        reason = f"over the limit of {quota.most} {quota.noun} per {format_duration(quota.seconds)}"
+        for seq in limits.over_quota(tx, quota, wanted, exempt):
+            decisions[seq] = Decision(decisions[seq].execution, ExecutionState.HELD, reason)

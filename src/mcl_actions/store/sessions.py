@@ -10,10 +10,9 @@ from typing import NamedTuple
 from sqlalchemy import delete, insert, select
 
 from mcl_actions.store.sql import Transaction
-from mcl_actions.store.tables import notices, sessions
+from mcl_actions.store.tables import flashes, sessions
 
-_NOTICES_LAST = 60.0
-_n, _s = notices.c, sessions.c
+_FLASHES_LAST = 60.0
 
 
 def start(tx: Transaction, key: str, user: str, seconds: float) -> None:
@@ -22,11 +21,13 @@ def start(tx: Transaction, key: str, user: str, seconds: float) -> None:
 
 def user_of(tx: Transaction, keys: Collection[str]) -> str | None:
     """None if none of the keys has a session that still lasts."""
-    return tx.execute(select(_s.owner).where(_s.key.in_(keys), _s.until > tx.now)).scalar()
+    return tx.execute(
+        select(sessions.c.owner).where(sessions.c.key.in_(keys), sessions.c.until > tx.now)
+    ).scalar()
 
 
 def end(tx: Transaction, keys: Collection[str]) -> bool:
-    return tx.execute(delete(sessions).where(_s.key.in_(keys))).rowcount > 0
+    return tx.execute(delete(sessions).where(sessions.c.key.in_(keys))).rowcount > 0
 
 
 class Flash(NamedTuple):
@@ -36,13 +37,17 @@ class Flash(NamedTuple):
     is_warning: bool = False
 
 
-def leave_flash(tx: Transaction, notice: Flash) -> str:
+def leave_flash(tx: Transaction, flash: Flash) -> str:
     """Gives the key to take it with."""
     key = secrets.token_hex(8)
-    tx.execute(insert(notices).values(key=key, until=tx.now + _NOTICES_LAST, **notice._asdict()))
+    tx.execute(insert(flashes).values(key=key, until=tx.now + _FLASHES_LAST, **flash._asdict()))
     return key
 
 
 def take_flash(tx: Transaction, key: str) -> Flash | None:
-    taken = delete(notices).where(_n.key == key, _n.until > tx.now).returning(_n.text, _n.is_warning)
+    taken = (
+        delete(flashes)
+        .where(flashes.c.key == key, flashes.c.until > tx.now)
+        .returning(flashes.c.text, flashes.c.is_warning)
+    )
     return next((Flash(*row) for row in tx.execute(taken).all()), None)

@@ -4,7 +4,7 @@ from collections import ChainMap, Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from operator import itemgetter, methodcaller
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from sqlalchemy import Connection, Dialect, Table, bindparam, cast, false, select
@@ -53,7 +53,8 @@ class _List(TypeDecorator[Iterable[int | str]]):
 
 
 class _ByDialect(FunctionElement[Any]):
-    name, inherit_cache = "by_dialect", True
+    name = "by_dialect"
+    inherit_cache = True
 
     def __init__(self, sqlite: str, postgres: str, *arguments: Any) -> None:
         super().__init__(literal_column(sqlite), literal_column(postgres), *arguments)
@@ -75,44 +76,67 @@ def among(column: Any, items: Any = (), *, name: str | None = None) -> ColumnEle
 
 def each_number(parameter: str) -> tuple[Any, ColumnElement[int]]:
     """A list of numbers as a table, and its one column."""
-    spellings = "json_each({})", "json_array_elements_text(to_json(CAST({} AS bigint[])))"
-    table = _ByDialect(*spellings, bindparam(parameter, type_=_List())).table_valued("value")
+    on_postgres = "json_array_elements_text(to_json(CAST({} AS bigint[])))"
+    numbers = bindparam(parameter, type_=_List())
+    table = _ByDialect("json_each({})", on_postgres, numbers).table_valued("value")
     return table, cast(table.c.value, BigInteger)
 
 
-_keys, _key = each_number("keys")
-_LOCK = insert_into(locks).from_select(["key"], select(_key).select_from(_keys))
-_LOCK = _LOCK.on_conflict_do_update(index_elements=["key"], set_={"key": 0}, where=false())
+def _lock_statement() -> Executable:
+    """An update that changes nothing still locks its row."""
+    keys, key = each_number("keys")
+    insert = insert_into(locks).from_select(["key"], select(key).select_from(keys))
+    return insert.on_conflict_do_update(index_elements=["key"], set_={"key": 0}, where=false())
+
+
+_LOCK = _lock_statement()
+
+
+class OutcomeKey(NamedTuple):
+    hour: int
+    scope: str
+    pipeline: str
+    status: str
 
 
 class Transaction:
-    """SQLite has one writer by nature. On PostgreSQL a transaction locks only what it shares: lanes and
-    limits, then channels, paces and hourly counts. Any that must break this order is retried on deadlock."""
+    """SQLite has one writer by nature. On PostgreSQL a transaction locks only what it shares.
+
+    The order is lanes and limits, entities, findings, channels, pauses, and hourly counts. A transaction that
+    must break it may deadlock, and is then run again.
+    """
 
     def __init__(self, connection: Connection, now: float) -> None:
-        self.connection, self.execute, self.now = connection, connection.execute, now
+        self.connection = connection
+        self.execute = connection.execute
+        self.now = now
         self.is_sqlite = connection.dialect.name == "sqlite"
-        self.outcomes: Counter[tuple[int, str, str, str]] = Counter()
-        """By hour, scope, pipeline and status: the executions that ended here, less those that went on."""
+        self.outcomes: Counter[OutcomeKey] = Counter()
+        """The executions that ended here, less those that had ended and now go on."""
 
     def column(self, statement: Executable, params: Row | None = None) -> Sequence[Any]:
         return self.execute(statement, params).scalars().all()
 
+    def any(self, query: Select[*tuple[Any, ...]]) -> bool:
+        return self.execute(query.limit(1)).first() is not None
+
     def run(self, statement: Executable, *rows: Row) -> Sequence[Any]:
-        """Quicker, for a statement that is built once. All the rows take one round trip."""
-        if rows and self.is_sqlite:
-            prepared = _prepared(self.connection.dialect, statement, tuple(rows[0]))
-            return prepared(self.connection.connection.driver_connection, rows)
-        result = self.connection.execute(statement, rows) if rows else None
-        return result.all() if result and result.returns_rows else ()
+        """Quicker than `execute`, for a statement that is built once. All the rows take one round trip."""
+        if not rows:
+            return ()
+        if self.is_sqlite:
+            compiled = _compiled(self.connection.dialect, statement, tuple(rows[0]))
+            return compiled.run(self.connection.connection.driver_connection, rows)
+        result = self.connection.execute(statement, rows)
+        return result.all() if result.returns_rows else ()
 
     def insert_new(self, table: Table, rows: Sequence[Row]) -> None:
         """Insert the rows whose keys are not there yet."""
-        self.run(_insert(table, None), *rows)
+        self.run(_insert_new(table), *rows)
 
     def upsert(self, table: Table, rows: Sequence[Row], *, adding: bool = False) -> None:
         """Insert, or else replace the other columns; with `adding`, add to them."""
-        self.run(_insert(table, adding), *rows)
+        self.run(_upsert(table, adding), *rows)
 
     def lock(self, keys: Collection[int]) -> None:
         """Until the transaction ends. Statements after this one see all that earlier holders did."""
@@ -121,32 +145,58 @@ class Transaction:
 
 
 @cache
-def _insert(table: Table, adding: bool | None) -> Executable:
+def _insert_new(table: Table) -> Executable:
+    return insert_into(table).on_conflict_do_nothing()
+
+
+@cache
+def _upsert(table: Table, adding: bool) -> Executable:
     insert = insert_into(table)
-    if adding is None:
-        return insert.on_conflict_do_nothing()
-    new = {column: insert.excluded[column.name] for column in table.c if not column.primary_key}
-    values = {column: column + value if adding else value for column, value in new.items()}
+    values = {}
+    for column in table.c:
+        if not column.primary_key:
+            new = insert.excluded[column.name]
+            values[column] = column + new if adding else new
     return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=values)
 
 
+Converter = Callable[[Any], Any] | None
+
+
+class _SqliteStatement(NamedTuple):
+    """SQLite runs a statement in less time than SQLAlchemy takes to arrange its values, so we do that."""
+
+    sql: str
+    parameters: Sequence[Callable[[Row], Any]]
+    """Each picks the value for one placeholder from a row."""
+    to_database: Sequence[Converter]
+    from_database: Sequence[Converter]
+
+    def run(self, driver: Any, rows: Sequence[Row]) -> list[Any]:
+        columns = [map(parameter, rows) for parameter in self.parameters]
+        values = _converted_rows(columns, self.to_database)
+        if len(rows) > 1:
+            driver.executemany(self.sql, values)
+            return []
+        found = driver.execute(self.sql, *values).fetchall()
+        return list(_converted_rows(zip(*found, strict=True), self.from_database)) if found else []
+
+
 @lru_cache(maxsize=256)
-def _prepared(dialect: Dialect, statement: Any, keys: tuple[str, ...]) -> Callable[..., list[Any]]:
-    """For SQLite, which runs a statement in less time than SQLAlchemy takes to arrange its values."""
+def _compiled(dialect: Dialect, statement: Any, keys: tuple[str, ...]) -> _SqliteStatement:
     compiled = statement.compile(dialect=dialect, column_keys=list(keys))
-    sql, binds = compiled.string, [(name, compiled.binds[name]) for name in compiled.positiontup or ()]
-    values = [itemgetter(name) if name in keys else methodcaller("get", name, it.value) for name, it in binds]
-    storers = [bind.type.dialect_impl(dialect).bind_processor(dialect) for _, bind in binds]
-    readers = [each.type.result_processor(dialect, None) for each in statement.exported_columns]
-
-    def run(driver: Any, rows: Sequence[Row]) -> list[Any]:
-        sets = _processed([map(value, rows) for value in values], storers)
-        cursor = driver.executemany(sql, sets) if len(rows) > 1 else driver.execute(sql, *sets)
-        return list(_processed(zip(*found, strict=True), readers)) if (found := cursor.fetchall()) else []
-
-    return run
+    parameters: list[Callable[[Row], Any]] = []
+    to_database = []
+    for name in compiled.positiontup or ():
+        bind = compiled.binds[name]
+        parameters.append(itemgetter(name) if name in keys else methodcaller("get", name, bind.value))
+        to_database.append(bind.type.dialect_impl(dialect).bind_processor(dialect))
+    from_database = [column.type.result_processor(dialect, None) for column in statement.exported_columns]
+    return _SqliteStatement(compiled.string, parameters, to_database, from_database)
 
 
-def _processed(columns: Iterable[Any], processors: Sequence[Any]) -> Iterable[Any]:
-    both = zip(columns, processors, strict=True)
-    return zip(*(map(process, column) if process else column for column, process in both), strict=True)
+def _converted_rows(columns: Iterable[Any], converters: Sequence[Converter]) -> Iterable[Any]:
+    """Column by column, because most need no conversion."""
+    pairs = zip(columns, converters, strict=True)
+    converted = [map(convert, column) if convert else column for column, convert in pairs]
+    return zip(*converted, strict=True)

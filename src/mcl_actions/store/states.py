@@ -1,6 +1,6 @@
 """The states of executions and effects, and every move between them that is allowed.
 
-`transitions.py` builds each statement that changes a state, and refuses a move that is not listed here.
+`lanes.py` builds each statement that changes a state, and refuses a move that is not listed here.
 """
 
 from collections.abc import Mapping
@@ -25,13 +25,44 @@ CLOSED = (Status.DONE, Status.SKIPPED, Status.DISCARDED)
 """Nobody need look at these again, so they are pruned in time. A failure stays until it is dealt with."""
 
 
+class ExecutionKind(StrEnum):
+    """What an execution is about, which decides how it is planned."""
+
+    EVENT = "event"
+    DIGEST = "digest"
+    SIGNAL = "signal"
+    """An event that opens or closes a finding, by `when` or `until`."""
+    FOLLOW_UP = "follow_up"
+    """One step, for one finding."""
+    FINDING_LIST = "finding_list"
+    """The digest of a pipeline that keeps findings: all those that are open."""
+    PUBLISH = "publish"
+    """A write of verdicts to DataHub's test results."""
+    UNDECODABLE = "undecodable"
+    """A message that could not be decoded."""
+
+
+KINDS_OF_MANY = (ExecutionKind.DIGEST, ExecutionKind.FINDING_LIST)
+"""These are about no single entity."""
+
+
+class Purpose(StrEnum):
+    """Of an effect. An execution waits only for those that do its steps."""
+
+    STEP = "step"
+    APPROVAL_REQUEST = "approval_request"
+    APPROVAL_LAPSE = "approval_lapse"
+
+
 class State(StrEnum):
     status: Status
     is_finished: bool
 
     def __new__(cls, value: str, status: Status = Status.WAITING) -> "State":
         member = str.__new__(cls, value)
-        member._value_, member.status, member.is_finished = value, status, status not in UNFINISHED
+        member._value_ = value
+        member.status = status
+        member.is_finished = status not in UNFINISHED
         return member
 
 
@@ -73,50 +104,74 @@ class EffectState(State):
     THROTTLED = "throttled", Status.RETRYING
     """The destination asked for a pause. It is not down, so later steps still wait."""
     RETRYING = "retrying", Status.RETRYING
+    POSTPONED = "postponed"
+    """Until its step's hours begin, or a mute ends. Its channel goes on meanwhile."""
     DONE = "done", Status.DONE
     SKIPPED = "skipped", Status.SKIPPED
     FAILED = "failed", Status.FAILED
     DISCARDED = "discarded", Status.DISCARDED
 
 
-_X, _E = ExecutionState, EffectState
-UNDER_WAY = (_X.SENDING, _X.RETRYING, _X.DRAINING, _X.DRAINING_RETRYING)
+UNDER_WAY = (
+    ExecutionState.SENDING,
+    ExecutionState.RETRYING,
+    ExecutionState.DRAINING,
+    ExecutionState.DRAINING_RETRYING,
+)
 """An execution's effects are performed only in these states."""
-LANE_HEAD = (_X.READY, _X.PLANNING, _X.REPLANNING, _X.SENDING, _X.RETRYING, _X.HELD)
+LANE_HEAD = (
+    ExecutionState.READY,
+    ExecutionState.PLANNING,
+    ExecutionState.REPLANNING,
+    ExecutionState.SENDING,
+    ExecutionState.RETRYING,
+    ExecutionState.HELD,
+)
 """A lane has at most one execution in these states."""
-_ENDS = (_X.DONE, _X.SKIPPED, _X.FAILED)
-_PAUSES = (_X.PARKED, _X.GATHERED, _X.HELD)
-_STOPS = (_X.SUSPENDED, _X.DISCARDED)
+WAITING_TO_BE_SENT = (
+    EffectState.QUEUED,
+    EffectState.READY,
+    EffectState.THROTTLED,
+    EffectState.RETRYING,
+    EffectState.POSTPONED,
+)
 
-EXECUTION_MOVES: Mapping[State, tuple[State, ...]] = {
-    _X.QUEUED: (_X.READY, _X.PLANNING, _X.SENDING, _X.DRAINING, _X.FAILED, *_STOPS),
-    _X.READY: (_X.PLANNING, _X.QUEUED, *_STOPS),
-    _X.PLANNING: (_X.SENDING, _X.READY, _X.QUEUED, _X.REPLANNING, *_PAUSES, *_ENDS, *_STOPS),
-    _X.REPLANNING: (_X.PLANNING, *_STOPS),
-    _X.SENDING: (_X.RETRYING, _X.DRAINING, _X.DRAINING_RETRYING, _X.READY, *_ENDS, *_STOPS),
-    _X.RETRYING: (*UNDER_WAY, _X.READY, *_ENDS, *_STOPS),
-    _X.DRAINING: (_X.DRAINING_RETRYING, *_ENDS, *_STOPS),
-    _X.DRAINING_RETRYING: (_X.DRAINING, _X.DRAINING_RETRYING, *_ENDS, *_STOPS),
-    _X.PARKED: (_X.QUEUED, _X.DONE, *_STOPS),
-    _X.GATHERED: (_X.DONE, _X.SKIPPED, _X.DISCARDED),
-    _X.HELD: (_X.QUEUED, _X.DISCARDED),
-    _X.SUSPENDED: (_X.QUEUED, _X.DISCARDED),
-    _X.DONE: (),
-    _X.SKIPPED: (_X.QUEUED, _X.GATHERED),
-    _X.FAILED: (_X.QUEUED, _X.DISCARDED),
-    _X.DISCARDED: (_X.QUEUED, _X.GATHERED),
-}
 
-_RESULTS = (_E.DONE, _E.SKIPPED, _E.FAILED)
-EFFECT_MOVES: Mapping[State, tuple[State, ...]] = {
-    _E.BLOCKED: (_E.QUEUED, _E.READY, _E.DISCARDED),
-    _E.QUEUED: (_E.READY, _E.RUNNING, _E.BLOCKED, _E.DISCARDED),
-    _E.READY: (_E.RUNNING, _E.RETRYING, _E.BLOCKED, _E.DISCARDED),
-    _E.RUNNING: (*_RESULTS, _E.THROTTLED, _E.RETRYING, _E.READY, _E.QUEUED, _E.DISCARDED),
-    _E.THROTTLED: (_E.RUNNING, _E.BLOCKED, _E.DISCARDED),
-    _E.RETRYING: (_E.RUNNING, _E.BLOCKED, _E.DISCARDED),
-    _E.DONE: (),
-    _E.SKIPPED: (),
-    _E.FAILED: (_E.BLOCKED,),
-    _E.DISCARDED: (_E.BLOCKED, *_RESULTS),  # It may have been in flight when it was discarded.
-}
+def _moves(states: type[State], **targets: str) -> Mapping[State, tuple[State, ...]]:
+    return {states(source): tuple(map(states, names.split())) for source, names in targets.items()}
+
+
+EXECUTION_MOVES = _moves(
+    ExecutionState,
+    queued="ready planning sending draining failed suspended discarded",
+    ready="planning queued suspended discarded",
+    planning="sending ready queued replanning parked gathered held done skipped failed suspended discarded",
+    replanning="planning suspended discarded",
+    sending="sending retrying draining draining_retrying ready done skipped failed suspended discarded",
+    retrying="sending retrying draining draining_retrying ready done skipped failed suspended discarded",
+    draining="draining draining_retrying done skipped failed suspended discarded",
+    draining_retrying="draining draining_retrying done skipped failed suspended discarded",
+    parked="queued done suspended discarded",
+    gathered="done skipped discarded",
+    held="queued discarded",
+    suspended="queued discarded",
+    done="",
+    skipped="queued gathered",
+    failed="queued discarded",
+    discarded="queued gathered",
+)
+
+EFFECT_MOVES = _moves(
+    EffectState,
+    blocked="queued ready discarded",
+    queued="ready running blocked discarded",
+    ready="running retrying blocked discarded",
+    running="done skipped failed throttled retrying postponed ready queued discarded",
+    throttled="running blocked discarded",
+    retrying="running blocked discarded",
+    postponed="queued ready blocked discarded",
+    done="",
+    skipped="",
+    failed="blocked",
+    discarded="blocked done skipped failed",  # It may have been in flight when it was discarded.
+)

@@ -1,4 +1,4 @@
-"""The tables of events, executions and effects. A change to any table needs a step in `migrations.py`.
+"""Every table of the store. A change to any of them needs a step in `migrations/`.
 
 Times are Unix seconds. Only rows that a worker acts on next have a `due_at`, so claiming never looks at the
 backlog. A claim sets `lease`, and moves `due_at` to the lease's end.
@@ -52,8 +52,8 @@ flag = partial(required, kind=Boolean, server_default=text("false"))
 count = partial(required, kind=BigInteger, server_default=text("0"))
 
 
-def partial_index(name: str, *columns: str, where: str) -> Index:
-    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
 
 
 def expiring(name: str) -> Table:
@@ -94,19 +94,27 @@ executions = table(
     required("pipeline", ForeignText),
     required("revision"),
     required("dry_run", Boolean),
+    required("kind"),
     required("entity", ForeignText),
-    Column("event", Key),  # null for a digest
+    Column("event", Key),
     required("changes", LargeBinary),  # for a digest, its group
     required("secret", Boolean),
     flag("erased"),
     *_claimable("executions", "seq"),
     required("status"),  # that of `state`, for history's index
     count("position"),  # orders a lane; a retry by hand moves it to the tail
-    count("next_step"),  # the cursor: the first step still to plan, or -1 until its conditions are judged
-    count("steps"),
+    flag("is_confirmed"),  # whether its conditions have been judged
+    count("next_step"),  # the first step that is still to be planned
+    count("steps"),  # where its steps end
     *map(flag, ("ignores_limit", "ignores_absence", "ignores_mutes")),
+    # For a follow-up: the finding, its one step, and the stage that it tells of.
     Column("finding", Text),
-    Column("finding_run", LargeBinary),  # which of the finding's steps it runs, and the finding as it was
+    Column("step", Integer),
+    Column("step_key", Text),
+    Column("stage", Text),
+    Column("episode", Integer),
+    Column("relapses", Integer),
+    flag("is_withdrawn"),
     required("not_before", Double),
     required("created_at", Double),
     Column("finished_at", Double),
@@ -116,6 +124,13 @@ executions = table(
     Index("executions_entity", "entity"),
     partial_index("executions_lane", "lane", "state", "position", "seq", where="finished_at IS NULL"),
     partial_index("executions_finding", "finding", where="finding IS NOT NULL"),
+    partial_index(
+        "executions_follow_up",
+        "finding",
+        "step_key",
+        where="finding IS NOT NULL AND finished_at IS NULL",
+        unique=True,
+    ),
     partial_index("executions_secret", "secret", where="secret AND NOT erased"),
 )
 
@@ -123,16 +138,19 @@ effects = table(
     "effects",
     key("id", RowNumber),
     execution("execution"),
-    required("step", Integer),  # below zero for a side step, which its execution does not wait for
+    required("step", Integer),
+    required("purpose"),
     required("number", Integer),
     required("action"),
     *_claimable("effects", "id"),
     required("channel", ForeignText, server_default=""),
     Column("channel_lane", BigInteger),  # where effects for a channel go one at a time
-    required("foldable", Boolean),
+    Column("fold_key", Text),  # those with the same one may go to their channel as one summary
     required("holds_lane", Boolean),
     Column("target", BigInteger),  # the entity that it writes to
-    Column("thread", Text),
+    Column("thread", Text),  # the key in `threads`
+    required("thread_name", ForeignText, server_default=""),
+    flag("follows_up"),  # whether a finding's closing must go to the same place
     flag("tried"),
     Column("replies", LargeBinary),
     Column("result", LargeBinary),
@@ -151,9 +169,9 @@ digest_members = table(
 
 repeats = expiring("repeats")  # for `once_per`: a change, and the execution that acts on it
 written = expiring("written")  # for `limit`: an entity, and the pipeline that wrote to it
-paces = expiring("paces")  # a destination or channel that takes nothing more for now
+pauses = expiring("pauses")  # a destination or channel that takes nothing more for now
 leases = expiring("leases")  # a job that one worker does for all
-locks = table("locks", key("key", BigInteger, autoincrement=False))  # on PostgreSQL: lanes, limits and paces
+locks = table("locks", key("key", BigInteger, autoincrement=False))  # on PostgreSQL: lanes, limits and pauses
 positions = table("positions", key("source"), key("key"), required("value"))
 
 mutes = table(
@@ -217,6 +235,7 @@ rules = table(
     Column("scanned", Text),  # the revision and state that the last finished scan went by
     Column("scanned_at", Double),
     Column("digest_at", Double),
+    required("steps", LargeBinary),  # every step that it has had, with the key by which follow-ups know it
 )
 """The pipelines that keep findings."""
 
@@ -227,13 +246,16 @@ entities = table(
     required("urn", LargeBinary),
     Column("due_at", Double),
     count("version"),
+    flag("is_claimed"),  # being judged; `due_at` is then the end of the lease
     required("verdicts", server_default=""),  # a letter for each rule
+    required("published", server_default=""),  # likewise, what DataHub's test results were last told
     *(
         required(name, server_default="[]")
         for name in ("type", "platform", "env", "domain", "container", "owners", "tags", "reads")
     ),
     Column("logged_point", LargeBinary),
     partial_index("entities_due", "scope", "due_at", where="due_at IS NOT NULL"),
+    partial_index("entities_claimed", "scope", where="is_claimed"),
 )
 """What rules last made of each entity, and when to judge it again."""
 
@@ -250,27 +272,30 @@ findings = table(
     required("entity", ForeignText),
     required("status"),
     required("since", Double),
-    Column("closed_at", Double),
-    Column("cohort", Double),
+    Column("closing_at", Double),  # for a closed one, when its closing is to be told
+    Column("due_at", Double),  # when to reconcile it
+    Column("review_at", Double),  # when to ask for a fresh verdict, because a step comes due
+    flag("awaits_verdict"),
+    flag("is_settled"),  # closed, with nothing left to do
     required("owners"),
     required("domain"),
     required("record", LargeBinary),
     Index("findings_status", "scope", "status", "pipeline", "since", "id"),
-    partial_index("findings_closed", "closed_at", where="closed_at IS NOT NULL"),
+    partial_index("findings_due", "scope", "due_at", where="due_at IS NOT NULL"),
+    partial_index("findings_review", "scope", "review_at", where="review_at IS NOT NULL"),
+    partial_index("findings_settled", "closing_at", where="is_settled"),
 )
 
-follow_ups = table(
-    "follow_ups",
-    key("finding", Key),
-    key("step"),
-    key("thread", index=True),
-    required("thread_name", ForeignText),
-    required("channel", ForeignText),
-)
-"""Where a finding was told, so that its closing goes to the same places."""
+follow_ups = table("follow_ups", key("finding", Key), key("step_key"), required("record", LargeBinary))
+"""For each finding and step, what the outside world was last told."""
 
-threads = table("threads", key("key"), required("result", LargeBinary))
-"""The latest result in each of those places: a message's `url`, or a ticket's `key`."""
+threads = table(
+    "threads",
+    key("key"),
+    required("result", LargeBinary),
+    Column("finding", Key, index=True),  # set while only this one has used it, with which it is pruned
+)
+"""The latest result in a chat thread or a ticket. Several steps, or several findings, may build on one."""
 
 scores = table(
     "scores",
@@ -311,8 +336,8 @@ rejections = table("rejections", key("key"), required("who", ForeignText), requi
 sessions = expiring("sessions")
 """A cookie's hash, and the user who signed in with it: nobody, for the shared token."""
 
-notices = table(
-    "notices",
+flashes = table(
+    "flashes",
     key("key"),
     required("text", ForeignText),
     required("is_warning", Boolean),

@@ -5,14 +5,17 @@ The positional fields of the claimed ones are read from the columns with their n
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mcl_actions.store import ids
-from mcl_actions.store.states import EffectState
+from mcl_actions.store.states import EffectState, Purpose
+
+Stage = Literal["opened", "reminded", "closed"]
+"""What a follow-up tells of its finding."""
 
 
 @dataclass
-class Identity:
+class ExecutionRef:
     """As much of an execution as it takes to move it."""
 
     seq: int
@@ -20,7 +23,9 @@ class Identity:
     lane: int
     scope: str
     pipeline: str
-    is_digest: bool
+    dry_run: bool
+    kind: str
+    finding: str | None
 
 
 class NewEffect(NamedTuple):
@@ -29,18 +34,18 @@ class NewEffect(NamedTuple):
     destination: str
     summary: bytes
     payload: bytes = b""
+    purpose: Purpose = Purpose.STEP
     channel: str = ""
     is_serial: bool = False
     """Whether its channel takes one effect at a time."""
-    foldable: bool = False
+    fold_key: str | None = None
     holds_lane: bool = True
     target: str | None = None
-    thread: str | None = None
+    thread: str = ""
+    follows_up: bool = False
     state: EffectState = EffectState.BLOCKED
     reply: str | None = None
     """For one that is stored as finished."""
-    follow_up: tuple[str, str] | None = None
-    """The id of a finding whose closing is to follow it, and the step's key."""
 
 
 class Streak(NamedTuple):
@@ -48,6 +53,7 @@ class Streak(NamedTuple):
 
     attempts: int = 0
     strikes: int = 0
+    """Those of them that point at this one request, and not at its destination."""
     failing_since: float | None = None
 
 
@@ -64,6 +70,8 @@ class Claimed:
     execution_id: str
     pipeline: str
     entity: str
+    finding: str | None
+    stage: Stage | None
     ignores_mutes: bool
     created_at: float
     attempts: int
@@ -81,17 +89,19 @@ class Claimed:
 
 
 @dataclass
-class ClaimedExecution(Claimed, Identity):
-    dry_run: bool
+class ClaimedExecution(Claimed, ExecutionRef):
     secret: bool
+    is_confirmed: bool
     next_step: int
+    step: int | None
+    step_key: str | None
+    episode: int | None
     ignores_limit: bool
     due_at: float
     not_before: float
     _: KW_ONLY
     changes: bytes = b""
     event: bytes = b""
-    finding_run: bytes | None = None
 
     @property
     def stream(self) -> str:
@@ -102,12 +112,14 @@ class ClaimedExecution(Claimed, Identity):
 class ClaimedEffect(Claimed):
     execution: int
     execution_lane: int
+    is_withdrawn: bool
     step: int
+    purpose: str
     number: int
     channel: str
     channel_lane: int | None
     lane: int
-    foldable: bool
+    fold_key: str | None
     target: int | None
     thread: str | None
     tried: bool
@@ -121,7 +133,7 @@ class ClaimedEffect(Claimed):
 
     @property
     def id(self) -> str:
-        return ids.effect_id(self.execution_id, self.step, self.number)
+        return ids.effect_id(self.execution_id, self.step, self.purpose, self.number)
 
     @property
     def members(self) -> Sequence["ClaimedEffect"]:
@@ -129,10 +141,11 @@ class ClaimedEffect(Claimed):
 
 
 class Outcome(NamedTuple):
-    """How one attempt ended. `delay` is the wait before the next, if there will be one."""
+    """What became of a claimed effect. `delay` is the wait before the next attempt, if there will be one."""
 
     state: EffectState
     reply: str
     streak: Streak
     delay: float = 0.0
     result: bytes | None = None
+    was_attempted: bool = True

@@ -183,8 +183,7 @@ class StepReader:
     def _action_name(self, keys: Any, place: Place) -> str | None:
         actions = self.registry.actions
         keys = keys if isinstance(keys, dict) else {}
-        # An action written in Python may be called as a step's key is.
-        names = [key for key in keys if key not in STEP_KEYS] or [key for key in keys if key in actions]
+        names = [key for key in keys if key not in STEP_KEYS]
         if not names:
             self.mistakes.append(
                 Mistake(place, 'a step is an action and its keys, such as slack: "#general"')

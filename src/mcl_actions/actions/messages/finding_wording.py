@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import UTC
 
-from mcl_actions.actions.action import Execution
-from mcl_actions.actions.messages.notice import some_of
+from mcl_actions.documents.phrases import some_of
 from mcl_actions.documents.text import as_text
 from mcl_actions.filters.entity import FailingCondition, Finding
 from mcl_actions.filters.predicates import as_values
@@ -17,11 +16,6 @@ _REASONS = {
     "out_of_scope": "the rule no longer covers it",
     "rule_removed": "the rule was removed",
 }
-
-
-def is_closing(execution: Execution) -> bool:
-    """A closing always has the default wording, since a step's own text describes the problem."""
-    return execution.finding is not None and execution.finding.stage == "closed"
 
 
 def state_of(finding: Finding) -> str:

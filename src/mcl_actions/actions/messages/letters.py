@@ -2,10 +2,20 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
-from mcl_actions.actions.messages.notice import MOST_LINES, Line, Listing, Notice, and_more, line, plain
+from mcl_actions.actions.messages.notice import MOST_LINES, Line, Listing, Notice, line, plain
 from mcl_actions.actions.messages.people import Contact
+from mcl_actions.documents.phrases import and_more, counted
+
+
+class AboutFinding(TypedDict):
+    """What a summary needs of one finding."""
+
+    line: Line
+    closed_as: str | None
+    """The reason, if the letter tells of its closing."""
+    list_url: str | None
 
 
 class Letter(TypedDict):
@@ -20,6 +30,7 @@ class Letter(TypedDict):
     """The fallbacks that get the same news anyway, and are not sent it twice."""
     count: int
     """How many messages it stands for."""
+    finding: NotRequired[AboutFinding]
 
 
 _MOST_NOTES = 5
@@ -45,6 +56,11 @@ def fold_letters(letters: Sequence[Letter], without_markup: Callable[[str], str]
         notes=list(dict.fromkeys(note for notice in notices for note in notice["notes"]))[:_MOST_NOTES],
         footer="They came faster than they could be posted. Each one is in the history of executions.",
     )
+    findings = [letter["finding"] for letter in letters if "finding" in letter]
+    if len(findings) == len(letters):
+        notice["heading"] = line(_in_sum(findings), letters[0]["pipeline"], findings[0]["list_url"])
+        notice["changes"]["lines"] = [finding["line"] for finding in findings[:MOST_LINES]]
+        notice["footer"] = ""
     return Letter(
         pipeline=letters[0]["pipeline"],
         to=letters[0]["to"],
@@ -54,6 +70,14 @@ def fold_letters(letters: Sequence[Letter], without_markup: Callable[[str], str]
         told=[told for told in letters[0]["told"] if all(told in letter["told"] for letter in letters)],
         count=count,
     )
+
+
+def _in_sum(findings: Sequence[AboutFinding]) -> str:
+    reasons = {finding["closed_as"] for finding in findings}
+    number = counted(len(findings), "finding")
+    if reasons == {None}:
+        return f"{number} to attend to"
+    return f"{number} fixed" if reasons == {"fixed"} else f"{number} closed"
 
 
 def _gist(letter: Letter, without_markup: Callable[[str], str]) -> list[Line]:

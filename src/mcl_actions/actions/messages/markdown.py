@@ -3,7 +3,8 @@
 import re
 
 from mcl_actions.actions.action import Execution
-from mcl_actions.actions.messages.notice import Line, Notice, and_more, shortened
+from mcl_actions.actions.messages.notice import Line, Notice, shortened
+from mcl_actions.documents.phrases import and_more
 from mcl_actions.templates.template import Template
 
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")

@@ -10,15 +10,18 @@ from pydantic import Field
 
 from mcl_actions.actions.action import Action, Attempt, Effect, Execution, Reply, Withheld
 from mcl_actions.actions.messages.audience import Audience, Share
-from mcl_actions.actions.messages.finding_wording import is_closing
-from mcl_actions.actions.messages.letters import Letter
-from mcl_actions.actions.messages.notice import Notice, as_text, shortened, some_of
-from mcl_actions.actions.messages.people import Contact, is_channel
+from mcl_actions.actions.messages.finding_wording import state_of
+from mcl_actions.actions.messages.letters import AboutFinding, Letter
+from mcl_actions.actions.messages.notice import Notice, as_text, line, shortened
+from mcl_actions.actions.messages.people import Contact, as_written, is_channel
 from mcl_actions.actions.messages.targets import AssetOwners, Target, Targets, fields_read, flattened
 from mcl_actions.actions.messages.wording import DisplayNames, default_notice
+from mcl_actions.documents.phrases import some_of
 from mcl_actions.errors import Refused
+from mcl_actions.filters.entity import Finding
 from mcl_actions.templates.template import Template
 
+_FACTS_IN_A_SUMMARY = 2
 OWN_CHANNEL = "channel"
 """`Effect.channel` where the connection has one destination of its own."""
 
@@ -51,6 +54,30 @@ class Message(Action):
     @abstractmethod
     async def send(self, letter: Letter, attempt: Attempt) -> Reply: ...
 
+    @abstractmethod
+    async def plan_letters(self, execution: Execution) -> list[Effect]:
+        """By `plan_each` or by `plan_one`."""
+
+    async def plan(self, execution: Execution) -> list[Effect]:
+        if execution.is_closing:
+            return await self._plan_closing(execution)
+        return await self.plan_letters(execution)
+
+    async def _plan_closing(self, execution: Execution) -> list[Effect]:
+        """It goes to whoever was told, which need not be whom `to` names by now.
+
+        It has the default wording, since the step's own text describes the problem.
+        """
+        notice = await DisplayNames(execution.catalogue).fill(partial(default_notice, execution, {}))
+        effects = []
+        for told in execution.told:
+            to = None if told.channel == OWN_CHANNEL else as_written(told.channel)
+            letter = Letter(
+                pipeline=execution.pipeline, to=to, notice=notice, mentions=[], fallback=[], told=[], count=1
+            )
+            effects.append(replace(self.effect(letter, execution), channel=told.channel))
+        return effects
+
     def render(self, template: Template, execution: Execution) -> str:
         return template.render(execution)
 
@@ -62,7 +89,10 @@ class Message(Action):
             channel = next(filter(None, self.addresses(contact)))
         if letter["mentions"]:
             summary["mention"] = [contact["id"] for contact in letter["mentions"]]
-        return Effect(dict(letter), summary, channel)
+        if execution.finding is None:
+            return Effect(dict(letter), summary, channel)
+        about = _about(execution.finding, letter["notice"], execution.findings_url)
+        return Effect({**letter, "finding": about}, summary, channel, foldable=True)
 
     async def perform(self, attempt: Attempt) -> Reply:
         if reason := attempt.payload.get("nobody"):
@@ -153,30 +183,35 @@ class Message(Action):
     async def notice(self, execution: Execution, share: Share, names: DisplayNames) -> Notice:
         part = _part(execution, share)
         notice = await names.fill(partial(default_notice, part, share.affected))
-        if is_closing(execution):
-            return notice
         notice["notes"] += share.notes
         if any(isinstance(target, AssetOwners) for target in flattened(self.targets)):
             notice["about_assets"] = True
         # A template that comes out empty would be refused by every service, and the news lost.
-        is_summary = part.digest and part.digest.is_summary  # The step's own text is about one finding.
-        if self.text and not is_summary and (text := self.render(self.text, part).strip()):
+        if self.text and (text := self.render(self.text, part).strip()):
             notice["custom"] = shortened(text, self.longest_text)
         return notice
 
 
 def _part(execution: Execution, share: Share) -> Execution:
-    """Whoever has only one of a summary's findings gets that finding's own message."""
-    matches = tuple(execution.matches[number] for number in sorted(share.matches))
-    is_single = len(matches) == 1 and execution.digest and execution.digest.is_summary
-    return replace(execution, matches=matches, digest=None if is_single else execution.digest)
+    return replace(execution, matches=tuple(execution.matches[number] for number in sorted(share.matches)))
+
+
+def _about(finding: Finding, notice: Notice, list_url: str | None) -> AboutFinding:
+    is_closed = finding.stage == "closed"
+    facts = [item["text"].removesuffix(".") for item in notice["changes"]["lines"][:_FACTS_IN_A_SUMMARY]]
+    text = state_of(finding) if is_closed else "; ".join(facts)
+    return AboutFinding(
+        line=line(text, notice["heading"]["name"], notice["heading"]["url"]),
+        closed_as=finding.reason if is_closed else None,
+        list_url=list_url,
+    )
 
 
 def _nobody(audience: Audience, execution: Execution) -> Effect:
     """It fails if someone should have been told, so that it is seen. An empty `to` alone is no failure."""
     why = " ".join(audience.left_over.notes)
     reason = f"Nobody was told. {why or '`to` named nobody.'} No `fallback` took it."
-    is_failure = bool(audience.unreached) and not is_closing(execution)
+    is_failure = bool(audience.unreached)
     payload, summary = {"nobody": reason, "is_failure": is_failure}, {"to": "nobody", "reason": reason}
     if is_failure:  # Only `perform` can fail one effect. A channel of its own keeps it out of any queue.
         return Effect(payload, summary, channel=f"nobody {execution.id}")

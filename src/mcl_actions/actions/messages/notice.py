@@ -1,16 +1,15 @@
 """What a message says, in plain text and of bounded size, before any service's markup."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import NotRequired, TypedDict, TypeVar
+
+from mcl_actions.documents.phrases import LONGEST_NAME, and_more, clip
 
 Item = TypeVar("Item")
 
 MOST_LINES = 15
 _LONGEST_LINE = 500
-_LONGEST_NAME = 150
 _LONGEST_URL = 1000
-_BREAKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 
 
 class Line(TypedDict):
@@ -38,15 +37,9 @@ class Notice(TypedDict):
     footer: str
 
 
-def clip(text: str, length: int) -> str:
-    """On one line, and no longer than this."""
-    text = _BREAKS.sub(" ", text).strip()
-    return text if len(text) <= length else text[: length - 1] + "…"
-
-
 def line(text: str, name: str = "", url: str | None = None) -> Line:
     url = url if url and len(url) <= _LONGEST_URL else None
-    return Line(name=clip(name, _LONGEST_NAME), url=url, text=clip(text, _LONGEST_LINE))
+    return Line(name=clip(name, LONGEST_NAME), url=url, text=clip(text, _LONGEST_LINE))
 
 
 def plain(item: Line) -> str:
@@ -61,19 +54,6 @@ def headline(notice: Notice) -> str:
 
 def affected_title(notice: Notice) -> str:
     return "Affected assets:" if notice.get("about_assets") else "Affected downstream:"
-
-
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def and_more(number: int) -> str:
-    return f"and {number:,} more"
-
-
-def some_of(names: Sequence[str], most: int = 5) -> str:
-    shown = ", ".join(clip(name, _LONGEST_NAME) for name in names[:most])
-    return f"{shown} {and_more(len(names) - most)}" if len(names) > most else shown
 
 
 def within(items: Iterable[Item], budget: int, size: Callable[[Item], int]) -> list[Item]:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from mcl_actions.actions.action import Execution
-from mcl_actions.actions.messages.notice import clip, counted, some_of
 from mcl_actions.actions.messages.people import as_written, is_channel, split_names
 from mcl_actions.actions.messages.targets import (
     AssetOwners,
@@ -24,6 +23,7 @@ from mcl_actions.datahub.hierarchy import assets
 from mcl_actions.datahub.lineage import downstream
 from mcl_actions.datahub.names import display_name
 from mcl_actions.datahub.urn import Urn
+from mcl_actions.documents.phrases import clip, counted, some_of
 from mcl_actions.filters.conditions import Facts
 from mcl_actions.filters.entity import Entity, Match
 from mcl_actions.filters.lookups import decide, look_up

@@ -9,11 +9,12 @@ from typing import TypeVar
 
 from mcl_actions.actions.action import Execution
 from mcl_actions.actions.messages.finding_wording import facts_of, gist_of, state_of
-from mcl_actions.actions.messages.notice import MOST_LINES, Line, Listing, Notice, counted, line, some_of
+from mcl_actions.actions.messages.notice import MOST_LINES, Line, Listing, Notice, line
 from mcl_actions.changes.wording import describe, short_name
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.names import display_name
 from mcl_actions.datahub.urn import Urn
+from mcl_actions.documents.phrases import counted, some_of
 from mcl_actions.errors import DeliveryError, InputError
 from mcl_actions.events.event import SYSTEM_ACTOR
 from mcl_actions.filters.entity import Match
@@ -111,7 +112,7 @@ def default_notice(execution: Execution, affected: Mapping[str, str | None], nam
         affected=_listing(
             (line(_sort_of(urn), name(urn), url) for urn, url in affected.items()), len(affected)
         ),
-        notes=[*_deletions(matches), *_never_ingested(matches)],
+        notes=[*_deletions(matches), *_never_ingested(matches), *_unread(execution)],
         footer=line(" · ".join(filter(None, footer)))["text"],
     )
 
@@ -138,8 +139,9 @@ def _digest(execution: Execution, name: Namer) -> tuple[Line, Listing]:
     totals = f"{counted(len(execution.changes), 'change')} to {counted(len(by_entity), 'entity', 'entities')}"
     if execution.matches[0].finding:
         totals = f"{counted(len(execution.matches), 'finding')} to attend to"
-    url = execution.digest.url if execution.digest else None
-    return line(totals, title, url), _listing(map(summary, by_entity.values()), len(by_entity))
+    return line(totals, title, execution.findings_url), _listing(
+        map(summary, by_entity.values()), len(by_entity)
+    )
 
 
 def _listing(lines: Iterable[Line], total: int) -> Listing:
@@ -152,6 +154,15 @@ def _sentences(matches: Sequence[Match], name: Namer) -> Iterator[str]:
 
 def _link(match: Match) -> str | None:
     return match.entity.url if match.entity.exists and not _is_deleted(match) else None
+
+
+def _unread(execution: Execution) -> list[str]:
+    unread = execution.digest.unread if execution.digest else 0
+    return (
+        [f"Left out, because DataHub could not be read for them: {counted(unread, 'finding')}."]
+        if unread
+        else []
+    )
 
 
 def _never_ingested(matches: Sequence[Match]) -> list[str]:

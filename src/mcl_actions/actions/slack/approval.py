@@ -8,10 +8,11 @@ from typing import Any, TypedDict
 
 from mcl_actions.actions.action import Attempt, Reply
 from mcl_actions.actions.messages.letters import Letter
-from mcl_actions.actions.messages.notice import counted, line
+from mcl_actions.actions.messages.notice import line
 from mcl_actions.actions.messages.people import is_channel, is_group
 from mcl_actions.actions.slack.blocks import escape, literal, marked_up, slack_message, with_banner
 from mcl_actions.actions.slack.step import Slack, mention_of, post
+from mcl_actions.documents.phrases import counted
 
 _BUTTONS = "approval"
 _APPROVE, _REJECT = "approve", "reject"

@@ -10,7 +10,6 @@ from mcl_actions.actions.messages.notice import (
     Listing,
     Notice,
     affected_title,
-    and_more,
     as_text,
     fitted,
     line,
@@ -18,6 +17,7 @@ from mcl_actions.actions.messages.notice import (
     shortened,
     within,
 )
+from mcl_actions.documents.phrases import and_more
 
 Run = dict[str, Any]
 

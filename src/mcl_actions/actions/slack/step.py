@@ -13,10 +13,9 @@ from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 from mcl_actions.actions.action import Attempt, Effect, Execution, Performed, Reply, Withheld
 from mcl_actions.actions.connection import Connection
 from mcl_actions.actions.messages.audience import Audience
-from mcl_actions.actions.messages.finding_wording import is_closing, state_of
+from mcl_actions.actions.messages.finding_wording import state_of
 from mcl_actions.actions.messages.letters import Letter, fold_letters
 from mcl_actions.actions.messages.message import ChatMessage
-from mcl_actions.actions.messages.notice import clip
 from mcl_actions.actions.messages.people import Contact, is_channel, is_group
 from mcl_actions.actions.messages.targets import Target, Targets, written_channels
 from mcl_actions.actions.slack.blocks import (
@@ -29,11 +28,16 @@ from mcl_actions.actions.slack.blocks import (
     without_markup,
 )
 from mcl_actions.actions.slack.connection import SlackConnection
+from mcl_actions.documents.phrases import clip
 from mcl_actions.errors import Refused, Unreachable
 from mcl_actions.templates.template import Template
 
 if TYPE_CHECKING:
     from mcl_actions.actions.slack.client import Posted, SlackClient
+
+
+_MOST_MARKED = 20
+"""A summary marks the first messages of this many of its findings. Each takes a request."""
 
 
 class Thread(TypedDict):
@@ -43,9 +47,8 @@ class Thread(TypedDict):
     """The first message's link."""
     places: list[tuple[str, str | None]]
     """Its channel and `ts`: several if fallbacks took it, and no `ts` from an incoming webhook."""
-    message: dict[str, Any]
-    """As it was posted, because an update replaces all of it."""
-    closed: bool
+    message: dict[str, Any] | None
+    """As it was posted, because an update replaces all of it. None for a summary of several findings."""
 
 
 class Slack(ChatMessage):
@@ -97,32 +100,27 @@ class Slack(ChatMessage):
         # The end will be cut off, so its mentions go in front.
         return " ".join(dict.fromkeys(mentions_in(text))) + "\n" + text
 
-    async def plan(self, execution: Execution) -> list[Effect]:
-        if is_closing(execution):
-            # It goes where the threads are, which need not be whom `to` names by now.
-            [closing] = await self.model_copy(update={"to": []}).plan_one(execution)
-            return [
-                replace(closing, channel=channel, summary={"to": channel, **closing.summary})
-                for channel in execution.threads.get(closing.thread, ())
-            ]
+    async def plan_letters(self, execution: Execution) -> list[Effect]:
         if self._has_own_channel or not self.to:
             return await self.plan_one(execution)
         return await self.plan_each(execution)
 
     def effect(self, letter: Letter, execution: Execution) -> Effect:
-        effect, finding = super().effect(letter, execution), execution.finding
-        if finding is None:
+        effect = super().effect(letter, execution)
+        finding = execution.finding
+        if finding is None or (finding.stage == "closed" and not execution.is_closing):
             return effect
-        closing = f":white_check_mark: *{state_of(finding).capitalize()}*" if is_closing(execution) else None
-        return replace(
-            effect,
-            payload=effect.payload | {"in_thread": True, "closing": closing},
-            foldable=effect.foldable and not closing,
-            thread=f"slack {finding.id}",
-        )
+        in_thread = {
+            "in_thread": True,
+            "closing": f":white_check_mark: *{state_of(finding).capitalize()}*"
+            if execution.is_closing
+            else None,
+            "is_relapse": finding.stage == "opened" and bool(execution.told),
+        }
+        return replace(effect, payload=effect.payload | in_thread, thread=f"slack {finding.id}")
 
     async def mentions(self, recipient: Contact | None, execution: Execution) -> list[Contact]:
-        if not self.mention or is_closing(execution) or (recipient and not is_channel(recipient)):
+        if not self.mention or (recipient and not is_channel(recipient)):
             return []
         audience = Audience(execution, self.addresses)
         await audience.include(self.mention)
@@ -132,27 +130,31 @@ class Slack(ChatMessage):
         letters = cast(Sequence[Letter], payloads)
         written = dict.fromkeys(mention for payload in payloads for mention in _written_mentions(payload))
         folded = dict(fold_letters(letters, without_markup))
-        return {**folded, "written_mentions": list(written)} if len(letters) > 1 else folded
+        if len(letters) == 1:
+            return folded
+        in_threads = [payload for payload in payloads if payload.get("in_thread")]
+        return {**folded, "written_mentions": list(written), "members": in_threads}
 
     async def send(self, letter: Letter, attempt: Attempt) -> Reply:
         client: SlackClient = attempt.client
-        in_thread, closing = attempt.payload.get("in_thread"), attempt.payload.get("closing")
-        earlier = attempt.earlier if in_thread else None
-        thread = cast(Thread, earlier) if earlier and earlier.get("places") else None
-        if closing and (thread is None or thread["closed"]):
-            return Withheld("no message here shows the finding as open")
-        mentions = attempt.payload.get("written_mentions", []) + [
-            await mention_of(contact, client, may_look_up=number < MOST_MENTIONS)
-            for number, contact in enumerate(letter["mentions"])
-        ]
-        mentions = list(dict.fromkeys(mentions))
+        payload = attempt.payload
+        is_summary = "members" in payload
+        members: list[dict[str, Any]] = (
+            payload["members"] if is_summary else [payload | {"earlier": attempt.earlier}]
+        )
+        members = [member for member in members if member.get("in_thread")]
+        threads: list[Thread] = [member["earlier"] for member in members if member.get("earlier")]
+        # Marking comes first, since it can be repeated harmlessly if the message fails.
+        await _mark_first_messages(members, client)
+
+        mentions = await _mentions_of(letter, payload, client)
         message = slack_message(letter["notice"], mentions)
-        if thread:
-            try:
-                return await _reply_in(thread, message, closing, client)
-            except Unreachable:
-                if closing:
-                    raise
+        if any(member["closing"] for member in members):
+            return await _close(threads, message, client, in_thread=not is_summary)
+        if threads and threads[0]["message"] and not is_summary:
+            with suppress(Unreachable):  # Then it goes as a first message does, to the fallback if need be.
+                return Performed(await _post_at(threads[0]["places"], message, client), threads[0])
+
         try:
             posts = [await post(letter["to"], partial(slack_message, letter["notice"]), mentions, client)]
             reply = posts[0].reply
@@ -161,8 +163,21 @@ class Slack(ChatMessage):
                 raise
             posts, outcome = await _forward(letter, mentions, attempt)
             reply = f"{error}; {outcome}"
-        thread = _thread_of(posts, message)
-        return Performed(reply, thread if in_thread else {"url": thread["url"]})
+        url = posts[0].url if posts else None
+        if not members:
+            return Performed(reply, {"url": url})
+        places = [(each.channel, each.ts) for each in posts]
+        return Performed(
+            reply, Thread(url=url, places=places, message=message if posts and not is_summary else None)
+        )
+
+
+async def _mentions_of(letter: Letter, payload: dict[str, Any], client: "SlackClient") -> list[str]:
+    of_contacts = [
+        await mention_of(contact, client, may_look_up=number < MOST_MENTIONS)
+        for number, contact in enumerate(letter["mentions"])
+    ]
+    return list(dict.fromkeys([*payload.get("written_mentions", ()), *of_contacts]))
 
 
 def _written_mentions(payload: dict[str, Any]) -> list[str]:
@@ -224,21 +239,30 @@ async def _forward(letter: Letter, mentions: list[str], attempt: Attempt) -> "tu
     return posts, "; ".join(outcomes + refusals)
 
 
-def _thread_of(posts: "list[Posted]", message: dict[str, Any]) -> Thread:
-    places = [(post.channel, post.ts) for post in posts]
-    return Thread(url=posts[0].url if posts else None, places=places, message=message, closed=False)
+async def _mark_first_messages(members: Sequence[dict[str, Any]], client: "SlackClient") -> None:
+    """A finding's own first message shows its closing, until a relapse takes that off again."""
+    changing = [member for member in members if member["closing"] or member.get("is_relapse")]
+    with_own = [member for member in changing if member.get("earlier") and member["earlier"]["message"]]
+    for member in with_own[:_MOST_MARKED]:
+        thread = member["earlier"]
+        marked = with_banner(thread["message"], member["closing"]) if member["closing"] else thread["message"]
+        for channel, ts in thread["places"]:
+            if ts and not client.is_webhook:
+                with suppress(Refused):  # It was deleted, or is too old to edit. The new message still tells.
+                    await client.update(channel, ts, marked)
 
 
-async def _reply_in(
-    thread: Thread, message: dict[str, Any], closing: str | None, client: "SlackClient"
-) -> Performed:
-    """`closing` is shown on the first message, until a relapse takes it off again."""
-    replies = []
-    for channel, ts in thread["places"]:
-        # The update comes first, since it can be repeated harmlessly if the reply fails.
-        if ts and not client.is_webhook and (closing or thread["closed"]):
-            first = with_banner(thread["message"], closing) if closing else thread["message"]
-            with suppress(Refused):  # It was deleted, or is too old to edit. The reply still tells.
-                await client.update(channel, ts, first)
-        replies.append((await client.post(channel, message, thread_ts=ts)).reply)
-    return Performed("; ".join(replies), {**thread, "closed": closing is not None})
+async def _close(
+    threads: Sequence[Thread], message: dict[str, Any], client: "SlackClient", *, in_thread: bool
+) -> Reply:
+    places = [(channel, ts if in_thread else None) for thread in threads for channel, ts in thread["places"]]
+    if not places:
+        return Withheld("no message here shows the finding as open")
+    return await _post_at(list(dict.fromkeys(places)), message, client)
+
+
+async def _post_at(
+    places: Sequence[tuple[str, str | None]], message: dict[str, Any], client: "SlackClient"
+) -> str:
+    posts = [await client.post(channel, message, thread_ts=ts) for channel, ts in places]
+    return "; ".join(each.reply for each in posts)

@@ -6,8 +6,9 @@ from typing import Any
 
 import orjson
 
-from mcl_actions.actions.messages.notice import Line, Listing, Notice, affected_title, and_more, clip, within
+from mcl_actions.actions.messages.notice import Line, Listing, Notice, affected_title, within
 from mcl_actions.actions.messages.people import Contact, is_group
+from mcl_actions.documents.phrases import and_more, clip
 
 Element = dict[str, Any]
 

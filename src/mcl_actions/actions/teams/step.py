@@ -79,7 +79,7 @@ class Teams(ChatMessage):
     def addresses(self, contact: Contact) -> Iterable[str | None]:
         return [None if is_group(contact) else contact["email"]]
 
-    async def plan(self, execution: Execution) -> list[Effect]:
+    async def plan_letters(self, execution: Execution) -> list[Effect]:
         return await self.plan_one(execution)
 
     def fold(self, payloads: Sequence[dict[str, Any]]) -> dict[str, Any]:

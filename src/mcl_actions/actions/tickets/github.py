@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import Field
 
 from mcl_actions.actions.messages.markdown import as_markdown, without_references
-from mcl_actions.actions.messages.notice import clip
 from mcl_actions.actions.tickets.tracker import BaseUrl, Draft, Issue, Tracker, TrackerConnection
+from mcl_actions.documents.phrases import clip
 from mcl_actions.durations import Rate, RateLimit
 from mcl_actions.errors import DeliveryError, Refused, Unavailable
 from mcl_actions.secrets import Secret

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
-from mcl_actions.actions.messages.notice import Line, Notice, and_more, line
+from mcl_actions.actions.messages.notice import Line, Notice, line
 from mcl_actions.actions.tickets.tracker import BaseUrl, Draft, Issue, Tracker, TrackerConnection
+from mcl_actions.documents.phrases import and_more
 from mcl_actions.durations import Rate, RateLimit
 from mcl_actions.errors import DeliveryError, Refused, Unavailable
 from mcl_actions.secrets import Secret, conceal

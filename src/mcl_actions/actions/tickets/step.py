@@ -7,13 +7,13 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, Field, JsonValue, ValidationInfo, field_validator
 
 from mcl_actions.actions.action import Action, Attempt, Effect, Execution, Reply
-from mcl_actions.actions.messages.finding_wording import is_closing
 from mcl_actions.actions.messages.markdown import render_markdown
-from mcl_actions.actions.messages.notice import Notice, as_text, clip, headline, shortened
+from mcl_actions.actions.messages.notice import Notice, as_text, headline, shortened
 from mcl_actions.actions.messages.wording import DisplayNames, Namer, default_notice
 from mcl_actions.actions.tickets.tracker import TRACKER, Draft, TrackerConnection
 from mcl_actions.actions.tickets.upkeep import Order, Upkeep
 from mcl_actions.datahub.ledger import id_from
+from mcl_actions.documents.phrases import clip
 from mcl_actions.filters.grouping import fault_in_by, grouped, look_ups_of_by
 from mcl_actions.templates.template import Template
 
@@ -37,6 +37,7 @@ class Ticket(Action):
     shorthand: ClassVar[str] = "project"
     connection_kind: ClassVar[str] = TRACKER
     follows_up: ClassVar[bool] = True
+    people_can_close: ClassVar[bool] = True
     result_fields: ClassVar[tuple[str, ...]] = ("key", "url")
 
     project: Template
@@ -82,6 +83,8 @@ class Ticket(Action):
 
     async def plan(self, execution: Execution) -> list[Effect]:
         names = DisplayNames(execution.catalogue)
+        if execution.is_closing:  # The finding's group may have changed since, so it goes by the threads.
+            return [await self._effect(execution, None, names, told.thread) for told in execution.told]
         return [
             await self._effect(replace(execution, matches=tuple(matches)), value, names)
             for value, matches in grouped(execution.matches, self.by).items()
@@ -91,12 +94,16 @@ class Ticket(Action):
         order: Any = attempt.payload
         return await Upkeep(order, attempt).perform()
 
-    async def _effect(self, execution: Execution, group: str | None, names: DisplayNames) -> Effect:
-        finding, project = execution.finding, self.project.render(execution).strip()
-        thread = ""
-        if self.by:
+    async def _effect(
+        self, execution: Execution, group: str | None, names: DisplayNames, thread: str = ""
+    ) -> Effect:
+        finding = execution.finding
+        if finding and finding.stage == "closed" and not execution.is_closing:
+            finding = None  # A ticket of `on_close` is one of its own.
+        project = self.project.render(execution).strip()
+        if not thread and self.by:
             thread = f"ticket {id_from(project, self.by, group)}"
-        elif finding:
+        elif not thread and finding:
             # As it was written: what a template gives may change before the finding closes.
             thread = f"ticket {id_from(self.project.source, finding.id)}"
         draft = await self._draft(execution, group, names)
@@ -104,6 +111,8 @@ class Ticket(Action):
         order = Order(
             project=project, thread=thread, stage=stage, finding=finding.id if finding else None, draft=draft
         )
+        if any(told.is_open and told.thread == thread for told in execution.told):
+            order["is_known"] = True
         summary = {"project": project, "title": draft["title"], "text": as_text(draft["notice"])}
         details = {"group": group, "labels": draft["labels"], "stage": finding and stage}
         ticket = thread or f"ticket {id_from(execution.id, project)}"
@@ -117,7 +126,7 @@ class Ticket(Action):
     async def _draft(self, execution: Execution, group: str | None, names: DisplayNames) -> Draft:
         notice, title = await names.fill(partial(self._default_wording, execution, group))
         markdown = None
-        if self.text and not is_closing(execution):
+        if self.text and not execution.is_closing:
             notice["custom"] = shortened(self.text.render(execution).strip(), _LONGEST_TEXT) or None
             markdown = render_markdown(self.text, execution, 2 * _LONGEST_TEXT) or None
         own_title = clip(self.title.render(execution), _LONGEST_TITLE) if self.title else ""

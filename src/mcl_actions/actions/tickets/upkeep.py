@@ -1,10 +1,10 @@
 """What one effect does to its ticket: create it, comment on it, resolve it or reopen it.
 
-A thread's result remembers the ticket's `key` and `url`, which findings are `open` and `closed` in it, and
-whether it was we who `resolved` it. Whether it is open now is always asked, since people close tickets too.
+A thread's result remembers the ticket's `key` and `url`, and which findings are `open` and `closed` in it.
+Whether the ticket itself is open is always asked, since people close tickets too.
 """
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from mcl_actions.actions.action import Attempt, Performed, Withheld
 from mcl_actions.actions.tickets.tracker import Draft, Issue, Tracker
@@ -23,11 +23,14 @@ class Order(TypedDict):
     stage: Literal["opened", "reminded", "closed"]
     finding: str | None
     draft: Draft
+    is_known: NotRequired[bool]
+    """Whether the ticket already says that the finding is open."""
 
 
 class Upkeep:
     def __init__(self, order: Order, attempt: Attempt) -> None:
-        self._order, self._attempt = order, attempt
+        self._order = order
+        self._attempt = attempt
         self._tracker: Tracker = attempt.client
         self._finding = order["finding"]
         self._since = attempt.received_at - _LOOK_BACK
@@ -35,7 +38,6 @@ class Upkeep:
         self._key: str | None = earlier.get("key")
         self._open: list[str] = earlier.get("open", [])
         self._closed: list[str] = earlier.get("closed", [])
-        self._resolved: bool = earlier.get("resolved", False)
 
     async def perform(self) -> Performed | Withheld:
         stage = self._order["stage"]
@@ -52,15 +54,12 @@ class Upkeep:
         is_relapse = self._finding in (*self._open, *self._closed)
         if issue is None or not (issue.is_open or is_relapse):
             return await self._start_ticket()
-        if issue.is_open:
-            reply = f"commented on {issue.key}"
-        elif self._resolved:
+        if issue.is_open and self._order.get("is_known"):
+            return self._performed(f"{issue.key} is still open", issue)
+        if not issue.is_open:
             await self._tracker.reopen(issue.key)
-            reply = f"reopened {issue.key}"
-        else:
-            reply = f"commented on {issue.key}, which a person had closed"
         await self._comment(issue)
-        return self._performed(reply, issue)
+        return self._performed(f"{'commented on' if issue.is_open else 'reopened'} {issue.key}", issue)
 
     async def _start_ticket(self) -> Performed:
         """All effects of a thread would give its next ticket the same name, so each can find another's."""
@@ -88,14 +87,12 @@ class Upkeep:
     async def _closing(self, issue: Issue) -> Performed:
         is_last = self._open == [self._finding]
         if not issue.is_open:
-            # We comment before we resolve, so our comment shows that an earlier try got that far.
-            resolved = is_last and await self._has_commented(issue)
-            return self._performed(f"{issue.key} was closed already", issue, resolved=resolved)
+            return self._performed(f"{issue.key} was closed already", issue)
         await self._comment(issue)
         if not is_last:
             return self._performed(f"commented on {issue.key}", issue)
         await self._tracker.resolve(issue.key)
-        return self._performed(f"resolved {issue.key}", issue, resolved=True)
+        return self._performed(f"resolved {issue.key}", issue)
 
     async def _comment(self, issue: Issue) -> None:
         if not await self._has_commented(issue):
@@ -105,11 +102,11 @@ class Upkeep:
         attempt = self._attempt
         return attempt.is_repeat and await self._tracker.has_comment(issue.key, attempt.id, self._since)
 
-    def _performed(self, reply: str, issue: Issue, *, resolved: bool = False) -> Performed:
+    def _performed(self, reply: str, issue: Issue) -> Performed:
         still_open, closed = set(self._open), set(self._closed)
         if self._finding:
             joins, leaves = (closed, still_open) if self._order["stage"] == "closed" else (still_open, closed)
             joins.add(self._finding)
             leaves.discard(self._finding)
-        state = {"open": sorted(still_open), "closed": sorted(closed), "resolved": resolved}
+        state = {"open": sorted(still_open), "closed": sorted(closed)}
         return Performed(reply, {"key": issue.key, "url": issue.url, **state})

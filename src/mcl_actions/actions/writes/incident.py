@@ -7,15 +7,16 @@ from typing import Any, ClassVar, Literal, get_args
 
 from mcl_actions.actions.action import Action, Attempt, Effect, Execution, Performed, Reply, Withheld
 from mcl_actions.actions.connection import DATAHUB
-from mcl_actions.actions.messages.finding_wording import is_closing, state_of
+from mcl_actions.actions.messages.finding_wording import state_of
 from mcl_actions.actions.messages.markdown import as_markdown, render_markdown
-from mcl_actions.actions.messages.notice import clip, headline
+from mcl_actions.actions.messages.notice import headline
 from mcl_actions.actions.messages.wording import DisplayNames, default_notice
 from mcl_actions.actions.writes.slot_history import NO_ENTITY
 from mcl_actions.actions.writes.writer import Writer
 from mcl_actions.changes.change import Change
 from mcl_actions.datahub.ledger import id_from
 from mcl_actions.datahub.metadata_model import lacks
+from mcl_actions.documents.phrases import clip
 from mcl_actions.events.event import SYSTEM_ACTOR
 from mcl_actions.filters.entity import Match
 from mcl_actions.templates.template import Template
@@ -34,6 +35,7 @@ class RaiseIncident(Action):
     shorthand: ClassVar[str] = "title"
     connection_kind: ClassVar[str] = DATAHUB
     follows_up: ClassVar[bool] = True
+    people_can_close: ClassVar[bool] = True
     result_fields: ClassVar[tuple[str, ...]] = ("urn", "url")
 
     title: Template | None = None
@@ -50,7 +52,7 @@ class RaiseIncident(Action):
             return []
         by_entity: dict[str, list[Match]] = {}
         for match in execution.matches:
-            if is_closing(execution) or not any(map(is_our_incident, match.changes)):
+            if execution.is_closing or not any(map(is_our_incident, match.changes)):
                 by_entity.setdefault(match.entity.urn, []).append(match)
         names = DisplayNames(execution.catalogue)
         parts = (replace(execution, matches=tuple(matches)) for matches in by_entity.values())
@@ -71,7 +73,10 @@ class RaiseIncident(Action):
         return Performed(f"raised {urn}" if is_new else f"{urn} was raised already", result)
 
     async def _effect(self, execution: Execution, names: DisplayNames) -> Effect:
-        entity, finding = execution.entity, execution.finding
+        entity = execution.entity
+        finding = execution.finding
+        if finding and finding.stage == "closed" and not execution.is_closing:
+            finding = None  # An incident of `on_close` is one of its own.
         payload: Json = {"finding": finding and finding.id, "url": f"{entity.url}/Incidents"}
         if finding and finding.stage == "closed":
             resolution = {

@@ -24,8 +24,12 @@ def _in_force(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _still_wanted(entries: Sequence[Entry]) -> list[Entry]:
-    last = {(e.pipeline, e.source, e.source_column): e for e in entries if e.deed in _WISHES}
-    return [entry for entry in last.values() if entry.after is not None]
+    last = {(e.pipeline, e.source or e.finding, e.source_column): e for e in entries if e.deed in _WISHES}
+    return [entry for entry in last.values() if entry.after is not None and entry.deed is not Deed.LET_GO]
+
+
+def _author(entry: Entry) -> tuple[str, str]:
+    return entry.pipeline, entry.source or entry.finding
 
 
 class SlotHistory:
@@ -53,6 +57,16 @@ class SlotHistory:
         """For a value of ours, the last word of each pipeline and source that still wants it."""
         write = self.write_of(value)
         return _still_wanted(self.entries[self.entries.index(write) :]) if write else []
+
+    def findings_against(self, wish: Entry) -> set[str]:
+        """The other findings whose last word, as they opened, was something else than this."""
+        last = {entry.finding: entry for entry in self.entries if entry.finding and entry.deed in _WISHES}
+        last.pop(wish.finding, None)
+        return {
+            finding
+            for finding, entry in last.items()
+            if not (entry.is_closing or satisfies(entry.after, wish.after))
+        }
 
     def overruled(self) -> list[Entry]:
         """For a slot that ingestion emptied, the last word of each that still wants a value there."""
@@ -85,7 +99,7 @@ class SlotHistory:
             if entry.id == wish.id:
                 has_failed = entry.deed is Deed.FAILED
             elif entry.deed in _WISHES and entry.execution_id != wish.execution_id:
-                same_author = (entry.pipeline, entry.source) == (wish.pipeline, wish.source)
+                same_author = _author(entry) == _author(wish)
                 is_later = (same_author and entry.received_at > wish.received_at) or (
                     has_failed and (same_author or entry.deed is Deed.WROTE)
                 )

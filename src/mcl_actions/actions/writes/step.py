@@ -63,6 +63,11 @@ class WriteStep(WritesToDataHub):
     def wanted(self, render: Render) -> Wanted:
         """Nothing where a template came out empty."""
 
+    @property
+    def takes_back(self) -> bool:
+        wanted = self.wanted(Render())
+        return bool(wanted) and not self.force and all(each.get("value", True) is None for each in wanted)
+
     async def plan(self, execution: Execution) -> list[Effect]:
         writes: dict[object, Write] = {}
         cut_short = None

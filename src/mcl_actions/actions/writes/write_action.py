@@ -61,6 +61,8 @@ def author_of(attempt: Attempt) -> Author:
         pipeline=attempt.pipeline,
         execution_id=attempt.execution_id,
         received_at=attempt.received_at,
+        finding=attempt.finding or "",
+        is_closing=attempt.stage == "closed",
         **attempt.payload.get("copy_of", {}),
     )
 

@@ -51,6 +51,8 @@ class Author:
     source: str = ""
     source_column: str = ""
     undoes: str = ""
+    finding: str = ""
+    is_closing: bool = False
     formerly: Sequence[str] = ()
     """The pipeline's earlier names. When it lets a copy go, so do they."""
 
@@ -246,12 +248,19 @@ class Writer:
         if not wish.undoes and is_already_so(wish, now):
             await self._note(wish, Deed.AGREED)
             return Withheld(ALREADY_SO)
+        if wish.is_closing and await self._is_wanted_by_another_finding(wish, past):
+            await self._note(wish, Deed.LET_GO)
+            return Withheld("another finding that is still open wants the value that is there")
         if wish.source and now.value is not None:
             # Recorded before it is judged, so that of two sources that let go at once, one sees both.
             await self._note(replace(wish, after=None), Deed.LET_GO)
             past = await self._past(wish.slot)
         reason = objection(wish, now, past, force=force)
         return Withheld(reason) if reason else None
+
+    async def _is_wanted_by_another_finding(self, wish: Entry, past: SlotHistory) -> bool:
+        others = past.findings_against(wish)
+        return bool(others) and await self.ledger.any_stands(others)
 
     async def _send(self, wish: Entry, now: Snapshot) -> str:
         cap = self._gms.settings.loop_cap
@@ -282,7 +291,7 @@ class Writer:
 
     async def _note(self, wish: Entry, deed: Deed) -> None:
         """Only an author's last word on a slot matters, so it takes the place of the one before."""
-        note_id = id_from(wish.slot, wish.pipeline, wish.source, wish.source_column)
+        note_id = id_from(wish.slot, wish.pipeline, wish.source or wish.finding, wish.source_column)
         await self.ledger.record(replace(wish, id=note_id, deed=deed))
 
     async def _past(self, slot: Slot) -> SlotHistory:

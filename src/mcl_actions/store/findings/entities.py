@@ -7,10 +7,12 @@ if the row's `version` is still the one that was seen before the read.
 import random
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Executable, bindparam, delete, func, select, update
+from sqlalchemy import Executable, bindparam, delete, func, select, text, update
 
 from mcl_actions.store import ids
 from mcl_actions.store.sql import NOW, Transaction, among, insert_into
@@ -18,16 +20,24 @@ from mcl_actions.store.tables import dependencies, entities
 
 GROUPED_BY = ("type", "platform", "env", "domain", "container", "owners", "tags")
 """The fields that are kept of each entity, for the score."""
-PASSING, FAILING, UNCOVERED = "p", "f", "-"
-"""The letters in `verdicts`. A capital stands for a verdict that has been published."""
 
-_n = entities.c
+_entity = entities.c
+
+
+class Mark(StrEnum):
+    """A verdict as it is stored. An entity's marks are one text, in the order of the rules' numbers."""
+
+    PASSING = "p"
+    FAILING = "f"
+    UNCOVERED = "-"
 
 
 class EntityState(NamedTuple):
     """The lists are JSON."""
 
     verdicts: str = ""
+    published: str = ""
+    """The marks that DataHub's test results were given."""
     groups: tuple[str, ...] = ("[]",) * len(GROUPED_BY)
     reads: str = "[]"
     """The keys of the other entities that were read to judge it."""
@@ -48,6 +58,22 @@ def key_of(scope: str, urn: str) -> int:
     return ids.number_of(scope, urn)
 
 
+def _identity(scope: str, urn: str) -> dict[str, Any]:
+    return {"key": key_of(scope, urn), "scope": scope, "urn": urn.encode(errors="replace")}
+
+
+def _insert_or_make_due() -> Executable:
+    insert = insert_into(entities)
+    point = func.coalesce(insert.excluded.logged_point, _entity.logged_point)
+    values = {"due_at": insert.excluded.due_at, "logged_point": point}
+    return insert.on_conflict_do_update(index_elements=["key"], set_=values)
+
+
+_INSERT_OR_MAKE_DUE = _insert_or_make_due()
+_DEPENDENTS = select(dependencies.c.entity).where(among(dependencies.c.other, name="keys"))
+_UPDATE_SOME = update(entities).where(among(_entity.key, name="keys"))
+
+
 @dataclass(slots=True)
 class Changed:
     """The entities whose events may bear on a verdict."""
@@ -64,49 +90,52 @@ class Changed:
             {**_identity(self.scope, urn), "due_at": tx.now, "logged_point": point}
             for urn, point in self.covered.items()
         ]
-        tx.run(_MAKE_DUE, *sorted(rows, key=lambda row: int(row["key"])))
+        tx.run(_INSERT_OR_MAKE_DUE, *sorted(rows, key=lambda row: int(row["key"])))
         keys = {key_of(self.scope, urn) for urn in self.urns}
-        keys.update(tx.execute(_DEPENDENTS, {"keys": keys}).scalars())
+        keys.update(tx.column(_DEPENDENTS, {"keys": keys}))
         make_due(tx, keys - {row["key"] for row in rows})
 
 
-def _identity(scope: str, urn: str) -> dict[str, Any]:
-    return {"key": key_of(scope, urn), "scope": scope, "urn": urn.encode(errors="replace")}
-
-
-_insert = insert_into(entities)
-_latest = {
-    "due_at": _insert.excluded.due_at,
-    "logged_point": func.coalesce(_insert.excluded.logged_point, _n.logged_point),
-}
-_MAKE_DUE = _insert.on_conflict_do_update(index_elements=["key"], set_=_latest)
-_DEPENDENTS = select(dependencies.c.entity).where(among(dependencies.c.other, name="keys"))
-_SET_DUE = update(entities).where(among(_n.key, name="keys")).values(due_at=bindparam("at"))
-
-
-def make_due(tx: Transaction, keys: Collection[int], delay: float = 0.0) -> None:
+def make_due(tx: Transaction, keys: Collection[int]) -> None:
     if keys:
-        tx.execute(_SET_DUE, {"keys": keys, "at": tx.now + delay})
+        tx.run(_UPDATE_SOME, {"keys": keys, "due_at": tx.now, "is_claimed": False})
 
 
-_ROWS = select(
-    *(_n.key, _n.urn, _n.version, _n.verdicts, _n.reads, _n.logged_point, _n.due_at),
-    *(_n[name] for name in GROUPED_BY),
+def touch(tx: Transaction, keys: Collection[int]) -> None:
+    """A person has changed their findings: they are due, and a judgement that is under way is stale."""
+    tx.run(_UPDATE_SOME, {"keys": keys, "due_at": tx.now, "version": _new_version()})
+
+
+def _new_version() -> int:
+    """Not a count, which would start again when a row is deleted and made anew."""
+    return random.getrandbits(62)
+
+
+_BY_KEY = select(entities).where(among(_entity.key, name="keys"))
+_LOCKED = _BY_KEY.order_by(_entity.key).with_for_update()
+_IS_SCHEDULED = (_entity.scope == bindparam("of")) & _entity.due_at.is_not(None)
+_NEXT_DUE = select(func.min(_entity.due_at)).where(_IS_SCHEDULED)
+_ANY_CLAIMED = select(_entity.key).where(_entity.scope == bindparam("of"), text("is_claimed")).limit(1)
+_CLAIMABLE = (
+    select(_entity.key)
+    .where(_IS_SCHEDULED, _entity.due_at <= NOW)
+    .order_by(_entity.due_at)
+    .limit(bindparam("most"))
+    .with_for_update(skip_locked=True)
 )
-_BY_KEY = _ROWS.where(among(_n.key, name="keys"))
-_IS_SCHEDULED = (_n.scope == bindparam("of"), _n.due_at.is_not(None))
-_NEXT = select(func.min(_n.due_at)).where(*_IS_SCHEDULED)
-_DUE = select(_n.key).where(*_IS_SCHEDULED, _n.due_at <= NOW).order_by(_n.due_at).limit(bindparam("most"))
-_CLAIMABLE = _DUE.with_for_update(skip_locked=True)
+_SAVE = update(entities).where(_entity.key == bindparam("of"))
 
 
 def _read(tx: Transaction, query: Executable, keys: Collection[int]) -> dict[int, StoredEntity]:
-    return {
-        key: StoredEntity(
-            key, urn.decode(), version, EntityState(verdicts, (*groups,), reads, point, due), True
-        )
-        for key, urn, version, verdicts, reads, point, due, *groups in tx.execute(query, {"keys": keys}).all()
-    }
+    found = {}
+    for row in tx.execute(query, {"keys": keys}).all():
+        groups = _groups_in(row)
+        state = EntityState(row.verdicts, row.published, groups, row.reads, row.logged_point, row.due_at)
+        found[row.key] = StoredEntity(row.key, row.urn.decode(), row.version, state, is_stored=True)
+    return found
+
+
+_groups_in = attrgetter(*GROUPED_BY)
 
 
 def load(tx: Transaction, scope: str, urns: Sequence[str]) -> list[StoredEntity]:
@@ -116,23 +145,27 @@ def load(tx: Transaction, scope: str, urns: Sequence[str]) -> list[StoredEntity]
 
 
 def next_due(tx: Transaction, scope: str) -> float | None:
-    return tx.execute(_NEXT, {"of": scope}).scalar()
+    return tx.execute(_NEXT_DUE, {"of": scope}).scalar()
+
+
+def any_to_judge(tx: Transaction, scope: str) -> bool:
+    """Whether any is due, or being judged."""
+    due_at = next_due(tx, scope)
+    return (due_at is not None and due_at <= tx.now) or bool(tx.column(_ANY_CLAIMED, {"of": scope}))
 
 
 def claim_due(tx: Transaction, scope: str, most: int, lease: float) -> list[StoredEntity]:
     """They come due again when the lease ends, unless they have been judged by then."""
-    keys = tx.execute(_CLAIMABLE, {"of": scope, "now": tx.now, "most": most}).scalars().all()
-    make_due(tx, keys, lease)
+    keys = tx.column(_CLAIMABLE, {"of": scope, "now": tx.now, "most": most})
+    tx.run(_UPDATE_SOME, {"keys": keys, "due_at": tx.now + lease, "is_claimed": True})
     return list(_read(tx, _BY_KEY, keys).values())
 
 
 def urns_after(tx: Transaction, scope: str, key: int | None, most: int) -> dict[int, str]:
-    query = select(_n.key, _n.urn).where(_n.scope == scope).order_by(_n.key).limit(most)
-    return {key: urn.decode() for key, urn in tx.execute(query if key is None else query.where(_n.key > key))}
-
-
-_LOCKED = _BY_KEY.order_by(_n.key).with_for_update()
-_SAVE = update(entities).where(_n.key == bindparam("of"))
+    query = select(_entity.key, _entity.urn).where(_entity.scope == scope)
+    if key is not None:
+        query = query.where(_entity.key > key)
+    return {row.key: row.urn.decode() for row in tx.execute(query.order_by(_entity.key).limit(most))}
 
 
 def lock(tx: Transaction, scope: str, seen: Sequence[StoredEntity]) -> dict[int, StoredEntity]:
@@ -143,24 +176,35 @@ def lock(tx: Transaction, scope: str, seen: Sequence[StoredEntity]) -> dict[int,
 
 def save(tx: Transaction, states: Mapping[StoredEntity, EntityState | None]) -> None:
     """From the rows that `lock` gave to their new states. None deletes."""
-    rows, rewired = [], {}
+    rows = []
+    gone = []
+    new_reads = {}
     for old, new in states.items():
-        if new is not None:
-            own = {"verdicts": new.verdicts, "reads": new.reads, "logged_point": new.logged_point}
-            own |= dict(zip(GROUPED_BY, new.groups, strict=True))
-            rows.append({"of": old.key, "version": random.getrandbits(62), "due_at": new.due_at, **own})
-        if (reads := new.reads if new else "[]") != old.state.reads:
-            rewired[old.key] = orjson.loads(reads)
+        if new is None:
+            gone.append(old.key)
+        else:
+            rows.append(_row(old.key, new))
+        reads = new.reads if new else "[]"
+        if reads != old.state.reads:
+            new_reads[old.key] = orjson.loads(reads)
     tx.run(_SAVE, *rows)
-    if gone := [old.key for old, new in states.items() if new is None]:
-        tx.execute(delete(entities).where(among(_n.key, name="keys")), {"keys": gone})
-    if rewired:
-        tx.execute(delete(dependencies).where(among(dependencies.c.entity, name="keys")), {"keys": rewired})
-        links = [{"other": other, "entity": key} for key, others in rewired.items() for other in others]
+    if gone:
+        tx.execute(delete(entities).where(among(_entity.key, gone)))
+    if new_reads:
+        tx.execute(delete(dependencies).where(among(dependencies.c.entity, new_reads)))
+        links = [{"other": other, "entity": key} for key, others in new_reads.items() for other in others]
         tx.insert_new(dependencies, links)
 
 
-def touch(tx: Transaction, keys: Collection[int]) -> None:
-    """A person has changed their findings: they are due, and a judgement that is under way is stale."""
-    touched = update(entities).where(among(_n.key, name="keys"))
-    tx.execute(touched.values(due_at=tx.now, version=random.getrandbits(62)), {"keys": keys})
+def _row(key: int, state: EntityState) -> dict[str, Any]:
+    return {
+        "of": key,
+        "version": _new_version(),
+        "is_claimed": False,
+        "verdicts": state.verdicts,
+        "published": state.published,
+        "reads": state.reads,
+        "logged_point": state.logged_point,
+        "due_at": state.due_at,
+        **dict(zip(GROUPED_BY, state.groups, strict=True)),
+    }

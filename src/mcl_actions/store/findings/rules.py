@@ -3,14 +3,29 @@
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import bindparam, select, update
+import msgspec
+from sqlalchemy import bindparam, update
 
-from mcl_actions.pipelines.pipeline import Pipeline
 from mcl_actions.store import ids
-from mcl_actions.store.sql import Transaction
-from mcl_actions.store.tables import rules
+from mcl_actions.store.sql import Transaction, select_fields
+from mcl_actions.store.tables import findings, rules
 
-_r = rules.c
+RuleState = Literal["active", "paused", "removed"]
+"""A disabled pipeline is paused, and its findings stay as they are. Those of a removed one close."""
+
+
+class KnownStep(msgspec.Struct, frozen=True):
+    """A step that a rule has, or once had. Stored as JSON."""
+
+    key: str
+    """Such as `slack 2`. It stays with the step through edits, and follow-ups are kept under it."""
+    action: str
+    is_on_close: bool
+    written: str
+    """Its keys and values, by which it is recognised after an edit."""
+    number: int | None
+    """Its place in the current revision, if it has one."""
+    result_name: str | None = None
 
 
 class Rule(NamedTuple):
@@ -19,10 +34,10 @@ class Rule(NamedTuple):
     pipeline: str
     dry_run: bool
     revision: str
-    state: Literal["active", "paused", "removed"]
-    """A disabled pipeline is paused, and its findings stay as they are. Those of a removed one close."""
+    state: RuleState
     since: float
     """When it took this state."""
+    steps: tuple[KnownStep, ...] = ()
     scanned: str | None = None
     scanned_at: float | None = None
     digest_at: float | None = None
@@ -37,53 +52,38 @@ class Rule(NamedTuple):
         return ids.stream(self.scope, self.pipeline, self.dry_run)
 
 
-_OF_SCOPE = select(rules).where(_r.scope == bindparam("of")).order_by(_r.number)
+_OF_SCOPE = select_fields(Rule, rules).where(rules.c.scope == bindparam("of")).order_by(rules.c.number)
+_STEPS = msgspec.json.Decoder(tuple[KnownStep, ...])
 
 
 def load(tx: Transaction, scope: str) -> list[Rule]:
-    return [Rule(*row) for row in tx.execute(_OF_SCOPE, {"of": scope})]
+    rows = tx.execute(_OF_SCOPE, {"of": scope})
+    return [Rule(*row)._replace(steps=_STEPS.decode(row.steps)) for row in rows]
 
 
-def register(
-    tx: Transaction,
-    scope: str,
-    keeping: Sequence[Pipeline],
-    *,
-    dry_run: bool,
-    remove_others: bool,
-) -> None:
-    """`keeping` are the pipelines with `must` or `until`, in any mode."""
+def load_to_change(tx: Transaction, scope: str) -> list[Rule]:
     tx.lock([ids.number_of("rules", scope)])
-    known = {(each.pipeline, each.dry_run): each for each in load(tx, scope)}
-    wanted = {
-        (each.name, dry_run or each.mode == "dry_run"): each for each in keeping if each.mode != "disabled"
-    }
-    names, changed = {each.name for each in keeping}, []
-    for key, pipeline in wanted.items():
-        new = Rule(scope, len(known), *key, pipeline.revision, "active", tx.now)
-        rule = known.setdefault(key, new)
-        if rule is new or rule.state != "active":
-            changed.append(new._replace(number=rule.number))
-        elif rule.revision != pipeline.revision:
-            changed.append(rule._replace(revision=pipeline.revision))
-    for key, rule in known.items():
-        is_paused = rule.pipeline in names and not rule.dry_run
-        state: Any = "paused" if is_paused else "removed"
-        if key not in wanted and rule.state not in (state, "removed") and remove_others:
-            changed.append(rule._replace(state=state, since=tx.now))
-    tx.upsert(rules, [each._asdict() for each in changed])
+    return load(tx, scope)
+
+
+def save(tx: Transaction, changed: Sequence[Rule]) -> None:
+    """Their findings are reconciled again, since other steps may now be due, or none."""
+    tx.upsert(rules, [rule._asdict() | {"steps": msgspec.json.encode(rule.steps)} for rule in changed])
+    for rule in changed:
+        own = update(findings).where(findings.c.scope == rule.scope, findings.c.rule == rule.number)
+        tx.execute(own.where(~findings.c.is_settled).values(due_at=tx.now))
 
 
 def note_scan(tx: Transaction, scanned: Collection[Rule]) -> None:
     for rule in scanned:
-        tx.execute(_change(rule).values(scanned=rule.version, scanned_at=tx.now))
+        tx.execute(_update(rule).values(scanned=rule.version, scanned_at=tx.now))
 
 
 def move_digest(tx: Transaction, rule: Rule, to: float | None) -> bool:
     """False if another worker was first."""
-    unmoved = _r.digest_at.is_(None) if rule.digest_at is None else _r.digest_at == rule.digest_at
-    return tx.execute(_change(rule).where(unmoved).values(digest_at=to)).rowcount > 0
+    is_unmoved = rules.c.digest_at.is_not_distinct_from(rule.digest_at)
+    return tx.execute(_update(rule).where(is_unmoved).values(digest_at=to)).rowcount > 0
 
 
-def _change(rule: Rule) -> Any:
-    return update(rules).where(_r.scope == rule.scope, _r.number == rule.number)
+def _update(rule: Rule) -> Any:
+    return update(rules).where(rules.c.scope == rule.scope, rules.c.number == rule.number)

@@ -2,26 +2,24 @@
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import pairwise
 from typing import Any, NamedTuple
 
+import msgspec
 import orjson
 from sqlalchemy import func, literal_column, select
 
 from mcl_actions.store import ids
 from mcl_actions.store.findings import rules
-from mcl_actions.store.findings.entities import FAILING, PASSING, UNCOVERED
+from mcl_actions.store.findings.entities import Mark
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.tables import entities, findings, scores
 
 TRENDED = (None, "domain", "owners", "platform")
 """The groupings of which a daily copy is kept."""
 DAY = 86400
-
-_n = entities.c
 
 
 class Counts(NamedTuple):
@@ -61,63 +59,91 @@ def score(
     group: str | None = None,
 ) -> list[Score]:
     """An entity with several values of the field counts in each of their groups. `group` picks one."""
-    found = {(name, value): Score(name, value, counts) for name, value, counts in _now(tx, scope, by, group)}
+    found = {(each.pipeline, each.group): each for each in _now(tx, scope, by, group)}
     if since is not None:
-        past = select(scores.c.day, scores.c.rows).where(
+        copies = select(scores.c.day, scores.c.rows).where(
             scores.c.scope == scope, scores.c.field == (by or "")
         )
-        for day, stored in tx.execute(past.where(scores.c.day >= since // DAY).order_by(scores.c.day)):
-            for name, value, *counts in _rows_in(zlib.decompress(stored), group):
-                if each := found.get((name, value)):
-                    each.trend[day * DAY] = Counts(*counts)
+        for day, copy in tx.execute(copies.where(scores.c.day >= since // DAY).order_by(scores.c.day)):
+            for past in _read_copy(copy, group):
+                if (past.pipeline, past.group) in found:
+                    found[past.pipeline, past.group].trend[day * DAY] = past.counts
+        today = int(tx.now // DAY) * DAY
         for each in found.values():
-            each.trend[int(tx.now // DAY) * DAY] = each.counts
+            each.trend[today] = each.counts
     return sorted(found.values(), key=lambda each: (each.pipeline, each.group is None, each.group))
 
 
-def _rows_in(copy: bytes, group: str | None) -> list[Any]:
-    """One group's rows are cut out before they are parsed, since a copy may have thousands of groups."""
-    if group is None:
-        return list(orjson.loads(copy))
-    around = copy.split(b"," + orjson.dumps(group) + b",")
-    return [
-        [
-            orjson.loads(before[before.rindex(b'["') + 1 :]),
-            group,
-            *map(int, after[: after.index(b"]")].split(b",")),
-        ]
-        for before, after in pairwise(around)
-    ]
+# A day's copy is compressed JSON: by group and pipeline, the counts. No group is spelt as the empty text.
+_GROUPS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_COUNTS = msgspec.json.Decoder(dict[str, Counts])
 
 
-def _now(
-    tx: Transaction, scope: str, by: str | None, only: str | None = None
-) -> Iterator[tuple[str, str | None, Counts]]:
+def _read_copy(copy: bytes, only: str | None) -> Iterator[Score]:
+    """It may have thousands of groups, so only those that are asked for are decoded."""
+    for group, raw in _GROUPS.decode(zlib.decompress(copy)).items():
+        if only in (None, group):
+            for pipeline, counts in _COUNTS.decode(raw).items():
+                yield Score(pipeline, group or None, counts)
+
+
+def _write_copy(rows: Iterable[Score]) -> bytes:
+    groups: defaultdict[str, dict[str, Counts]] = defaultdict(dict)
+    for row in rows:
+        groups[row.group or ""][row.pipeline] = row.counts
+    return zlib.compress(msgspec.json.encode(groups))
+
+
+def _now(tx: Transaction, scope: str, by: str | None, only: str | None = None) -> Iterator[Score]:
     active = [each for each in rules.load(tx, scope) if each.state == "active"]
     width = max((each.number + 1 for each in active), default=0)
-    column: Any = _n[by] if by else literal_column("'[]'")
-    # With a group's verdicts end to end, every `width`th letter is one rule's.
-    end_to_end = func.aggregate_strings(func.substr(_n.verdicts + UNCOVERED * width, 1, width), "")
-    judged = select(column, end_to_end).where(_n.scope == scope).group_by(*([column] if by else []))
+    waived = _waived(tx, scope, by)
+    for group, marks in _marks_by_group(tx, scope, by, only, width).items():
+        for rule in active:
+            own = marks[rule.number :: width]
+            passing = own.count(Mark.PASSING)
+            failing = own.count(Mark.FAILING)
+            excused = waived[rule.number, group]
+            if passing or failing:
+                yield Score(rule.pipeline, group, Counts(passing, failing - excused, excused))
+
+
+def _marks_by_group(
+    tx: Transaction, scope: str, by: str | None, only: str | None, width: int
+) -> dict[str | None, str]:
+    """The marks of a group's entities, end to end, so that every `width`th is one rule's."""
+    padded = func.substr(entities.c.verdicts + Mark.UNCOVERED * width, 1, width)
+    query = select(_values_of(by), func.aggregate_strings(padded, "")).where(entities.c.scope == scope)
+    if by:
+        query = query.group_by(entities.c[by])
     if only is not None:
-        judged = judged.where(column.contains(orjson.dumps(only).decode(), autoescape=True))
-    letters: defaultdict[str | None, list[str]] = defaultdict(list)
-    for values, verdicts in tx.execute(judged).all():
+        query = query.where(_values_of(by).contains(orjson.dumps(only).decode(), autoescape=True))
+    pieces = defaultdict(list)
+    for values, marks in tx.execute(query).all():
         for group in _groups(values):
-            letters[group].append(verdicts or "")
+            pieces[group].append(marks or "")
+    return {group: "".join(own) for group, own in pieces.items() if only in (None, group)}
+
+
+def _waived(tx: Transaction, scope: str, by: str | None) -> Counter[tuple[int, str | None]]:
+    """By rule and group."""
+    query = (
+        select(findings.c.rule, _values_of(by), func.count())
+        .join(entities, entities.c.key == findings.c.entity_key)
+        .where(findings.c.scope == scope, findings.c.status == "waived")
+        .group_by(findings.c.rule)
+    )
+    if by:
+        query = query.group_by(entities.c[by])
     waived = Counter[tuple[int, str | None]]()
-    excused = select(findings.c.rule, column, func.count()).join(entities, _n.key == findings.c.entity_key)
-    excused = excused.where(findings.c.scope == scope, findings.c.status == "waived")
-    for number, values, count in tx.execute(excused.group_by(findings.c.rule, *([column] if by else []))):
+    for number, values, count in tx.execute(query):
         for group in _groups(values):
             waived[number, group] += count
-    for group, verdicts in letters.items():
-        joined = "".join(verdicts).lower()
-        for rule in active:
-            own, excuses = joined[rule.number :: width], waived[rule.number, group]
-            passing, failing = own.count(PASSING), own.count(FAILING)
-            if (passing or failing) and only in (None, group):
-                yield rule.pipeline, group, Counts(passing, failing - excuses, excuses)
+    return waived
+
+
+def _values_of(by: str | None) -> Any:
+    return entities.c[by] if by else literal_column("'[]'")
 
 
 def _groups(values: str) -> list[str | None]:
@@ -126,15 +152,9 @@ def _groups(values: str) -> list[str | None]:
 
 def todays_copy(tx: Transaction, scope: str) -> list[dict[str, Any]]:
     """For `keep_copy`. Counting takes a moment, so it is done outside the transaction that writes."""
+    day = int(tx.now // DAY)
     return [
-        {
-            "scope": scope,
-            "field": by or "",
-            "day": int(tx.now // DAY),
-            "rows": zlib.compress(
-                orjson.dumps([(name, group, *n) for name, group, n in _now(tx, scope, by)])
-            ),
-        }
+        {"scope": scope, "field": by or "", "day": day, "rows": _write_copy(_now(tx, scope, by))}
         for by in TRENDED
     ]
 
