@@ -301,8 +301,9 @@ async def test_half_told_findings_are_told_the_rest_and_nobody_twice(stored, tmp
         assert rig.entries(statuses=[*UNFINISHED, "failed"]) == []
 
 
-def test_the_current_format_has_its_stores():
-    assert len(list(STORES.glob(f"**/{HEAD}.*"))) == 6, __doc__
+@pytest.mark.parametrize("released", ["0001", "0002"])
+def test_each_released_format_has_its_stores(released):
+    assert {path.suffix for path in STORES.glob(f"{released}.*")} == {".db", ".sql"}, __doc__
 
 
 def test_the_migrations_make_the_tables_that_the_code_declares(stored, tmp_path):
