@@ -1,6 +1,9 @@
 """Every HTTP request that we make: TLS, proxies, time and size limits, and what each failure means.
 
-aiohttp is slow to import, so modules that `validate` loads import this one when they open a connection.
+Requests are httpx's, and go straight to its aiohttp transport: httpx's own transport takes over ten times
+the CPU, and its client, which only redirects need, nearly twice.
+
+Both libraries are slow to import, so modules that `validate` loads import this one as they open a connection.
 """
 
 import asyncio
@@ -8,18 +11,19 @@ import html
 import os
 import re
 import ssl
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote, urlencode
+from typing import Any, cast
+from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+import httpx
 import orjson
-from yarl import URL
+from httpx_aiohttp import AiohttpTransport
 
 from mcl_actions.errors import DeliveryError, Misconfigured, Unavailable, http_failure
 from mcl_actions.secrets import Secret, redact
@@ -33,14 +37,13 @@ _KEPT_OF_SUCCESS = 200
 _WAIT_FOR_UNUSED_BODY = 1.0
 # Delivery cancels an attempt at the same timeout, and would then repeat a request that was accepted.
 _BODY_SHARE_OF_TIME_LEFT = 0.8
+_USUAL_HEADERS = {"user-agent": "mcl-actions", "accept": "*/*", "accept-encoding": "gzip"}
+_NETWORK_ERRORS = (httpx.RequestError, aiohttp.ClientError, OSError)
+"""The transport translates only some of aiohttp's. TimeoutError is an OSError."""
 
 
 class TlsFailure(Misconfigured):
     """The handshake failed, or a certificate is not trusted."""
-
-
-class UnfinishedReply(Unavailable):
-    """The status was a success, but the body was too slow or broke off."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,16 +125,14 @@ class HttpClient:
     def __init__(self, service: str, timeout: float, tls: Tls | None = None) -> None:
         self.service = service
         self._timeout = timeout
-        trust = tls.context(service) if tls and (tls.ca_file or tls.cert_file) else True
-        self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=trust),
-            timeout=aiohttp.ClientTimeout(),
+        self._trust = tls.context(service) if tls and (tls.ca_file or tls.cert_file) else _system_trust()
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._trust),
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": "mcl-actions"},
-            middlewares=(self._for_sdk,),
+            headers=_USUAL_HEADERS,
+            middlewares=(_with_readable_reason,),
         )
-        """For a vendor's SDK, whose calls belong inside `typed_failures`."""
-        self._proxy = lru_cache(maxsize=16)(_proxy)
+        self._transport_to = lru_cache(maxsize=16)(self._new_transport)
         self.address = lru_cache(maxsize=16)(self._address)
 
     async def request(
@@ -149,27 +150,21 @@ class HttpClient:
         follow_redirects: bool = False,
     ) -> Response:
         """One attempt. It raises only if no status arrives: pass any that is unwelcome to `failure`."""
-        address, timeout = self.address(url), timeout or self._timeout
-        if params:
-            query = "&".join(filter(None, (address.raw_query_string, urlencode(params, quote_via=quote))))
-            address = URL(f"{address.with_query(None).with_fragment(None)}?{query}", encoded=True)
+        timeout = timeout or self._timeout
         if json is not None:
-            body, headers = orjson.dumps(json), {"content-type": "application/json", **(headers or {})}
+            body = orjson.dumps(json)
+            headers = {"content-type": "application/json", **(headers or {})}
+        address = self.address(_with_params(url, params) if params else url)
+        request = _new_request(method, address, headers, body or b"")
         deadline = asyncio.get_running_loop().time() + timeout
-        with self.typed_failures(timeout):
+        try:
             async with asyncio.timeout_at(deadline):
-                response = await self.session.request(
-                    method,
-                    address,
-                    data=body,
-                    headers=headers,
-                    proxy=self._proxy(address.scheme, address.host),
-                    allow_redirects=follow_redirects,
-                    middlewares=(),
-                )
-        async with response:
-            seconds = min(_time_for_body(deadline), body_timeout or timeout)
-            return await _read(response, max_bytes, seconds)
+                response = await self._send(request, follow_redirects=follow_redirects)
+        except TimeoutError:
+            raise Unavailable(f"{self.service} did not answer within {timeout:g} s") from None
+        except _NETWORK_ERRORS as error:
+            raise _network_failure(self.service, error) from None
+        return await _read(response, max_bytes, min(_time_for_body(deadline), body_timeout or timeout))
 
     def failure(self, response: Response, reason: str | None = None) -> DeliveryError:
         """`reason` is quoted in place of the body."""
@@ -178,105 +173,138 @@ class HttpClient:
             reason = redirect if response.is_redirect else response.excerpt
         return http_failure(self.service, response.status, reason, response.headers.get("Retry-After"))
 
-    async def post(self, url: str, body: bytes, headers: Mapping[str, str]) -> str:
-        """For a caller that needs only the status. Returns that of a success, and the start of its body."""
-        response = await self.request(
-            "POST",
-            url,
-            body=body,
-            headers=headers,
-            max_bytes=2 * _LONGEST_QUOTED,
-            body_timeout=_WAIT_FOR_UNUSED_BODY,
-        )
-        if not response.is_success:
-            raise self.failure(response)
-        return response.summary
-
     async def post_json(self, url: Secret, message: object) -> str:
-        """For a service whose URL is its only credential."""
+        """For a service whose URL is its only credential. Returns what history keeps of the success."""
         try:
-            headers = {"content-type": "application/json"}
-            return await self.post(await url.reveal(), orjson.dumps(message), headers)
+            response = await self.request(
+                "POST",
+                await url.reveal(),
+                json=message,
+                max_bytes=2 * _LONGEST_QUOTED,
+                body_timeout=_WAIT_FOR_UNUSED_BODY,
+            )
+            if not response.is_success:
+                raise self.failure(response)
         except Misconfigured:
             url.expire()
             raise
-
-    def _address(self, url: str) -> URL:
-        if not is_web_url(url):
-            raise Misconfigured(f"the address of {self.service} {NOT_A_URL}")
-        # Escapes stay as they were written, because a signed URL breaks if they are respelled.
-        return URL(url, encoded=url.isascii() and " " not in url)
-
-    def proxy_for(self, url: str) -> str | None:
-        address = self.address(url)
-        return self._proxy(address.scheme, address.host)
-
-    @contextmanager
-    def typed_failures(self, timeout: float | None = None) -> Iterator[None]:
-        """aiohttp's messages can hold the URL, so they are neither quoted nor chained."""
-        service = self.service
-        try:
-            yield
-        except TimeoutError:
-            raise Unavailable(f"{service} did not answer within {timeout or self._timeout:g} s") from None
-        except aiohttp.ClientConnectorCertificateError as error:
-            reason = getattr(error.certificate_error, "verify_message", "it is not valid")
-            raise TlsFailure(f"the certificate of {service} is not trusted: {reason}") from None
-        except aiohttp.ClientSSLError:
-            raise TlsFailure(f"no TLS connection could be made to {service}") from None
-        except aiohttp.ClientHttpProxyError as error:
-            raise http_failure(f"the proxy before {service}", error.status, "") from None
-        except aiohttp.InvalidURL:
-            raise Misconfigured(f"the address of {service} {NOT_A_URL}") from None
-        except aiohttp.ClientConnectorDNSError:
-            raise Unavailable(f"cannot reach {service}: its host name does not resolve") from None
-        except (aiohttp.ClientError, OSError) as error:
-            if isinstance(error.__cause__, ssl.SSLError):  # Its `errno` is OpenSSL's, not the system's.
-                reason = error.__cause__.reason
-            else:
-                number = getattr(error, "errno", None)
-                reason = os.strerror(number) if number else type(error).__name__
-            raise Unavailable(f"cannot reach {service}: {reason}") from None
+        return response.summary
 
     async def close(self) -> None:
-        await self.session.close()
+        await self._session.close()
 
-    async def _for_sdk(
-        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-    ) -> aiohttp.ClientResponse:
-        """Holds an SDK's requests to our rules on time and redirects."""
-        deadline = asyncio.get_running_loop().time() + self._timeout
-        async with asyncio.timeout_at(deadline):
-            response = await send(request)
-        head = Response(response.status, "", response.headers, b"", is_whole=False)
-        with suppress(aiohttp.ClientError, TimeoutError):
-            if not head.is_redirect:
-                await asyncio.wait_for(response.read(), _time_for_body(deadline))
-                return response
-        response.close()
-        if head.is_success:
-            raise UnfinishedReply(f"{self.service} answered {head.status}, but did not finish its reply")
-        raise self.failure(head)
+    def _address(self, url: str) -> httpx.URL:
+        """Escapes stay as they were written, because a signed URL breaks if they are respelled."""
+        with suppress(httpx.InvalidURL):
+            if is_web_url(url):
+                return httpx.URL(url)
+        raise Misconfigured(f"the address of {self.service} {NOT_A_URL}")
+
+    def _new_transport(self, scheme: str, host: str) -> AiohttpTransport:
+        """A transport has one proxy, and `NO_PROXY` goes by the host. All share one pool."""
+        proxy = proxy_for(scheme, host)
+        try:
+            via = httpx.Proxy(proxy) if proxy else None
+        except (ValueError, httpx.InvalidURL):
+            raise Misconfigured(f"the address of the proxy before {self.service} {NOT_A_URL}") from None
+        return AiohttpTransport(client=self._session, verify=self._trust, proxy=via)
+
+    async def _send(self, request: httpx.Request, *, follow_redirects: bool) -> httpx.Response:
+        transport = self._transport_to(request.url.scheme, request.url.host)
+        if not follow_redirects:
+            return await transport.handle_async_request(request)
+        # The transport would send a redirected request in chunks, even a GET, unless its body is read first.
+        hooks = {"request": [httpx.Request.aread]}
+        client = httpx.AsyncClient(transport=transport, timeout=None, trust_env=False, event_hooks=hooks)
+        return await client.send(request, stream=True, follow_redirects=True)
 
 
-def _proxy(scheme: str, host: str | None) -> str | None:
-    """By `HTTPS_PROXY` and its kin. aiohttp's `trust_env` would use a thread for each request."""
-    proxies = {} if proxy_bypass(host or "") else getproxies()
+def proxy_for(scheme: str, host: str) -> str | None:
+    """By `HTTPS_PROXY` and its kin."""
+    proxies = {} if proxy_bypass(host) else getproxies()
     proxy = proxies.get(scheme) or proxies.get("all")
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+@cache
+def _system_trust() -> ssl.SSLContext:
+    """Loading the authorities is slow, and httpx by itself would trust its own bundle instead."""
+    return ssl.create_default_context()
+
+
+async def _with_readable_reason(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """The transport raises on a status line that is not UTF-8, such as `404 Non trouvé` in Latin-1."""
+    response = await send(request)
+    response.reason = (response.reason or "").encode(errors="replace").decode()
+    return response
+
+
+def _new_request(
+    method: str, url: httpx.URL, headers: Mapping[str, str] | None, body: bytes
+) -> httpx.Request:
+    """Given a stream, httpx leaves `Host` and `Content-Length` to aiohttp, which sets them more cheaply."""
+    request = httpx.Request(method, url, stream=httpx.ByteStream(body))
+    request.headers = httpx.Headers(headers, encoding="utf-8")
+    request.read()
+    return request
+
+
+def _with_params(url: str, params: Mapping[str, str | int]) -> str:
+    """httpx's own `params` would respell the query that the URL has already."""
+    parts = urlsplit(url)
+    query = "&".join(filter(None, (parts.query, urlencode(params, quote_via=quote))))
+    return parts._replace(query=query).geturl()
+
+
+def _network_failure(service: str, error: Exception) -> DeliveryError:
+    """The libraries' messages can hold the URL, so they are neither quoted nor chained."""
+    cause = error.__cause__ if isinstance(error, httpx.RequestError) and error.__cause__ else error
+    match cause:
+        case aiohttp.ClientConnectorCertificateError():
+            reason = getattr(cause.certificate_error, "verify_message", "it is not valid")
+            return TlsFailure(f"the certificate of {service} is not trusted: {reason}")
+        case aiohttp.ClientSSLError():
+            return TlsFailure(f"no TLS connection could be made to {service}")
+        case aiohttp.ClientHttpProxyError():
+            return http_failure(f"the proxy before {service}", cause.status, "")
+        case aiohttp.InvalidURL():
+            return Misconfigured(f"the address of {service} {NOT_A_URL}")
+        case aiohttp.ClientConnectorDNSError():
+            reason = "its host name does not resolve"
+        case BaseException(__cause__=ssl.SSLError() as inner):  # Its `errno` is OpenSSL's, not the system's.
+            reason = inner.reason
+        case OSError(errno=int(number)):
+            reason = os.strerror(number)
+        case _:
+            reason = type(cause).__name__
+    return Unavailable(f"cannot reach {service}: {reason}")
 
 
 def _time_for_body(deadline: float) -> float:
     return (deadline - asyncio.get_running_loop().time()) * _BODY_SHARE_OF_TIME_LEFT
 
 
-async def _read(response: aiohttp.ClientResponse, max_bytes: int, seconds: float) -> Response:
-    chunks, size, is_whole = [], 0, False
-    with suppress(aiohttp.ClientError, OSError):  # TimeoutError is an OSError.
-        async with asyncio.timeout(seconds):
-            while size <= max_bytes and (chunk := await response.content.readany()):
-                chunks.append(chunk)
-                size += len(chunk)
-            is_whole = size <= max_bytes
-    body = b"".join(chunks)[:max_bytes]
-    return Response(response.status, response.reason or "", response.headers, body, is_whole)
+def _chunks_of(response: httpx.Response) -> AsyncIterable[bytes]:
+    """The bare stream takes half the CPU of httpx's decoders, which only a compressed body needs."""
+    if "content-encoding" in response.headers:
+        return response.aiter_bytes()
+    return cast(httpx.AsyncByteStream, response.stream)
+
+
+async def _read(response: httpx.Response, max_bytes: int, seconds: float) -> Response:
+    body = bytearray()
+    is_whole = False
+    try:
+        with suppress(*_NETWORK_ERRORS):
+            async with asyncio.timeout(seconds):
+                async for chunk in _chunks_of(response):
+                    body += chunk
+                    if len(body) > max_bytes:
+                        break
+                is_whole = len(body) <= max_bytes
+    finally:
+        await response.aclose()
+    del body[max_bytes:]
+    return Response(response.status_code, response.reason_phrase, response.headers, bytes(body), is_whole)

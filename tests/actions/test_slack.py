@@ -9,8 +9,17 @@ from mcl_actions.actions.action import Group
 from mcl_actions.actions.slack.client import SlackClient
 from mcl_actions.documents.mistakes import Mistakes
 from mcl_actions.errors import Misconfigured, Refused
+from mcl_actions.sandbox.server import Reply
+from mcl_actions.sandbox.socket_mode import WORKSPACE
 from mcl_actions.secrets import Secret
-from tests.actions.samples import ORDERS, column_dropped, described, many_columns_dropped, owners_changed
+from tests.actions.samples import (
+    ORDERS,
+    column_dropped,
+    described,
+    finding,
+    many_columns_dropped,
+    owners_changed,
+)
 from tests.rig import mcl
 
 
@@ -215,3 +224,57 @@ async def test_members_and_misses_are_remembered_for_a_while(inbox):
     now = 601.0
     assert await client.member_id("new@example.com") == joined
     await client.close()
+
+
+@pytest.fixture
+def organisation(inbox):
+    """The app is installed for two workspaces, and `#gov` is in the second."""
+    inbox.organisation_workspaces = [WORKSPACE, "T0000000002"]
+    inbox.is_organisation_wide = True
+    inbox.workspace_of[inbox.add_channel("#gov")] = "T0000000002"
+
+
+async def test_an_organisation_wide_app_finds_a_channel_in_any_workspace_and_posts_by_id(
+    slack, inbox, organisation
+):
+    step = slack("{to: ['#gov', '#gone'], fallback: '#gov'}")
+    await step.client.check()
+    await step.client.check_channel("#gov")
+    replies = await step.run(column_dropped())
+    assert [message.to for message in inbox.slack] == [inbox.add_channel("#gov")]
+    assert "no channel #gone" in replies[1].reply
+    assert sum("conversations.list" in each.path for each in inbox.requests) == 2
+
+
+async def test_team_id_chooses_among_channels_of_one_name(slack, inbox, organisation):
+    def each_has_gov(request):
+        team = re.search(r"conversations.list.*team_id=T(\d+)", request.target)
+        return team and Reply(200, {"ok": True, "channels": [{"id": f"C{team[1]}", "name": "gov"}]})
+
+    inbox.respond = each_has_gov
+    with pytest.raises(Misconfigured, match="set the connection's `team_id`"):
+        await slack("'#gov'").run(column_dropped())
+    await slack("'#gov'", team_id="T0000000002").run(column_dropped())
+    assert [message.to for message in inbox.slack] == ["C0000000002"]
+    with pytest.raises(Misconfigured, match=f"set `team_id` to one of {WORKSPACE}, T0000000002"):
+        await slack("'#gov'", team_id="T0000000003").client.check()
+
+
+async def test_a_list_of_channels_outlasts_a_rate_limit_and_an_empty_page(slack, inbox):
+    inbox.add_channel("#gov")
+    empty_page = {"ok": True, "channels": [], "response_metadata": {"next_cursor": "0"}}
+    inbox.fail(200, times=1, path="conversations.list", body=empty_page)
+    inbox.fail(429, times=1, path="conversations.list", retry_after=1)
+    await slack("'#gov'").client.check_channel("#gov")
+    assert sum("conversations.list" in each.path for each in inbox.requests) == 3
+
+
+@pytest.mark.parametrize("letter", ["é", "表", "😀", "表表&"])
+async def test_a_long_message_in_any_script_is_marked_as_closed(slack, inbox, letter):
+    step = slack("{to: '#gov', text: '{{ change.after }}'}")
+    await step.follow(finding("opened"), described(letter * 2800))
+    await step.follow(finding("closed"))
+    (update,) = inbox.updates
+    assert 3990 <= len(update.payload["text"].encode()) <= 4000
+    assert update.payload["text"].endswith((f"{letter[0]}…", "&amp;…"))
+    assert update.payload["blocks"][1:] == inbox.slack[0].payload["blocks"]

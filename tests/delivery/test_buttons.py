@@ -8,6 +8,7 @@ import pytest
 from slack_sdk.models.blocks import Block
 
 from mcl_actions.runtime.buttons import Buttons
+from mcl_actions.sandbox.socket_mode import WORKSPACE
 from mcl_actions.store.approvals import GATHER_FOR
 from mcl_actions.store.database import StoreUnavailable
 from tests.rig import mcl
@@ -198,3 +199,33 @@ async def test_in_the_sandbox_a_person_presses_a_button_with_one_request(listeni
         await suggest(rig, datahub, "email")
         assert (await session.post(url)).status == 200
         assert outcomes(rig) == [f"rejected by bob@example.com in Slack ({bob})"]
+
+
+@on_one_store
+@pytest.mark.parametrize("installed_for", ["one workspace", "one of an organisation", "an organisation"])
+async def test_a_click_from_another_organisation_does_not_count(listening, datahub, inbox, installed_for):
+    guest, colleague = inbox.add_member("guest@partner.example"), inbox.add_member("cy@example.com")
+    inbox.workspace_of[guest] = "T0PARTNER01"
+    inbox.add_channel("#stewards")
+    if installed_for != "one workspace":
+        inbox.organisation_workspaces = [WORKSPACE, "T0000000002"]
+        inbox.workspace_of[colleague] = "T0000000002"
+        inbox.is_organisation_wide = installed_for == "an organisation"
+    async with listening(suggesting("'#stewards'")) as rig:
+        await suggest(rig, datahub, "email")
+        (message,) = inbox.slack
+        (answer,) = await click(inbox, (message, "approve", guest))
+        assert ("did not count" in answer, outcomes(rig), inbox.updates) == (True, ["waiting"], [])
+        await click(inbox, (message, "approve", colleague))
+        assert outcomes(rig) == [f"approved by cy@example.com in Slack ({colleague})"]
+
+
+@on_one_store
+async def test_a_click_whose_organisation_cannot_be_read_does_not_count(listening, datahub, inbox):
+    inbox.organisation_workspaces = [WORKSPACE, "T0000000002"]
+    inbox.workspace_of[ANN] = "T0000000002"
+    async with listening(suggesting()) as rig:
+        await suggest(rig, datahub, "email")
+        inbox.fail(503, path="users.info")
+        (answer,) = await click(inbox, (inbox.slack[0], "approve", ANN))
+        assert ("could not be read" in answer, outcomes(rig)) == (True, ["waiting"])

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from mcl_actions.actions.slack.socket_mode import Acknowledge
 
 _LONGEST_DELAY = 60.0
-_TIME_TO_IDENTIFY = 1.5
-"""Slack waits three seconds for the acknowledgement."""
+_TIME_TO_IDENTIFY = 1.2
+"""For each of two questions. Slack waits three seconds for the acknowledgement."""
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +89,11 @@ class Buttons:
         if click is None:
             await acknowledge()
             return
+        if objection := await _objection_to(click, client):
+            await acknowledge()
+            with suppress(DeliveryError):
+                await client.tell_privately(click.channel, click.member, objection)
+            return
         email = None
         doubt = ""
         try:
@@ -106,6 +111,21 @@ class Buttons:
                 await client.tell_privately(click.channel, click.member, f"{decided.sentence}.{doubt}")
             else:
                 await client.update(click.channel, click.ts, click.answered(decided.sentence))
+
+
+async def _objection_to(click: Click, client: "SlackClient") -> str | None:
+    """In a Slack Connect channel, people of other organisations can press the buttons too."""
+    try:
+        async with asyncio.timeout(_TIME_TO_IDENTIFY):
+            is_ours = await client.installation.includes(click.member, click.team_id)
+    except (DeliveryError, TimeoutError) as error:
+        reason = str(error) or "Slack was too slow"
+        return f"Your click did not count, because your organisation could not be read: {reason}."
+    return (
+        None
+        if is_ours
+        else "Your click did not count: only people of the organisation that asked can decide."
+    )
 
 
 def _decide(click: Click, email: str | None, tx: Transaction) -> Decided:

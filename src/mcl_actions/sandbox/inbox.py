@@ -9,14 +9,16 @@ from aiohttp import web
 
 from mcl_actions.sandbox.server import RECEIVED, Received, Server
 from mcl_actions.sandbox.slack_limits import refusal, texts, with_parsed_blocks
-from mcl_actions.sandbox.socket_mode import SocketMode, buttons_in, click_payload
+from mcl_actions.sandbox.socket_mode import WORKSPACE, SocketMode, buttons_in, click_payload
 
 Service = Literal["slack", "teams", "webhook"]
 
 _TEAMS_LIMIT = 28 * 1024
 _ADAPTIVE_CARD = "application/vnd.microsoft.card.adaptive"
 _CHANNELS_A_PAGE = 100
-_LONGEST_UPDATE = 4000
+_MOST_A_PAGE = 999
+_BYTES_IN_AN_UPDATE = 4000
+_ORGANISATION = "E0000000001"
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +60,15 @@ class Inbox(Server):
         self.ephemerals: list[Delivery] = []
         """Each accepted `chat.postEphemeral`. Its `to` is the member who sees it."""
         self.on_delivery: Callable[[Delivery], None] | None = None
+        self.before_look_up: Callable[[], None] = lambda: None
+        """Runs before Slack is asked for a member, and may add some."""
+        self.organisation_workspaces: list[str] = []
+        """The workspaces of the Enterprise organisation that the sandbox's own is in, if it is in one."""
+        self.is_organisation_wide = False
+        """Whether the app is installed for all of that organisation."""
+        self.workspace_of: dict[str, str] = {}
+        """By member id or channel id, for those that are not of the sandbox's own workspace."""
+        self.is_workflow_on = True
         self._members: dict[str, str] = {}
         self._channels: dict[str, str] = {}
 
@@ -115,7 +126,8 @@ class Inbox(Server):
 
     async def _click(self, message: Delivery, action: str, member: str) -> bool:
         assert message.place is not None
-        return await self.socket_mode.deliver(click_payload(message.payload, message.place, action, member))
+        click = click_payload(message.payload, message.place, action, member, self._workspace(member))
+        return await self.socket_mode.deliver(click)
 
     async def _click_by_hand(self, request: web.Request) -> web.Response:
         """Presses the newest such button that still shows, as the member with the address `email`."""
@@ -157,6 +169,8 @@ class Inbox(Server):
         return web.Response(text="ok")
 
     async def _teams(self, request: web.Request) -> web.Response:
+        if not self.is_workflow_on:
+            return web.json_response({"error": {"code": "WorkflowTriggerIsNotEnabled"}}, status=400)
         if len(request[RECEIVED].body) > _TEAMS_LIMIT:
             return web.json_response({"error": {"code": "RequestEntityTooLarge"}}, status=413)
         if "Authorization" in request.headers and "sig" in request.query:
@@ -208,24 +222,20 @@ class Inbox(Server):
                 self.ephemerals.append(Delivery("slack", arguments["user"], arguments, request[RECEIVED]))
                 return {"message_ts": f"{request[RECEIVED].time:.6f}"}
             case "users.info":
-                user = str(arguments.get("user"))
-                emails = [{"email": email} for email, known in self._members.items() if known == user]
-                return {"user": {"id": user, "deleted": False, "profile": emails[0] if emails else {}}}
+                return {"user": self._user(str(arguments.get("user")))}
             case "auth.test":
-                return {
-                    "team": "Sandbox",
-                    "team_id": "T0000000001",
-                    "user": "mcl-actions",
-                    "user_id": "U0BOT",
-                }
+                return self._installation()
+            case "auth.teams.list":
+                workspaces = self.organisation_workspaces if self.is_organisation_wide else [WORKSPACE]
+                return {"teams": [{"id": each} for each in workspaces]}
             case "chat.postMessage":
                 return self._post(request, arguments)
             case "chat.update":
                 return self._update(request, arguments)
             case "users.lookupByEmail":
-                email = str(arguments.get("email", "")).lower()
-                if member := self._members.get(email):
-                    return {"user": {"id": member, "deleted": False, "profile": {"email": email}}}
+                self.before_look_up()
+                if member := self._members.get(str(arguments.get("email", "")).lower()):
+                    return {"user": self._user(member)}
                 return {"error": "users_not_found"}
             case "conversations.open":
                 member = str(arguments.get("users", ""))
@@ -236,8 +246,30 @@ class Inbox(Server):
                 return self._list_channels(arguments)
         return {"error": "unknown_method"}
 
+    def _installation(self) -> dict[str, Any]:
+        return {
+            "team": "Sandbox",
+            "team_id": _ORGANISATION if self.is_organisation_wide else WORKSPACE,
+            "user": "mcl-actions",
+            "user_id": "U0BOT",
+            "is_enterprise_install": self.is_organisation_wide,
+            **({"enterprise_id": _ORGANISATION} if self.organisation_workspaces else {}),
+        }
+
+    def _user(self, member: str) -> dict[str, Any]:
+        profile = next(({"email": email} for email, known in self._members.items() if known == member), {})
+        user = {"id": member, "team_id": self._workspace(member), "deleted": False, "profile": profile}
+        if user["team_id"] in self.organisation_workspaces:
+            user["enterprise_user"] = {"enterprise_id": _ORGANISATION}
+        return user
+
+    def _workspace(self, member_or_channel: str) -> str:
+        return self.workspace_of.get(member_or_channel, WORKSPACE)
+
     def _post(self, request: web.Request, message: dict[str, Any]) -> dict[str, Any]:
         channel = str(message.get("channel") or "")
+        if self.is_organisation_wide and not _is_id(channel):
+            return {"error": "team_not_found"}
         if error := (
             self.channel_errors.get(channel) or refusal(message) if channel else "channel_not_found"
         ):
@@ -250,7 +282,7 @@ class Inbox(Server):
         channel, ts = str(message.get("channel")), str(message.get("ts"))
         if (first := self._message_at(channel, ts)) is None:
             return {"error": "message_not_found"}
-        is_too_long = len(message.get("text") or "") > _LONGEST_UPDATE
+        is_too_long = len((message.get("text") or "").encode()) > _BYTES_IN_AN_UPDATE
         if error := "msg_too_long" if is_too_long else self.channel_errors.get(channel) or refusal(message):
             return {"error": error}
         self.updates.append(Delivery("slack", first.to, message, request[RECEIVED], first.place))
@@ -260,19 +292,28 @@ class Inbox(Server):
         return next((each for each in self.deliveries if each.place == (channel, ts)), None)
 
     def _channel_id(self, channel: str) -> str:
-        if not (channel.isalnum() and channel.isupper()):
+        if not _is_id(channel):
             return self.add_channel(channel)
         return f"D{channel[1:]}" if channel.startswith(("U", "W")) else channel
 
     def _list_channels(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if self.is_organisation_wide and "team_id" not in arguments:
+            return {"error": "missing_argument"}
+        if (limit := int(arguments.get("limit") or _CHANNELS_A_PAGE)) > _MOST_A_PAGE:
+            return {"error": "invalid_limit"}
         channels = [
             {"id": id_, "name": name, "is_member": self.channel_errors.get(f"#{name}") != "not_in_channel"}
             for name, id_ in self._channels.items()
+            if self._workspace(id_) == arguments.get("team_id", WORKSPACE)
         ]
         start = int(arguments.get("cursor") or 0)
-        end = start + int(arguments.get("limit") or _CHANNELS_A_PAGE)
+        end = start + limit
         cursor = str(end) if end < len(channels) else ""
         return {"channels": channels[start:end], "response_metadata": {"next_cursor": cursor}}
+
+
+def _is_id(channel: str) -> bool:
+    return channel.isalnum() and channel.isupper()
 
 
 def _parsed(request: web.Request) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 from aiohttp import WSMsgType, web
 
+WORKSPACE = "T0000000001"
 _TIME_TO_ACKNOWLEDGE = 3.0
 
 
@@ -72,13 +73,13 @@ def buttons_in(message: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def click_payload(
-    message: dict[str, Any], place: tuple[str, str], action: str, member: str
+    message: dict[str, Any], place: tuple[str, str], action: str, member: str, team_id: str
 ) -> dict[str, Any]:
     channel, ts = place
     return {
         "type": "block_actions",
-        "team": {"id": "T0000000001", "domain": "sandbox"},
-        "user": {"id": member, "username": member.lower(), "team_id": "T0000000001"},
+        "team": {"id": WORKSPACE, "domain": "sandbox"},
+        "user": {"id": member, "username": member.lower(), "team_id": team_id},
         "container": {"type": "message", "message_ts": ts, "channel_id": channel, "is_ephemeral": False},
         "channel": {"id": channel},
         "message": {"type": "message", "ts": ts, "text": message.get("text"), "blocks": message["blocks"]},

@@ -86,6 +86,8 @@ class Click:
     """The channel that was named as an approver, if the message went to one."""
     member: str
     member_name: str
+    team_id: str | None
+    """The member's own workspace."""
     channel: str
     ts: str
     message: dict[str, Any]
@@ -107,8 +109,15 @@ def click_in(payload: dict[str, Any]) -> Click | None:
             "container": {"channel_id": str(channel), "message_ts": str(ts)},
         } if block == _BUTTONS and action in (_APPROVE, _REJECT):
             key, _, asked = value.partition(" ")
-            name = str(user.get("username") or member)
             return Click(
-                action == _APPROVE, key, asked, member, name, channel, ts, payload.get("message") or {}
+                approves=action == _APPROVE,
+                message_key=key,
+                asked_channel=asked,
+                member=member,
+                member_name=str(user.get("username") or member),
+                team_id=user.get("team_id"),
+                channel=channel,
+                ts=ts,
+                message=payload.get("message") or {},
             )
     return None

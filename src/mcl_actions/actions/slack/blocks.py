@@ -27,8 +27,10 @@ _AFFECTED = 2000
 _MENTIONS = 2300
 _SMALL_PRINT = 600
 _PREVIEW_MENTIONS = 900
+_UPDATE_BYTES = 4000
 _MENTION = re.compile(r"<(?:@[UW]|!(?!date\^))[^<>]*>")
 _MARKUP = re.compile(r"<(?:[^<>|]*\|)?([^<>]*)>")
+_UNFINISHED_MARKUP = re.compile(r"(?:<[^<>]*|&\w{0,3})$")
 _BROKEN_MARKUP = re.compile(r"(?:<[^<>]*|&\w{0,3})(?=… and [\d,]+ more characters$)")
 
 
@@ -77,8 +79,16 @@ def slack_message(notice: Notice, mentions: Sequence[str]) -> dict[str, Any]:
 
 
 def with_banner(message: dict[str, Any], text: str) -> dict[str, Any]:
-    """`text` must be short: a message leaves about 100 of the 4,000 characters that an update takes."""
     return {**message, "text": f"{text}\n{message['text']}", "blocks": [marked_up(text), *message["blocks"]]}
+
+
+def as_update(message: dict[str, Any]) -> dict[str, Any]:
+    """`chat.update` counts `text` in bytes. Readers see the blocks, so cutting it loses nothing."""
+    text = message["text"]
+    if len(text.encode()) > _UPDATE_BYTES:
+        start = text.encode()[: _UPDATE_BYTES - len("…".encode())].decode(errors="ignore")
+        text = _UNFINISHED_MARKUP.sub("", start) + "…"
+    return {"text": text, "blocks": message["blocks"], "parse": message["parse"]}
 
 
 def _rich(lines: Sequence[list[Run]]) -> dict[str, Any]:

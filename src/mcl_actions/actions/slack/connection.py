@@ -23,6 +23,9 @@ class SlackConnection(Connection):
     """An incoming webhook, in place of `token`. It posts to its own channel, and mentions people there."""
     app_token: Secret | None = None
     """An app-level token (`xapp-...`) with `connections:write`. With `token`, approvals get buttons."""
+    team_id: str | None = None
+    """For an app that is installed for a whole Enterprise organisation: the workspace (`T...`) whose channels
+    are meant by `#name`. By default, any workspace that the app is in."""
     api_url: str = "https://slack.com/api/"
     """The Web API, for GovSlack or a stand-in."""
     channel_rate: RateLimit = Rate(1, 1.0)
@@ -64,4 +67,5 @@ class SlackConnection(Connection):
             api_url=self.api_url,
             timeout=self.timeout,
             app_token=self.app_token if self.takes_clicks else None,
+            team_id=self.team_id,
         )

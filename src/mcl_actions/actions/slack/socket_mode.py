@@ -4,12 +4,14 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
+from urllib.parse import urlsplit
 
 from slack_sdk.socket_mode.aiohttp import SocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
 
-from mcl_actions.actions.slack.client import SlackClient, sdk_logger
+from mcl_actions.actions.slack.client import SlackClient
 from mcl_actions.errors import Unavailable
+from mcl_actions.http_client import proxy_for
 
 Acknowledge = Callable[[], Awaitable[None]]
 Handler = Callable[[dict[str, Any], Acknowledge], Awaitable[None]]
@@ -18,6 +20,10 @@ _TIME_TO_CONNECT = 15.0
 _CHECK_EVERY = 0.25
 
 log = logging.getLogger(__name__)
+
+# At debug level the SDK logs whole clicks, with people's names in them.
+_sdk_log = logging.getLogger("mcl_actions.slack_sdk")
+_sdk_log.setLevel(logging.CRITICAL)
 
 
 class _Socket(SocketModeClient):
@@ -31,7 +37,9 @@ class _Socket(SocketModeClient):
 
 async def listen(client: SlackClient, handle: Handler, on_connected: Callable[[], object]) -> None:
     """Until Slack ends the connection, as it does every few hours."""
-    url, proxy = await client.socket_address()
+    await client.installation.home()  # Now, since a click must be judged within seconds.
+    url = await client.socket_address()
+    address = urlsplit(url)
 
     async def on_request(_: object, request: SocketModeRequest) -> None:
         try:
@@ -42,8 +50,9 @@ async def listen(client: SlackClient, handle: Handler, on_connected: Callable[[]
         except Exception:
             log.exception("a click in Slack could not be handled")
 
-    socket = _Socket(app_token="", logger=sdk_logger)
-    socket.wss_uri, socket.proxy = url, proxy
+    socket = _Socket(app_token="", logger=_sdk_log)
+    socket.wss_uri = url
+    socket.proxy = proxy_for(address.scheme.replace("ws", "http"), address.hostname or "")
     socket.socket_mode_request_listeners.append(on_request)
     try:
         try:
