@@ -5,6 +5,7 @@ import pytest
 from mcl_actions.actions.teams.step import TeamsConnection
 from mcl_actions.documents.mistakes import Mistakes
 from mcl_actions.durations import Rate
+from mcl_actions.errors import Misconfigured
 from tests.actions.samples import ORDERS, column_dropped, described, many_columns_dropped
 from tests.rig import mcl
 
@@ -69,3 +70,27 @@ def test_the_default_rate_is_the_flow_bots_and_a_connector_is_flagged(inbox):
 async def test_a_channel_cannot_be_chosen(step):
     with pytest.raises(Mistakes, match="choose another connection"):
         step("teams: {to: '#gov'}")
+
+
+async def test_a_workflow_that_is_off_is_a_broken_set_up_and_its_url_is_read_again(
+    step, inbox, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("mcl_actions.secrets._REST_AFTER_FAILURE", 0)
+    url = tmp_path / "url"
+    url.write_text(inbox.teams_url)
+    teams = step("teams:", url={"file": str(url)})
+    inbox.is_workflow_on = False
+    with pytest.raises(Misconfigured, match="turn it on") as caught:
+        await teams.run(column_dropped())
+    assert (inbox.requests[0].status, caught.value.ambiguous) == (400, False)
+
+    inbox.is_workflow_on = True
+    url.write_text(inbox.teams_url.replace("workflow", "new-workflow"))
+    await teams.run(column_dropped())
+    assert [message.to for message in inbox.teams] == ["/teams/new-workflow"]
+
+
+async def test_power_automates_old_domain_is_warned_of_but_not_refused(step):
+    url = "https://prod-05.westeurope.logic.azure.com/workflows/1"
+    assert "copy the workflow's URL again" in TeamsConnection(url=url).warnings[0]
+    await step("teams:", url=url).client.check()

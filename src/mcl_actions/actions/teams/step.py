@@ -14,7 +14,7 @@ from mcl_actions.actions.messages.people import Contact, is_group
 from mcl_actions.actions.messages.targets import refuse_channels
 from mcl_actions.actions.teams.card import teams_message
 from mcl_actions.durations import Rate, RateLimit
-from mcl_actions.errors import Misconfigured
+from mcl_actions.errors import Misconfigured, Refused
 from mcl_actions.setting_types import SecretUrl
 
 _RETIRED_HOSTS = (".webhook.office.com", ".outlook.office.com", ".outlook.office365.com")
@@ -22,10 +22,17 @@ _RETIRED = (
     "this is the URL of an Office 365 connector, which Microsoft has retired; "
     "make a workflow with the trigger 'When a Teams webhook request is received' and use its URL"
 )
+_OLD_WORKFLOW_HOST = ".logic.azure.com"
+_OLD_WORKFLOW = (
+    "Power Automate has left logic.azure.com; unless this is an Azure Logic App, "
+    "copy the workflow's URL again"
+)
+_IS_OFF = "WorkflowTriggerIsNotEnabled"
+"""It comes with a 400, as a bad message does."""
 
 
-def _is_retired(url: str) -> bool:
-    return f".{urlsplit(url).hostname}".endswith(_RETIRED_HOSTS)
+def _is_on(url: str, hosts: str | tuple[str, ...]) -> bool:
+    return f".{urlsplit(url).hostname}".endswith(hosts)
 
 
 class TeamsConnection(Connection):
@@ -38,7 +45,10 @@ class TeamsConnection(Connection):
 
     @property
     def warnings(self) -> list[str]:
-        return [_RETIRED] if _is_retired(self.url.literal or "") else []
+        url = self.url.literal or ""
+        if _is_on(url, _RETIRED_HOSTS):
+            return [_RETIRED]
+        return [_OLD_WORKFLOW] if _is_on(url, _OLD_WORKFLOW_HOST) else []
 
     def open(self, name: str) -> "TeamsClient":
         return TeamsClient(name, self)
@@ -52,12 +62,21 @@ class TeamsClient:
         self._http = HttpClient(f"Teams ('{name}')", connection.timeout)
 
     async def post(self, message: dict[str, Any]) -> str:
-        return await self._http.post_json(self._url, message)
+        try:
+            return await self._http.post_json(self._url, message)
+        except Refused as error:
+            if _IS_OFF not in str(error):
+                raise
+        self._url.expire()
+        raise Misconfigured(
+            f"{self._http.service} answered {_IS_OFF}: the workflow is off, suspended or deleted; "
+            "turn it on in Power Automate, or set the URL of a new one"
+        )
 
     async def check(self) -> None:
         url = await self._url.reveal()
         self._http.address(url)
-        if _is_retired(url):
+        if _is_on(url, _RETIRED_HOSTS):
             raise Misconfigured(f"{self._http.service}: {_RETIRED}")
 
     async def close(self) -> None:
