@@ -1,5 +1,6 @@
 """The three stand-ins together, and the command that runs them."""
 
+import json
 import re
 import shlex
 import signal
@@ -8,6 +9,8 @@ import sys
 
 import httpx
 import pytest
+from slack_sdk import WebClient
+from slack_sdk.errors import SlackApiError
 
 from mcl_actions.errors import InputError
 from mcl_actions.sandbox import shop
@@ -24,6 +27,27 @@ def test_its_settings_win_over_variables_meant_for_a_real_datahub(monkeypatch):
     assert settings.source.kafka.topics.versioned == "MetadataChangeLog_Versioned_v1"
     kinds = {name: entry.kind for name, entry in settings.connections.items()}
     assert kinds == {"slack": "slack", "audit": "webhook", "teams": "teams"}
+
+
+def test_slack_knows_every_user_of_a_catalogue_that_is_loaded(shared_data):
+    path = shared_data / "showcase" / "02-data.json"
+    profiles = [
+        it["aspect"]["json"] for it in json.loads(path.read_bytes()) if it["aspectName"] == "corpUserInfo"
+    ]
+    names = {profile["email"]: profile["displayName"] for profile in profiles}
+    assert len(names) >= 10
+    names["never.ingested@example.com"] = "never.ingested@example.com"
+    with Sandbox() as sandbox:
+        sandbox.datahub.load(path)
+        sandbox.datahub.put(shop.ORDERS, "ownership", shop.ownership("never.ingested@example.com"))
+        slack = WebClient(sandbox.inbox.slack_token, base_url=sandbox.inbox.slack_api_url)
+        for email in names:
+            slack.chat_postMessage(channel=slack.users_lookupByEmail(email=email)["user"]["id"], text="hello")
+        assert [sandbox.as_read(each)[0] for each in sandbox.inbox.slack] == [
+            f"@{it}" for it in names.values()
+        ]
+        with pytest.raises(SlackApiError, match="users_not_found"):
+            slack.users_lookupByEmail(email="stranger@example.com")
 
 
 def test_a_port_in_use_is_named(inbox):

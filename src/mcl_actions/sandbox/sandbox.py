@@ -18,6 +18,7 @@ from mcl_actions.sandbox.gms.change_log import Topics
 from mcl_actions.sandbox.gms.stand_in import DataHub
 from mcl_actions.sandbox.inbox import Delivery, Inbox
 from mcl_actions.sandbox.jira import Jira
+from mcl_actions.sandbox.staff import Staff
 
 _SLACK_LINK = re.compile(r"<(https?://[^|>]+)\|([^>]+)>")
 
@@ -69,7 +70,6 @@ class Sandbox:
     def __init__(self, *, port: int = 0) -> None:
         self._port = port
         self.webhook_secret = "whsec_" + base64.b64encode(secrets.token_bytes(24)).decode()
-        self._people: dict[str, str] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -80,6 +80,8 @@ class Sandbox:
             datahub = DataHub(bootstrap=self.broker.bootstrap, partition=0, port=self._port)
             self.datahub = stack.enter_context(datahub)
             self.inbox = stack.enter_context(Inbox())
+            self._staff = Staff(self.datahub, self.inbox)
+            self.inbox.before_look_up = self._staff.catch_up
             self.jira = stack.enter_context(Jira())
             self.github = stack.enter_context(GitHub())
             self._stack = stack.pop_all()
@@ -134,11 +136,10 @@ class Sandbox:
         return by_kind.get(connection.kind)
 
     def seed(self) -> None:
-        """Load the shop's catalogue, and give its people Slack accounts."""
+        """Load the shop's catalogue."""
         for urn, aspect, value in shop.aspects():
             self.datahub.put(urn, aspect, value, actor=self.datahub.caller, runId="sandbox-seed")
-        for person, name in shop.PEOPLE.items():
-            self._people[self.inbox.add_member(shop.email_of(person))] = f"@{name}"
+        self._staff.catch_up()
 
     def as_read(self, message: Delivery) -> tuple[str, str]:
         """A Slack message's recipient and text, for a terminal. The stand-in DataHub has no pages."""
@@ -146,6 +147,5 @@ class Sandbox:
         def in_words(link: re.Match[str]) -> str:
             return link[2] if link[1].startswith(f"{self.datahub.url}/") else f"{link[2]} ({link[1]})"
 
-        return self._people.get(message.to, message.to), html.unescape(
-            _SLACK_LINK.sub(in_words, message.text)
-        )
+        name = self._staff.name_of(message.to)
+        return f"@{name}" if name else message.to, html.unescape(_SLACK_LINK.sub(in_words, message.text))
