@@ -164,5 +164,6 @@ async def test_a_webhook_gets_each_stage_under_its_own_type(step, inbox):
         ],
         "opened_at": "2026-03-01T09:30:00Z",
         "reason": None,
+        "severity": "major",
     }
     assert (closed["finding"]["status"], closed["finding"]["reason"]) == ("closed", "fixed")

@@ -271,9 +271,9 @@ async def test_a_discarded_request_is_withdrawn_and_a_retry_asks_again(start, da
 
 
 @on_one_store
-async def test_any_step_can_be_approved_and_a_no_skips_that_step_alone(start, inbox):
-    steps = "{slack: '#all', approve: '#all'}, {webhook: {}, approve: '#all', as: hook}"
-    steps += ", {log: '{{ steps.hook.status }}'}"
+async def test_any_step_can_be_approved_and_always_goes_on_after_a_no(start, inbox):
+    steps = "{slack: '#all', approve: '#all'}, {webhook: {}, approve: '#all', as: hook, always: true}"
+    steps += ", {log: '{{ steps.hook.status }}', always: true}"
     async with start(f"{{name: news, when: tag.added, do: [{steps}]}}") as rig:
         await rig.feed(tagged(1))
         for verdict in ("rejected", "approved"):

@@ -199,7 +199,7 @@ async def test_no_verdict_outlives_an_edit(start, datahub):
         await change(rig, datahub)
         await rig.edit(rule(must="{description: {exists: true}}", more="publish: true"))
         await rig.run_due()
-        assert (states(rig), score(rig)) == (["fixed"], {"owned": (1, 0, 0)})
+        assert (states(rig), score(rig)) == (["rule_changed"], {"owned": (1, 0, 0)})
         assert [len(datahub.get(ORDERS, "testResults")[each]) for each in ("passing", "failing")] == [1, 0]
         await rig.edit(rule().replace("PROD", "DEV"))
         await rig.run_due()

@@ -408,6 +408,7 @@ class History:
             server.recover()
             server.respond = None
         await self.advance(2 * MINUTE)
+        self.model.retried.update(each.pipeline for each in self.rig.entries(statuses=["failed"]))
         self.rig.operate_only("retry", statuses=["failed"])
         await self.advance(3 * MINUTE, most_timers=100)
         self.model.judge_promptness()

@@ -48,6 +48,8 @@ class Model:
         """By rule, what may have opened or closed a finding."""
         self.refused = set()
         """The rules of which a request for approval was rejected, or lapsed."""
+        self.retried = set()
+        """The pipelines of which a person retried failed work, which then goes after later work."""
         self.words = defaultdict(list)
         """By place and table, all that was said."""
         self.events = {}
@@ -208,7 +210,10 @@ class Model:
         for number in first:
             by_table[self.events[number][0]].append(number)
         for numbers in by_table.values():
-            self.require(numbers == sorted(numbers), f"{name} got events out of order: {numbers}")
+            self.require(
+                numbers == sorted(numbers) or name in self.retried,
+                f"{name} got events out of order: {numbers}",
+            )
 
         due = set(self.events) - self.maybe_muted[name]
         if name != "once":

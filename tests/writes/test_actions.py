@@ -268,14 +268,14 @@ async def test_a_template_is_rendered_for_each_change_and_an_empty_one_writes_no
     assert tags_on(datahub) == ["team-a", "team-b"]
 
 
-async def test_a_name_that_does_not_resolve_fails_alone_and_can_be_retried(tmp_path, datahub):
+async def test_a_name_that_does_not_resolve_fails_and_can_be_retried(tmp_path, datahub):
     pipeline = on_demand("label", "add_term: Revenue", "add_tag: seen")
     async with running(tmp_path, pipeline, datahub=datahub) as rig:
         assert "no glossaryTerm called 'Revenue'" in (await fire(rig, datahub, "label"))[0]
-        assert (rig.statuses(), tags_on(datahub)) == (["failed"], ["seen"])
+        assert (rig.statuses(), tags_on(datahub)) == (["failed"], [])
         define(datahub)
         await rig.operate("retry", statuses=["failed"])
-        assert (rig.statuses(), terms_on(datahub)) == (["done"], ["t1"])
+        assert (rig.statuses(), terms_on(datahub), tags_on(datahub)) == (["done"], ["t1"], ["seen"])
 
 
 @pytest.mark.parametrize(

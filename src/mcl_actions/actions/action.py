@@ -12,7 +12,7 @@ from mcl_actions.changes.change import Change
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.ledger import Ledger
 from mcl_actions.events.event import Provenance
-from mcl_actions.filters.entity import Entity, Finding, Match
+from mcl_actions.filters.entity import Entity, Finding, Match, Severity
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +50,8 @@ class Execution:
     """Where the step has told of its finding before. At a closing, where that must go."""
     findings_url: str | None = None
     """Where the console lists the pipeline's findings."""
+    severity: Severity | None = None
+    """The pipeline's, if it has one written."""
 
     @property
     def is_closing(self) -> bool:

@@ -1,6 +1,7 @@
 """`findings`: list, show, waive and close them."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -71,6 +72,9 @@ def list_findings(
             help="pending, open, waived or closed; may be repeated. By default all but closed.",
         ),
     ] = None,
+    severity: Annotated[
+        list[str] | None, typer.Option(metavar="SEVERITY", help="critical, major or minor; may be repeated.")
+    ] = None,
     entity: EntityOption = None,
     owner: OwnerOption = None,
     domain: DomainOption = None,
@@ -81,25 +85,33 @@ def list_findings(
     as_json: JsonOption = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
 ) -> None:
-    """List findings, oldest first."""
+    """List findings: the most severe first, and then the oldest."""
     from functools import partial
 
     from mcl_actions.cli.terminal import print_json, say
     from mcl_actions.documents import spreadsheet
+    from mcl_actions.filters.entity import SEVERITIES
     from mcl_actions.findings import views
     from mcl_actions.store.findings import findings
     from mcl_actions.store.findings.record import UNCLOSED
     from mcl_actions.workspace.workspace import load_settings
 
-    statuses = [each.lower() for each in status or UNCLOSED]
-    if wrong := set(statuses) - set(_STATUSES):
-        raise typer.BadParameter(f"'{min(wrong)}' is not a status; choose from {', '.join(_STATUSES)}")
+    statuses = _chosen(status or UNCLOSED, _STATUSES, "status")
+    severities = _chosen(severity or (), SEVERITIES, "severity")
     if as_json and as_csv:
         raise typer.BadParameter("choose --json or --csv")
     with open_store(workspace) as database:
         now = database.now()
         search = _search(
-            workspace, database, owner, domain, age, statuses=statuses, pipeline=pipeline, entity=entity
+            workspace,
+            database,
+            owner,
+            domain,
+            age,
+            statuses=statuses,
+            severities=severities,
+            pipeline=pipeline,
+            entity=entity,
         )
         most = limit if as_json or as_csv else (limit or 50) + 1
         records = database.read_now(partial(findings.page, search=search, most=most))
@@ -118,6 +130,13 @@ def list_findings(
             say("There are more: narrow the search, or raise --limit." if records else "No findings match.")
 
 
+def _chosen(written: Sequence[str], choices: Sequence[str], noun: str) -> list[str]:
+    chosen = [each.lower() for each in written]
+    if wrong := set(chosen) - set(choices):
+        raise typer.BadParameter(f"'{min(wrong)}' is not a {noun}; choose from {', '.join(choices)}")
+    return chosen
+
+
 def _print_heading(record: "FindingRecord", now: float) -> None:
     from mcl_actions.cli.terminal import say
     from mcl_actions.datahub.urn import Urn
@@ -125,7 +144,13 @@ def _print_heading(record: "FindingRecord", now: float) -> None:
 
     title = f"  {record.pipeline}{' (dry run)' * record.dry_run}  "
     status = (f"{record.status:<8}", _COLOURS[record.status])
-    say(status, f"{age_of(record, now):>5}", (title, "bold"), Urn.lenient(record.entity).name)
+    say(
+        status,
+        f"{record.severity:<9}",
+        f"{age_of(record, now):>5}",
+        (title, "bold"),
+        Urn.lenient(record.entity).name,
+    )
 
 
 @app.command()

@@ -21,7 +21,8 @@ def score(
     by: Annotated[
         str | None,
         typer.Option(
-            metavar="FIELD", help="A row for each type, platform, env, domain, container, owner or tag."
+            metavar="FIELD",
+            help="A row for each type, platform, env, domain, container, owner, tag or severity.",
         ),
     ] = None,
     pipeline: PipelineOption = None,
@@ -33,14 +34,14 @@ def score(
 ) -> None:
     """Show how many entities pass each rule now, with the daily trend: by default of 30 days."""
     from mcl_actions.cli.terminal import print_json, say
-    from mcl_actions.store.findings import entities, rules, scores
+    from mcl_actions.store.findings import rules, scores
 
     field = next(
-        (each for each in entities.GROUPED_BY if by and by.lower() in (each, each.removesuffix("s"))), None
+        (each for each in scores.GROUPINGS if by and by.lower() in (each, each.removesuffix("s"))), None
     )
     if by and not field:
         raise typer.BadParameter(
-            f"the score is not kept by '{by}'; choose from {', '.join(entities.GROUPED_BY)}"
+            f"the score is not kept by '{by}'; choose from {', '.join(scores.GROUPINGS)}"
         )
     with open_store(workspace) as database:
         check_pipeline(database, pipeline)

@@ -16,6 +16,7 @@ from mcl_actions.actions.messages.approvers import approvers_of
 from mcl_actions.actions.messages.finding_wording import facts_of
 from mcl_actions.actions.messages.notice import MOST_LINES, Listing, as_text, line
 from mcl_actions.actions.slack.approval import Ask, message_key
+from mcl_actions.actions.writes.slot_history import ALREADY_SO
 from mcl_actions.actions.writes.write import Write, describe_wish
 from mcl_actions.actions.writes.write_action import WritesToDataHub, refusal
 from mcl_actions.changes.diff import diff
@@ -44,6 +45,8 @@ class Reviewed(NamedTuple):
     messages: Sequence[Effect] = ()
     """To the approvers."""
     purpose: Purpose = Purpose.APPROVAL_REQUEST
+    is_declined: bool = False
+    """Whether it got no yes. Its effects are then all withheld, and later steps are stopped."""
 
 
 @dataclass(slots=True)
@@ -54,6 +57,11 @@ class _Proposal:
     shown: dict[str, Any] | None = None
     rests_on: object = None
     write_key: str = ""
+    was_rejected: bool = False
+
+    @property
+    def withheld(self) -> str | None:
+        return ALREADY_SO if "only_agrees" in self.effect.payload else self.effect.withheld
 
 
 @dataclass(slots=True)
@@ -82,21 +90,24 @@ class StepReview:
         if stored.status is ApprovalStatus.WAITING:
             return Reviewed(update=unchanged)
         if stored.status is ApprovalStatus.EXPIRED:
-            return Reviewed(_skipped(request, "nobody approved it in time"), unchanged)
+            return Reviewed(_skipped(request, "nobody approved it in time"), unchanged, is_declined=True)
         if stored.status is not ApprovalStatus.APPROVED:
             note = f": {stored.note}" if stored.note else ""
-            return Reviewed(_skipped(request, f"the request was {stored.outcome}{note}"), unchanged)
+            return Reviewed(
+                _skipped(request, f"the request was {stored.outcome}{note}"), unchanged, is_declined=True
+            )
 
         proposals, fingerprint = await self._propose(request.asked_at)
         if fingerprint == request.fingerprint:
             return Reviewed([each.effect for each in proposals], unchanged)
-        withheld = [each.effect.withheld for each in proposals if each.effect.withheld]
+        withheld = [each.withheld for each in proposals if each.withheld]
         why = f"{_CHANGED} ({withheld[0]})" if withheld else _CHANGED
         return Reviewed(
             _skipped(request, f"the approval lapsed: {why}"),
             unchanged._replace(status=ApprovalStatus.LAPSED),
             await self._messages(gate.lapse, request, f"{stored.decided_by} approved, but {why}."),
             Purpose.APPROVAL_LAPSE,
+            is_declined=True,
         )
 
     async def _ask(self, gate: ApprovalGate) -> Reviewed:
@@ -104,7 +115,8 @@ class StepReview:
         proposals, fingerprint = await self._propose(now)
         shown = [each.shown for each in proposals if each.shown]
         if not shown:
-            return Reviewed([each.effect for each in proposals])
+            rejected = [each.effect for each in proposals if each.was_rejected]
+            return Reviewed(rejected or [each.effect for each in proposals], is_declined=bool(rejected))
         approvers = await approvers_of(gate.written, self.execution)
         request = Request(
             # A request that is made again for other effects has another id, which no old button holds.
@@ -147,6 +159,7 @@ class StepReview:
             if each.write_key in rejecters:
                 each.effect = replace(each.effect, withheld=f"{rejecters[each.write_key]} rejected it before")
                 each.shown = None
+                each.was_rejected = True
 
     async def _grounds(self) -> list[list[bool]]:
         """Whether the conditions still hold, the changes are still in force, and the entities are gone."""
@@ -192,6 +205,8 @@ class StepReview:
             preview = await self.destinations.writer.preview(write, is_copy="copy_of" in effect.payload)
         except Refused as error:
             return _Proposal(replace(refusal(str(error)), summary=effect.summary))
+        if preview == Withheld(ALREADY_SO):  # The ledger must still learn that this step wants the value.
+            return _Proposal(replace(effect, payload=effect.payload | {"only_agrees": True}, writes_to=None))
         if isinstance(preview, Withheld):
             return _Proposal(replace(effect, withheld=preview.reason))
         shown |= {"text": describe_wish(write, preview.before), "entity": write.entity}

@@ -72,6 +72,9 @@ class Claim:
     def take(self, scope: str) -> None:
         found = queues.scan(self.tx, scope)
         self.scheduled = {queue.destination for queue in found if queue.state not in _AT_REST}
+        waking = {
+            each.name for each in found if each.state is ExecutionState.PARKED and self._has_come(each.due_at)
+        }
         due: defaultdict[str, list[Queue]] = defaultdict(list)
         for queue in sorted(found, key=lambda queue: self.last_served.get((queue.name, queue.state), 0)):
             if not self._has_come(queue.due_at):
@@ -81,7 +84,7 @@ class Claim:
                 self.next_at = self.tx.now
             elif folding.is_gathering(self.tx, queue, found, self.destinations, scope):
                 self.next_at = min(self.next_at, queue.due_at + folding.LONGEST_GATHERING)
-            else:
+            elif queue.name not in waking:  # What was parked is older, and goes first.
                 due[queue.destination].append(queue)
         if due:
             self.active_mutes = mutes.active(self.tx)

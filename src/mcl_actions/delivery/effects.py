@@ -54,8 +54,15 @@ def as_stored(
         target=str(effect.writes_to) if effect.writes_to else None,
         thread=effect.thread,
         follows_up=step.action.follows_up,
+        is_write=step.is_write,
+        always=step.always,
         state=EffectState.BLOCKED if purpose is Purpose.STEP else EffectState.QUEUED,
     )
+
+
+def stopped(step: Step, number: int, reason: str) -> NewEffect:
+    """Stands for what a step would have done. A retry plans the step again."""
+    return NewEffect(number, step.name, destination_of(step), b"{}", state=EffectState.STOPPED, reply=reason)
 
 
 def charges_of(effects: Sequence[NewEffect], pipeline: Pipeline, stream: str) -> dict[Quota, set[str]]:

@@ -10,12 +10,12 @@ from typing import Any
 from mcl_actions.actions.action import Effect, Execution
 from mcl_actions.delivery import approving
 from mcl_actions.delivery.destinations import Destinations
-from mcl_actions.delivery.effects import as_stored, charges_of
+from mcl_actions.delivery.effects import as_stored, charges_of, stopped
 from mcl_actions.delivery.revisions import step_for
 from mcl_actions.documents.phrases import some_of
 from mcl_actions.errors import Unavailable
 from mcl_actions.pipelines.pipeline import Pipeline, Planned
-from mcl_actions.store import approvals, outbox
+from mcl_actions.store import approvals, progress
 from mcl_actions.store.approvals import ApprovalStatus
 from mcl_actions.store.database import Database
 from mcl_actions.store.plans import Decision
@@ -29,7 +29,7 @@ class StepPlanner:
     def __init__(self, database: Database, destinations: Destinations) -> None:
         self._database = database
         self._destinations = destinations
-        self._results = database.batched(outbox.results_by_step)
+        self._so_far = database.batched(progress.steps_so_far)
         self._requests = database.batched(approvals.of_steps)
 
     async def plan(
@@ -45,25 +45,27 @@ class StepPlanner:
             return await self._dry_run(claimed, pipeline, execution, named)
         now = claimed.claimed_at
         numbers, end = _next_steps(pipeline, [number for number in named if number >= claimed.next_step])
+        # Earlier steps have left results, and after a retry some of these have their effects already.
+        if claimed.is_confirmed or claimed.finding:
+            so_far = await self._so_far.submit((claimed.seq, claimed.next_step))
+            execution = _with_results(execution, pipeline, so_far.results)
+            numbers = [number for number in numbers if number not in so_far.results]
+            if so_far.stop and numbers and not pipeline.steps[numbers[0]].always:
+                return stopping(claimed, pipeline, numbers[0], so_far.stop)
         hours = pipeline.steps[numbers[0]].hours if numbers else None
         if hours and not hours.includes(now):
             opens_at = hours.opens_after(now)
             return Decision(
                 claimed, ExecutionState.PARKED, f"waiting for {hours}", opens_at, next_step=numbers[0]
             )
-
-        # Earlier steps have left results, and after a retry some of these have their effects already.
-        if claimed.is_confirmed or claimed.finding:
-            stored = await self._results.submit(claimed.seq)
-            execution = _with_results(execution, pipeline, stored)
-            numbers = [number for number in numbers if number not in stored]
-
         if numbers and pipeline.steps[numbers[0]].approval and not execution.is_closing:
             decision = await self._with_approval(claimed, pipeline, execution, numbers[0])
         else:
             effects = await self.effects_of(pipeline, execution, numbers, _topic_of(claimed))
             decision = Decision(claimed, ExecutionState.SENDING, next_step=end, effects=effects)
         decision.charges = charges_of(decision.effects, pipeline, claimed.stream)
+        if decision.charges and execution.event.origin == "ingestion":
+            decision.run_id = execution.event.run_id
         return decision
 
     async def effects_of(
@@ -118,6 +120,8 @@ class StepPlanner:
 
         store = partial(self._as_stored, pipeline, _topic_of(claimed), number)
         effects = [store(effect) for effect in reviewed.effects]
+        if reviewed.is_declined:
+            effects = [effect._replace(state=EffectState.DECLINED) for effect in effects]
         effects += [store(message, reviewed.purpose) for message in reviewed.messages]
         update = reviewed.update
         if update and update.status is ApprovalStatus.WAITING:
@@ -147,6 +151,12 @@ class StepPlanner:
             )
         reason = "dry run: nothing was sent or written" if effects else "no step had anything to do"
         return Decision(claimed, ExecutionState.SKIPPED, reason, effects=effects)
+
+
+def stopping(claimed: ClaimedExecution, pipeline: Pipeline, number: int, reason: str) -> Decision:
+    """Passes over one step, without waiting for its hours or asking for its approval."""
+    effect = stopped(pipeline.steps[number], number, reason)
+    return Decision(claimed, ExecutionState.SENDING, next_step=number + 1, effects=[effect])
 
 
 def _next_steps(pipeline: Pipeline, left: Sequence[int]) -> tuple[Sequence[int], int]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from mcl_actions.changes.change import Change
 from mcl_actions.changes.kinds import KINDS
@@ -125,6 +125,11 @@ class FailingCondition:
     """What the entity has instead, as JSON."""
 
 
+Severity = Literal["critical", "major", "minor"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+"""The worst first."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Finding:
     """Something that is wrong with one entity, from when it is seen until it is mended."""
@@ -136,7 +141,9 @@ class Finding:
     failing: tuple[FailingCondition, ...] = ()
     opened_at: datetime
     reason: str | None = None
-    """Why it closed: `fixed`, `deleted`, `out_of_scope` or `rule_removed`."""
+    """Why it closed: `fixed`, `deleted`, `out_of_scope`, `rule_changed` or `rule_removed`."""
+    severity: Severity = "major"
+    """That of its pipeline: `critical`, `major` or `minor`."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -145,6 +152,7 @@ class Finding:
             "failing": [{"condition": each.condition, "actual": each.actual} for each in self.failing],
             "opened_at": format_time(self.opened_at.timestamp()),
             "reason": self.reason,
+            "severity": self.severity,
         }
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from mcl_actions.changes.change import Change
 from mcl_actions.events.event import Provenance
+from mcl_actions.filters.entity import FailingCondition
 from mcl_actions.findings.judging import Verdict
 from mcl_actions.pipelines.tracking import Tracking
 from mcl_actions.store import ids
@@ -35,6 +36,8 @@ class Life:
     records: list[FindingRecord]
     settled: Collection[str] = ()
     """The ids of those of them that are closed, with nothing left to tell."""
+    run_id: str | None = None
+    """The ingestion run that called for this verdict, if one did."""
     due_times: list[float] = field(default_factory=list)
     """When the entity must be judged again, because a `wait` or a waiver ends."""
 
@@ -55,18 +58,22 @@ class Life:
         is_rule = bool(tracking.must)
         is_failing = verdict.outcome == "failing"
         if is_rule and is_failing:
-            self._failing("", since)
+            self._note_run(self._failing("", since))
         for record in self._unclosed():
-            if (
-                bool(record.identity) == is_rule
-            ):  # An edit has put `must` in place of `until`, or the reverse.
-                self._end(record, "rule_removed")
+            was_edited = self._was_edited(record, tracking)
+            record.conditions = tracking.conditions
+            record.severity = self.rule.severity
+            if bool(record.identity) == is_rule:  # An edit has swapped `must` and `until`.
+                self._end(record, "rule_changed")
             elif record.id in orphaned:
                 self._end(record, "deleted")
             # `when` may be about the very change that takes an entity out of `where`, or deletes it.
             elif not is_failing and (is_rule or record.was_covered):
-                self._end(record, _REASONS[verdict.outcome])
+                is_by_the_edit = was_edited and verdict.outcome != "deleted"
+                self._end(record, "rule_changed" if is_by_the_edit else _REASONS[verdict.outcome])
             else:
+                if was_edited and not _conditions_in(verdict.failing) <= _conditions_in(record.failing):
+                    record.personal_waiver = None  # It was given for something else.
                 record.was_covered |= is_failing
                 record.failing = list(verdict.failing)
                 self._stay(record, verdict, tracking.wait)
@@ -74,6 +81,15 @@ class Life:
     def removed(self) -> None:
         for record in self._unclosed():
             self._end(record, "rule_removed")
+
+    def _was_edited(self, record: FindingRecord, tracking: Tracking) -> bool:
+        """Whether the rule's conditions have changed since it was last judged."""
+        return record.revision not in ("", self.rule.revision) and record.conditions != tracking.conditions
+
+    def _note_run(self, record: FindingRecord) -> None:
+        is_failing_anew = not record.was_covered
+        if is_failing_anew:
+            record.event = {"origin": "ingestion", "run_id": self.run_id} if self.run_id else {}
 
     def _unclosed(self) -> list[FindingRecord]:
         return [record for record in self.records if record.status != "closed"]
@@ -139,6 +155,10 @@ class Life:
             self.records.remove(record)  # It was mended within `wait`, so it never was a finding.
         else:
             record.become("closed", self.now, "mended again within `wait`")
+
+
+def _conditions_in(failing: Sequence[FailingCondition]) -> set[str]:
+    return {each.condition for each in failing}
 
 
 def _note(record: FindingRecord, signal: Signal) -> None:

@@ -14,13 +14,13 @@ from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.ledger import Ledger
 from mcl_actions.delivery.event_planning import waits_for_ingestion
 from mcl_actions.delivery.revisions import Revisions
-from mcl_actions.delivery.step_planning import StepPlanner
+from mcl_actions.delivery.step_planning import StepPlanner, stopping
 from mcl_actions.errors import DeliveryError, Refused
 from mcl_actions.filters.entity import Match
 from mcl_actions.filters.lookups import follow_references, look_up
 from mcl_actions.findings.judging import no_event
 from mcl_actions.findings.life_cycle import Signal
-from mcl_actions.findings.reconciling import digest_steps, why_unwanted
+from mcl_actions.findings.reconciling import digest_steps, steps_of, stopper_of, why_unwanted
 from mcl_actions.findings.signals import signals_in
 from mcl_actions.findings.views import at_stage
 from mcl_actions.pipelines.native import NativePipeline
@@ -33,6 +33,7 @@ from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.follow_ups import FollowUp
 from mcl_actions.store.mutes import Mute, mute_on
 from mcl_actions.store.plans import Decision
+from mcl_actions.store.progress import why_stopped
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.states import ExecutionState
 from mcl_actions.store.work import ClaimedExecution, Stage
@@ -68,19 +69,33 @@ class FindingPlanner:
             return Decision(claimed, ExecutionState.PARKED, mute.why, mute.until)
 
         pipeline = await self._pipeline_of(claimed)
+        step = pipeline.steps[claimed.step]
+        is_news_of_closing = claimed.stage == "closed" and not step.is_on_close
+        if not is_news_of_closing and (reason := await self._why_stopped(claimed.step_key, situation)):
+            return stopping(claimed, pipeline, claimed.step, reason)
         match = await match_of(
             finding, claimed.stage, pipeline, catalogue, claimed.claimed_at, claimed.created_at
         )
         execution = about_one(self._execution(claimed, [match], catalogue), rule, claimed.step_key, told)
-        step = pipeline.steps[claimed.step]
-        if claimed.stage == "closed" and not (step.is_on_close or execution.is_closing):
+        if is_news_of_closing and not execution.is_closing:
             return Decision(claimed, ExecutionState.SKIPPED, "its closing has been told already")
         decision = await self._steps.plan(claimed, pipeline, execution, [claimed.step])
-        if (
-            step.is_on_close and step.action.takes_back
-        ):  # It is bounded by what we wrote, which `limit` counted.
-            decision.charges = {}
+        if step.is_on_close and step.action.takes_back:
+            decision.charges = {}  # It is bounded by what we wrote, which `limit` counted.
         return decision
+
+    async def _why_stopped(self, step_key: str, situation: Situation) -> str | None:
+        finding, rule, told = situation
+        if all(each.ending == "done" for each in told.values()):
+            return None
+        steps = steps_of(rule, cast(NativePipeline, await self._revisions.get(rule.revision)))
+        stopper = stopper_of(step_key, steps, finding, told) if step_key in steps else None
+        if stopper is None:
+            return None
+        number, step = steps[stopper]
+        return why_stopped(
+            number, step.name, "it failed" if told[stopper].ending == "failed" else "it got no yes"
+        )
 
     async def listing(
         self, claimed: ClaimedExecution, mutes: Sequence[Mute], catalogue: Catalogue
@@ -192,7 +207,8 @@ async def match_of(
     """The finding with its entity as it is `now`. Its event has the time at which the step came due."""
     moment = datetime.fromtimestamp(now, UTC)
     entity = await look_up(finding.entity, pipeline.look_ups, catalogue, pipeline.ui_url, now=moment)
-    event = replace(no_event(due_at), **finding.event) if finding.changes else no_event(due_at)
+    is_about_its_event = finding.changes or (stage == "opened" and not finding.identity)
+    event = replace(no_event(due_at), **finding.event) if is_about_its_event else no_event(due_at)
     changes = tuple(Change.from_json(change) for change in finding.changes)
     match = Match(entity, event, changes, finding=at_stage(finding, stage))
     await follow_references(match, pipeline.look_ups, catalogue)

@@ -13,7 +13,7 @@ from mcl_actions.actions.tickets.step import Ticket
 from mcl_actions.findings.judging import tracking_of
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.steps import NativeStep
-from mcl_actions.store.findings.record import FindingRecord
+from mcl_actions.store.findings.record import BY_AN_EDIT, FindingRecord
 from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.findings.runs import Unfinished
 from mcl_actions.store.follow_ups import FollowUp, Run
@@ -86,6 +86,35 @@ def why_unwanted(finding: FindingRecord, stage: Stage, episode: int) -> str | No
     return "the finding was waived first" if finding.status == "waived" else "the finding closed first"
 
 
+def stopper_of(
+    step_key: str, steps: Steps, finding: FindingRecord, follow_ups: Mapping[str, FollowUp]
+) -> str | None:
+    """The key of the earlier step that stops this one: a write that failed, or a step that got a no."""
+    number, step = steps[step_key]
+    for key, (other_number, other) in steps.items():
+        last = follow_ups.get(key, _NEVER_RAN)
+        is_earlier = other_number < number and other.is_on_close == step.is_on_close
+        is_current = last.episode == finding.episode and other.is_on_close == (last.stage == "closed")
+        has_failed = last.ending == "failed" and other.is_write
+        was_declined = last.ending == "declined" and _may_stop_others(other)
+        if is_earlier and is_current and (has_failed or was_declined) and not step.always:
+            return key
+    return None
+
+
+def _may_stop_others(step: NativeStep) -> bool:
+    return step.is_write or step.approval is not None
+
+
+def _is_free_again(
+    step_key: str, steps: Steps, finding: FindingRecord, follow_ups: Mapping[str, FollowUp]
+) -> bool:
+    """Whether it was stopped, by a step that has been put right since. A reminder is not made up for."""
+    last = follow_ups.get(step_key, _NEVER_RAN)
+    was_stopped = last.ending == "stopped" and not (last.stage == "reminded" and last.open_places)
+    return was_stopped and not stopper_of(step_key, steps, finding, follow_ups)
+
+
 def reconcile(
     finding: FindingRecord,
     rule: Rule,
@@ -147,7 +176,7 @@ def _while_open(
             due.look_again(next_start)
         if period_start is None:
             continue
-        if _must_open(finding, rule, step, last):
+        if _must_open(finding, rule, step, last) or _is_free_again(key, steps, finding, follow_ups):
             wanted.append(Run(key, "opened", finding.episode, finding.relapses, rule.revision, number))
         elif step.every and last.at + _ROUNDING < period_start:
             has_told = bool(last.open_places) or not step.action.follows_up
@@ -179,7 +208,7 @@ def _period(finding: FindingRecord, step: NativeStep, last: FollowUp) -> tuple[f
 def _must_open(finding: FindingRecord, rule: Rule, step: NativeStep, last: FollowUp) -> bool:
     if last.stage in (None, "closed"):
         return True
-    if last.has_failed and last.revision != rule.revision and not last.open_places:
+    if last.ending == "failed" and last.revision != rule.revision and not last.open_places:
         return True  # The edit may have mended it.
     if step.action.people_can_close and last.relapses < finding.relapses:
         return True
@@ -204,8 +233,7 @@ def _once_closed(
         wanted += [
             Run(key, "closed", finding.episode, finding.relapses, rule.revision, number)
             for key, (number, step) in steps.items()
-            if step.is_on_close
-            and _is_owed(finding, step, follow_ups.get(key, _NEVER_RAN), steps, follow_ups)
+            if step.is_on_close and _is_owed(finding, key, steps, follow_ups)
         ]
     return wanted
 
@@ -221,7 +249,7 @@ def _closings(
     busy = set[tuple[str, str, str]]().union(*map(threads_of, unfinished))
     closings = []
     for key, last in sorted(follow_ups.items()):
-        has_failed = last.stage == "closed" and last.has_failed and last.episode == finding.episode
+        has_failed = last.stage == "closed" and last.ending == "failed" and last.episode == finding.episode
         if last.open_places and not has_failed and busy.isdisjoint(threads_of(key)):
             busy |= threads_of(key)
             place = last.open_places[-1]
@@ -229,12 +257,14 @@ def _closings(
     return closings
 
 
-def _is_owed(
-    finding: FindingRecord, step: NativeStep, last: FollowUp, steps: Steps, follow_ups: Mapping[str, FollowUp]
-) -> bool:
+def _is_owed(finding: FindingRecord, step_key: str, steps: Steps, follow_ups: Mapping[str, FollowUp]) -> bool:
     """A step of `on_close` runs once for each closing, unless nothing came of the opening."""
-    if finding.opened_at is None or last.episode == finding.episode:
+    _, step = steps[step_key]
+    last = follow_ups.get(step_key, _NEVER_RAN)
+    if finding.opened_at is None or (finding.reason in BY_AN_EDIT and not step.action.takes_back):
         return False
+    if last.episode == finding.episode:
+        return _is_free_again(step_key, steps, finding, follow_ups)
     opening = {key: other for key, (_, other) in steps.items() if not other.is_on_close}
     writes = {key: other for key, other in opening.items() if other.is_write}
     if step.action.takes_back and writes:
@@ -275,6 +305,7 @@ def _must_wait(step: NativeStep, earlier: Sequence[tuple[NativeStep, Unfinished 
             return True
         is_held = work.status == Status.HELD and not (other.is_write and step.is_write)
         is_failing = work.status == Status.RETRYING and other.connection != step.connection
-        if not (is_held or is_failing):
+        could_be_stopped = is_failing and _may_stop_others(other) and not step.always
+        if could_be_stopped or not (is_held or is_failing):
             return True
     return False

@@ -140,7 +140,7 @@ def _merged(review: Review, current: StoredEntity) -> EntityState | None:
         return review.state
     state = review.state or EntityState()
     due_at = min((each for each in (state.due_at, now.due_at) if each is not None), default=None)
-    return state._replace(due_at=due_at, logged_point=now.logged_point)
+    return state._replace(due_at=due_at, logged_point=now.logged_point, run_id=now.run_id)
 
 
 @dataclass(slots=True)
@@ -177,7 +177,7 @@ class _Batch:
                 )
                 review.errors = {pipeline.name: error for pipeline, error in judgement.errors.items()}
             settled = {finding for finding, stored in before.items() if stored.is_settled}
-            lives = await self._live(review.seen.urn, judgement, by_rule, settled)
+            lives = await self._live(review.seen, judgement, by_rule, settled)
         except Exception as error:
             judgement = None
             review.failure = _as_failure(review.seen.urn, error)
@@ -204,7 +204,7 @@ class _Batch:
 
     async def _live(
         self,
-        urn: str,
+        seen: StoredEntity,
         judgement: Judgement | None,
         by_rule: defaultdict[int, list[FindingRecord]],
         settled: set[str],
@@ -214,7 +214,7 @@ class _Batch:
         for rule, pipeline in self.rule_set.pipelines.items():
             if rule.state == "removed":
                 if rule.number in by_rule:
-                    lives.append(Life(rule, urn, self.now, by_rule[rule.number]))
+                    lives.append(Life(rule, seen.urn, self.now, by_rule[rule.number]))
                     lives[-1].removed()
                 continue
             if not (judgement and pipeline in judgement.verdicts):
@@ -222,7 +222,7 @@ class _Batch:
             verdict = judgement.verdicts[pipeline]
             signal = self.signal[1] if self.signal and self.signal[0] == rule else None
             if rule.number in by_rule or verdict.failing or signal:
-                life = Life(rule, urn, self.now, by_rule[rule.number], settled)
+                life = Life(rule, seen.urn, self.now, by_rule[rule.number], settled, seen.state.run_id)
                 await live(
                     life, tracking_of(pipeline), judgement, verdict, self.catalogue, signal, self.scan_began
                 )

@@ -129,6 +129,7 @@ def _put_in_force(
             rule = Rule(
                 scope, old.number if old else len(known), *identity, pipeline.revision, "active", now, steps
             )
+        rule = rule._replace(severity=pipeline.severity or "major")
         known[identity] = rule
         if rule != old:
             changed.append(rule)

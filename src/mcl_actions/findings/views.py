@@ -19,7 +19,7 @@ from mcl_actions.store.work import Stage
 
 COLUMNS = (
     *("id", "pipeline", "status", "entity", "name", "url", "failing", "owners", "domain"),
-    *("opened_at", "closed_at", "reason", "waived_until", "waived_by", "waiver_reason"),
+    *("opened_at", "closed_at", "reason", "waived_until", "waived_by", "waiver_reason", "severity"),
 )
 
 
@@ -32,6 +32,7 @@ def at_stage(record: FindingRecord, stage: Stage) -> Finding:
         failing=tuple(record.failing),
         opened_at=datetime.fromtimestamp(record.since, UTC),
         reason=record.reason if record.status == "closed" else None,
+        severity=record.severity,
     )
 
 
@@ -76,6 +77,7 @@ def as_row(record: FindingRecord, ui_url: str) -> list[str]:
         "id": record.id,
         "pipeline": record.pipeline,
         "status": record.status,
+        "severity": record.severity,
         "entity": entity.urn,
         "name": entity.name,
         "url": entity.url,

@@ -84,3 +84,5 @@ class Watcher:
         changed.urns.add(event.urn)
         if self._may_cover(event.urn):
             changed.covered[event.urn] = logged_point(event) or changed.covered.get(event.urn)
+            if event.provenance.origin == "ingestion" and event.provenance.run_id:
+                changed.run_ids[event.urn] = event.provenance.run_id

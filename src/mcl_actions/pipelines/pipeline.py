@@ -13,7 +13,7 @@ from mcl_actions.actions.connection import DATAHUB
 from mcl_actions.actions.messages.approvers import Approve
 from mcl_actions.changes.change import Change
 from mcl_actions.datahub.catalogue import Catalogue
-from mcl_actions.filters.entity import Match
+from mcl_actions.filters.entity import Match, Severity
 from mcl_actions.pipelines.timing import Digest, Hours, Limit
 from mcl_actions.pipelines.tracking import Tracking
 
@@ -33,6 +33,13 @@ class Step:
     """The names of the earlier results that it reads."""
     hours: Hours | None = None
     approval: "ApprovalGate | None" = None
+    always: bool = False
+    """Whether it runs even after a write that failed, or a step that got no approval."""
+
+    @property
+    def is_write(self) -> bool:
+        """An incident is not one: it is news, which the closing follows up."""
+        return self.connection == DATAHUB and not self.action.follows_up
 
     @property
     def is_late(self) -> bool:
@@ -87,6 +94,8 @@ class Pipeline(ABC):
     steps: Sequence[Step]
     description: str = ""
     mode: Mode = "live"
+    severity: Severity | None = None
+    """As it is written. Messages leave the default unsaid."""
     wait: float = 0.0
     once_per: float | None = None
     digest: Digest | None = None

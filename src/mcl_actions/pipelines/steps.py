@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from mcl_actions.actions.connection import DATAHUB
 from mcl_actions.actions.messages.targets import fields_read
 from mcl_actions.documents.document import Document
 from mcl_actions.documents.mistakes import Place
@@ -31,11 +30,6 @@ class NativeStep(Step):
         return set(self.action.looks_up).union(
             fields_read(approvers), *of_templates, self.only_if.look_ups if self.only_if else ()
         )
-
-    @property
-    def is_write(self) -> bool:
-        """An incident is not one: it is news, which the closing follows up."""
-        return self.connection == DATAHUB and not self.action.follows_up
 
     def written_in(self, document: Document) -> str:
         """Its keys and values, as text that does not depend on how the file is laid out."""

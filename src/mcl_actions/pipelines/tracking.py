@@ -39,6 +39,8 @@ class Tracking:
     wait: float = 0.0
     digest: Digest | None = None
     document: Document
+    conditions: str = ""
+    """A hash of all that decides a verdict. It stays through edits to anything else."""
 
     def identity_of(self, change: Change) -> str:
         return repr([change.fields.get(name) for name in self.paired_on])

@@ -49,7 +49,15 @@ class FindingStory:
         self._catalogue = catalogue
         self._replies = replies or {}
         self._rule = Rule(
-            "", 0, pipeline.name, False, pipeline.revision, "active", now, step_keys.keyed(pipeline)
+            "",
+            0,
+            pipeline.name,
+            False,
+            pipeline.revision,
+            "active",
+            now,
+            step_keys.keyed(pipeline),
+            severity=pipeline.severity or "major",
         )
         self._judge = Judge([pipeline])
         self._due: dict[str, float] = {}

@@ -17,8 +17,11 @@ from mcl_actions.store.states import EffectState, ExecutionState, Purpose
 from mcl_actions.store.tables import effects, executions, findings, follow_ups
 from mcl_actions.store.work import Stage
 
-Ending = Literal["done", "failed", "withdrawn"]
-"""A step that had nothing to do, or that a person discarded, is `done`: it is not tried again."""
+Ending = Literal["done", "failed", "declined", "stopped", "withdrawn"]
+"""A step that had nothing to do is `done`. One that got no approval, or was discarded, is `declined`.
+
+One that did not run because of an earlier step is `stopped`, and runs once that is put right.
+"""
 
 _execution = executions.c
 _effect = effects.c
@@ -45,7 +48,7 @@ class FollowUp(msgspec.Struct):
     """Stored as JSON, so its fields are a format. All but the last three are about the step's last run."""
 
     stage: Stage | None = None
-    has_failed: bool = False
+    ending: Ending = "done"
     at: float = 0.0
     episode: int = -1
     relapses: int = 0
@@ -89,18 +92,18 @@ def note_ending(
 ) -> None:
     """Update one finding's `records`. `places` are those that the run has reached, or may have."""
     record = records.setdefault(run.step_key, FollowUp())
-    if has_acted or ending != "withdrawn":
+    if has_acted or ending in ("done", "failed"):
         record.touched_in = run.episode
     if run.stage != "closed":
         reached = {place.address for place in places}
         record.places = [*(each for each in record.places if each.address not in reached), *places]
-    elif ending == "done":
+    elif ending in ("done", "declined"):
         _close(record.places_to_close, records)
     if result is not None and run.stage != "closed":
         record.result = result
     if ending != "withdrawn":
         record.stage = run.stage
-        record.has_failed = ending == "failed"
+        record.ending = ending
         record.at = now
         record.episode = run.episode
         record.relapses = run.relapses
@@ -176,7 +179,7 @@ def record_endings(tx: Transaction, ended: Mapping[int, ExecutionState]) -> None
         note_ending(
             records[row.finding],
             run,
-            _ending(ended[row.seq], row.is_withdrawn),
+            _ending(ended[row.seq], row.is_withdrawn, {effect.state for effect in effects_of[row.seq]}),
             tx.now,
             has_acted=any(effect.tried for effect in effects_of[row.seq]),
             places=[_place(effect, run) for effect in performed if effect.follows_up],
@@ -191,10 +194,14 @@ def record_endings(tx: Transaction, ended: Mapping[int, ExecutionState]) -> None
     tx.upsert(follow_ups, saved)
 
 
-def _ending(state: ExecutionState, is_withdrawn: bool) -> Ending:
+def _ending(state: ExecutionState, is_withdrawn: bool, effect_states: Collection[str]) -> Ending:
     if is_withdrawn:
         return "withdrawn"
-    return "failed" if state is ExecutionState.FAILED else "done"
+    if state is ExecutionState.FAILED:
+        return "failed"
+    if state is ExecutionState.DISCARDED or EffectState.DECLINED in effect_states:
+        return "declined"
+    return "stopped" if EffectState.STOPPED in effect_states else "done"
 
 
 def _may_have_arrived(effect: Any, execution: Any) -> bool:

@@ -72,6 +72,10 @@ def retry(tx: Transaction, seqs: Collection[int], who: str, current: Sequence[Re
     misfits = {seq for revision in current for seq in _take_up(tx, seqs, revision)}
     chosen = among(_execution.seq, set(seqs) - misfits)
     retried = [each.id for each in (*_hurry(tx, chosen), *_start_again(tx, chosen))]
+    overtaken = select(_execution.seq).where(
+        chosen, _execution.state == ExecutionState.FAILED, _IS_SUPERSEDED
+    )
+    retried += [each.id for each in discard_for(tx, tx.column(overtaken), "the step has run again since")]
     return audit.record(tx, who, "retry", retried, "with the current version" if current else "")
 
 
@@ -142,7 +146,7 @@ def _rewind(tx: Transaction, seqs: Collection[int]) -> None:
     """What failed is sent again as it was planned. A step that had nothing to send is planned again."""
     chosen = update(executions).where(among(_execution.seq, seqs))
     own_effects = among(_effect.execution, seqs) & _DOES_A_STEP
-    unsent = move(EffectState.BLOCKED, EffectState.FAILED, EffectState.DISCARDED)
+    unsent = move(EffectState.BLOCKED, EffectState.FAILED, EffectState.STOPPED, EffectState.DISCARDED)
     tx.execute(unsent.where(own_effects, _effect.size > 0).values(_NO_FAILURES))
 
     has_kept_any = exists().where(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import orjson
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, update
 
 from mcl_actions.store import ids, limits, threads
 from mcl_actions.store.lanes import move
@@ -28,11 +28,6 @@ _RECORD = {
     for to in EFFECT_MOVES[EffectState.RUNNING]
 }
 _SET_EXECUTION = update(executions).where(_execution.seq == bindparam("of"))
-_RESULTS = (
-    select(_effect.execution, _effect.step, _effect.result)
-    .where(among(_effect.execution, name="seqs"), _effect.purpose == Purpose.STEP.value)
-    .order_by(_effect.id)
-)
 
 
 def add(tx: Transaction, plans: Sequence[tuple[ExecutionRef, Sequence[NewEffect]]]) -> None:
@@ -66,12 +61,14 @@ def _row(tx: Transaction, execution: ExecutionRef, effect: NewEffect, number: in
         "thread": thread,
         "thread_name": effect.thread,
         "follows_up": effect.follows_up,
+        "is_write": effect.is_write,
+        "always": effect.always,
         "summary": effect.summary,
         "payload": effect.payload,
         "size": len(effect.payload),
         "reason": effect.reply,
         "replies": _with_reply(None, tx.now, effect.state, effect.reply or "") if is_finished else None,
-        "attempts": 1 if is_finished and effect.state is not EffectState.SKIPPED else 0,
+        "attempts": 1 if is_finished and effect.state.status is not Status.SKIPPED else 0,
     }
 
 
@@ -135,12 +132,3 @@ def end_parked(tx: Transaction, done: Mapping[int, NewEffect]) -> None:
     is_parked = _execution.state == ExecutionState.PARKED.value
     ended = move_executions(tx, ExecutionState.DONE, among(_execution.seq, done), is_parked)
     add(tx, [(each, [done[each.seq]]) for each in ended])
-
-
-def results_by_step(tx: Transaction, seqs: Sequence[int]) -> list[dict[int, Any]]:
-    """For each execution: every step that has effects, with the first result that any gave, or else None."""
-    found: dict[int, dict[int, Any]] = {seq: {} for seq in seqs}
-    for seq, step, result in tx.run(_RESULTS, {"seqs": seqs}):
-        if found[seq].get(step) is None:
-            found[seq][step] = result and orjson.loads(result)
-    return [found[seq] for seq in seqs]

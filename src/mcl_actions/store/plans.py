@@ -42,6 +42,8 @@ class Decision:
     """Its entity and its changes, if they are no longer those that are stored."""
     joins: Sequence[digests.Series] = ()
     approval: approvals.Update | None = None
+    run_id: str | None = None
+    """The ingestion run that led to it, which is named if it is held."""
 
     @property
     def locks(self) -> list[int]:
@@ -107,4 +109,6 @@ def _hold_over_quota(tx: Transaction, decisions: dict[int, Decision]) -> None:
         wanted = {seq: targets for seq, targets in asked[quota].items() if decisions[seq].charges}
         reason = f"over the limit of {quota.most} {quota.noun} per {format_duration(quota.seconds)}"
         for seq in limits.over_quota(tx, quota, wanted, exempt):
-            decisions[seq] = Decision(decisions[seq].execution, ExecutionState.HELD, reason)
+            run_id = decisions[seq].run_id
+            cause = f", after the ingestion run {run_id}" if run_id else ""
+            decisions[seq] = Decision(decisions[seq].execution, ExecutionState.HELD, reason + cause)

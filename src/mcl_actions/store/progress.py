@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import orjson
 from sqlalchemy import Executable, exists, func
 
 from mcl_actions.store.sql import Transaction, among, one_of, select_fields
@@ -26,7 +27,19 @@ class EffectGroup(NamedTuple):
     state: str
     queue: str
     holds_lane: bool
+    action: str
+    is_write: bool
+    always: bool
     reason: str | None
+
+    @property
+    def stops_later_steps(self) -> bool:
+        return self.state == EffectState.DECLINED or (self.is_write and self.state == EffectState.FAILED)
+
+
+def why_stopped(step: int, action: str, reason: str | None) -> str:
+    """What is said of the steps that follow one which was not done."""
+    return f"step {step + 1} ({action}) was not done" + (f": {reason}" if reason else "")
 
 
 @dataclass(slots=True)
@@ -46,6 +59,8 @@ class ExecutionProgress:
             return ExecutionState.READY, None
         if failed := _first_in(self.finished, EffectState.FAILED):
             return ExecutionState.FAILED, failed.reason
+        if declined := _first_in(self.finished, EffectState.DECLINED):
+            return ExecutionState.SKIPPED, declined.reason
         if _first_in(self.finished, EffectState.DONE):
             return ExecutionState.DONE, None
         if self.finished:
@@ -63,14 +78,31 @@ class ExecutionProgress:
     def has_unblocked_effects(self) -> bool:
         return any(group.state != EffectState.BLOCKED for group in self.unfinished)
 
+    def stop_before(self, step: int) -> str | None:
+        """Why this step must not run unless it has `always`, if it must not."""
+        for group in self.finished:
+            if group.step < step and group.stops_later_steps:
+                return why_stopped(group.step, group.action, group.reason)
+        return None
+
+    def steps_to_stop(self) -> dict[int, str]:
+        """Each with the reason."""
+        blocked = [each for each in self.unfinished if each.state == EffectState.BLOCKED and not each.always]
+        reasons = {group.step: self.stop_before(group.step) for group in blocked}
+        return {step: reason for step, reason in reasons.items() if reason}
+
     def steps_to_start(self) -> set[int]:
         blocked = (group for group in self.unfinished if group.state == EffectState.BLOCKED)
         return {group.step for group in blocked if self._may_start(group)}
 
     def _may_start(self, group: EffectGroup) -> bool:
-        """A step waits for those before it, but not for one that is failing at another destination."""
-        earlier = (other for other in self.unfinished if other.step < group.step)
-        return all(other.state == EffectState.RETRYING and other.queue != group.queue for other in earlier)
+        return all(_may_pass(group, other) for other in self.unfinished if other.step < group.step)
+
+
+def _may_pass(group: EffectGroup, earlier: EffectGroup) -> bool:
+    """Only a step that is failing at another destination is passed, and not if it could yet stop this one."""
+    is_failing_elsewhere = earlier.state == EffectState.RETRYING and earlier.queue != group.queue
+    return is_failing_elsewhere and (group.always or not earlier.is_write)
 
 
 def _first_in(groups: Sequence[EffectGroup], *states: EffectState) -> EffectGroup | None:
@@ -91,7 +123,7 @@ def _query() -> Executable:
         _execution.state, [ExecutionState.SENDING, ExecutionState.DRAINING]
     )
     has_steps_to_plan = ~_execution.is_confirmed | (_execution.next_step < _execution.steps)
-    group = (_effect.step, _effect.state, _effect.queue, _effect.holds_lane)
+    group = [_effect[name] for name in EffectGroup._fields if name != "reason"]
     is_own_step = (_effect.execution == _execution.seq) & (_effect.purpose == Purpose.STEP.value)
     return (
         select_fields(ExecutionRef, executions)
@@ -122,3 +154,34 @@ def read(tx: Transaction, touched: set[int], succeeded: set[int]) -> Collection[
         elif group.state is not None:  # An execution without effects has one row of nulls.
             found[execution.seq].unfinished.append(group)
     return found.values()
+
+
+class StepsSoFar(NamedTuple):
+    """What planning must know of the effects that an execution has already."""
+
+    results: dict[int, Any]
+    """For every step that has effects, the first result that any gave, or else None."""
+    stop: str | None
+    """Why no later step may run unless it has `always`."""
+
+
+_SO_FAR = (
+    select_fields(EffectGroup, effects)
+    .add_columns(_effect.execution, _effect.result)
+    .where(among(_effect.execution, name="seqs"), _effect.purpose == Purpose.STEP.value)
+    .order_by(_effect.step, _effect.id)
+)
+
+
+def steps_so_far(tx: Transaction, cursors: Sequence[tuple[int, int]]) -> list[StepsSoFar]:
+    """For each execution's sequence and next step."""
+    next_steps = dict(cursors)
+    results: dict[int, dict[int, Any]] = {seq: {} for seq in next_steps}
+    stops: dict[int, str] = {}
+    for *fields, seq, result in tx.run(_SO_FAR, {"seqs": next_steps}):
+        effect = EffectGroup(*fields)
+        if results[seq].get(effect.step) is None:
+            results[seq][effect.step] = result and orjson.loads(result)
+        if effect.step < next_steps[seq] and effect.stops_later_steps:
+            stops.setdefault(seq, why_stopped(effect.step, effect.action, effect.reason))
+    return [StepsSoFar(results[seq], stops.get(seq)) for seq, _ in cursors]

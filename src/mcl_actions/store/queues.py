@@ -272,9 +272,13 @@ def _first_due(tx: Transaction, row: Any, key: Any, queue: Queue) -> Any:
 
 def wake_parked(tx: Transaction, queue: Queue) -> None:
     """Put the executions that are due back in their lanes, each in the place that it had."""
-    move_executions(
-        tx, ExecutionState.QUEUED, _first_due(tx, _execution, _execution.seq, queue), not_before=tx.now
-    )
+    woken = _first_due(tx, _execution, _execution.seq, queue)
+    lanes = tx.column(select(_execution.lane).where(woken))
+    tx.lock(lanes)
+    is_ready = one_of(_execution.state, [ExecutionState.READY]) & _execution.finished_at.is_(None)
+    heads = tx.column(select(_execution.seq).where(among(_execution.lane, lanes), is_ready))
+    tx.execute(update(executions).where(woken).values(not_before=tx.now))
+    move_executions(tx, ExecutionState.QUEUED, woken | (among(_execution.seq, heads) & is_ready))
 
 
 def wake_postponed(tx: Transaction, queue: Queue) -> None:

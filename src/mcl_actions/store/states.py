@@ -108,6 +108,10 @@ class EffectState(State):
     """Until its step's hours begin, or a mute ends. Its channel goes on meanwhile."""
     DONE = "done", Status.DONE
     SKIPPED = "skipped", Status.SKIPPED
+    DECLINED = "declined", Status.SKIPPED
+    """Its request for approval was rejected, expired or lapsed."""
+    STOPPED = "stopped", Status.SKIPPED
+    """An earlier step was declined, or an earlier write failed."""
     FAILED = "failed", Status.FAILED
     DISCARDED = "discarded", Status.DISCARDED
 
@@ -163,7 +167,7 @@ EXECUTION_MOVES = _moves(
 
 EFFECT_MOVES = _moves(
     EffectState,
-    blocked="queued ready discarded",
+    blocked="queued ready stopped discarded",
     queued="ready running blocked discarded",
     ready="running retrying blocked discarded",
     running="done skipped failed throttled retrying postponed ready queued discarded",
@@ -172,6 +176,8 @@ EFFECT_MOVES = _moves(
     postponed="queued ready blocked discarded",
     done="",
     skipped="",
+    declined="",
+    stopped="blocked",
     failed="blocked",
     discarded="blocked done skipped failed",  # It may have been in flight when it was discarded.
 )

@@ -151,6 +151,8 @@ effects = table(
     Column("thread", Text),  # the key in `threads`
     required("thread_name", ForeignText, server_default=""),
     flag("follows_up"),  # whether a finding's closing must go to the same place
+    flag("is_write"),  # if it fails, later steps are stopped
+    flag("always"),  # no earlier step stops it
     flag("tried"),
     Column("replies", LargeBinary),
     Column("result", LargeBinary),
@@ -236,6 +238,7 @@ rules = table(
     Column("scanned_at", Double),
     Column("digest_at", Double),
     required("steps", LargeBinary),  # every step that it has had, with the key by which follow-ups know it
+    required("severity", server_default="major"),
 )
 """The pipelines that keep findings."""
 
@@ -254,6 +257,7 @@ entities = table(
         for name in ("type", "platform", "env", "domain", "container", "owners", "tags", "reads")
     ),
     Column("logged_point", LargeBinary),
+    Column("run_id", ForeignText),  # the ingestion run that has made it due, if one has
     partial_index("entities_due", "scope", "due_at", where="due_at IS NOT NULL"),
     partial_index("entities_claimed", "scope", where="is_claimed"),
 )
@@ -277,6 +281,7 @@ findings = table(
     Column("review_at", Double),  # when to ask for a fresh verdict, because a step comes due
     flag("awaits_verdict"),
     flag("is_settled"),  # closed, with nothing left to do
+    required("severity", server_default="major"),
     required("owners"),
     required("domain"),
     required("record", LargeBinary),

@@ -50,6 +50,11 @@ _BLOCK = (
     .values(failing_since=None)  # Time spent stopped does not count towards giving up.
     .returning(_effect.channel_lane)
 )
+_STOP = (
+    move(EffectState.STOPPED)
+    .where(_effect.execution == bindparam("of"), _effect.step == bindparam("stopped"))
+    .values(reason=bindparam("why"))
+)
 _LETS_LATER_STEPS_PASS = (ExecutionState.HELD, ExecutionState.RETRYING, ExecutionState.DRAINING_RETRYING)
 
 
@@ -106,6 +111,9 @@ class Transitions:
                 if each.has_unblocked_effects():
                     stopping.append(each.execution.seq)
                 continue
+            if to_stop := each.steps_to_stop():
+                self._stop(each.execution.seq, to_stop)
+                continue
             for step in each.steps_to_start():
                 starting[step].append(each.execution.seq)
             if (to, why) != (each.state, each.reason):
@@ -115,6 +123,10 @@ class Transitions:
             self.channels.update(lane for (lane,) in started)
         if stopping:
             self.channels.update(tx.column(_BLOCK, {"seqs": stopping}))
+
+    def _stop(self, seq: int, reasons: dict[int, str]) -> None:
+        self.tx.run(_STOP, *[{"of": seq, "stopped": step, "why": why} for step, why in reasons.items()])
+        self.touched.add(seq)
 
     def _make_moves(self) -> None:
         tx = self.tx

@@ -43,6 +43,8 @@ class NewEffect(NamedTuple):
     target: str | None = None
     thread: str = ""
     follows_up: bool = False
+    is_write: bool = False
+    always: bool = False
     state: EffectState = EffectState.BLOCKED
     reply: str | None = None
     """For one that is stored as finished."""

@@ -1,7 +1,7 @@
 """From YAML documents to pipelines, with every mistake noted on the way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from mcl_actions.actions.registry import Registry
@@ -24,9 +24,14 @@ from mcl_actions.workspace.forms import FilterForm, PipelineForm
 from mcl_actions.workspace.lint import lint, misnamed_fields
 from mcl_actions.workspace.lint_writes import lacking_aspects, refused_values
 from mcl_actions.workspace.settings_file import Declared
-from mcl_actions.workspace.shared_files import SharedFiles
+from mcl_actions.workspace.shared_files import SharedFiles, Used
 from mcl_actions.workspace.step_reader import Results, StepReader, read_if
-from mcl_actions.workspace.tracking_reader import keeps_findings, misplaced_keys, read_tracking
+from mcl_actions.workspace.tracking_reader import (
+    hash_of_conditions,
+    keeps_findings,
+    misplaced_keys,
+    read_tracking,
+)
 
 Form = TypeVar("Form", bound=FilterForm)
 
@@ -123,6 +128,13 @@ class Compiler:
         tracking = None
         if keeps_findings(written):
             tracking = read_tracking(document, form, criteria, self.registry.matchers, mistakes)
+            tables = {
+                name for each in (*criteria.ifs, *tracking.ifs) for name in each.expression.usage.tables
+            }
+            documents = [each.document for each in (own, *filters)]
+            tracking = replace(
+                tracking, conditions=hash_of_conditions(documents, self.shared.texts_of(Used(tables)))
+            )
         steps, results = self._steps(document, stored, mistakes)
         tests = [] if stored else read_examples(_items(written, "tests"), self.registry, results, mistakes)
         mistakes += misplaced_keys(written, steps, tests)
@@ -140,6 +152,7 @@ class Compiler:
                     document, [each.document for each in filters], [step.connection for step in steps]
                 ),
                 mode=form.mode,
+                severity=form.severity,
                 wait=0.0 if tracking else form.wait or 0.0,
                 once_per=None if tracking else form.once_per or usual_once_per(when.kinds),
                 digest=None if tracking else form.digest,

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidato
 from mcl_actions.actions.messages.approvers import Approve, read_approve
 from mcl_actions.actions.messages.targets import Targets
 from mcl_actions.durations import Duration
+from mcl_actions.filters.entity import Severity
 from mcl_actions.filters.predicates import as_time
 from mcl_actions.pipelines.pipeline import Mode
 from mcl_actions.pipelines.timing import Digest, Hours, Limit, parse_hours
@@ -49,6 +50,8 @@ class StepForm(BaseModel):
         Approve | None, PlainValidator(read_approve, json_schema_input_type=Approve | Targets)
     ] = None
     """Who must say yes first, written like `to`; or a map of `by`, `expires` and `via`."""
+    always: bool = False
+    """Whether it runs even after a write that failed, or a step that was rejected, expired or lapsed."""
     after: Duration | None = None
     """For a finding: how long after its opening the step runs, if it is still open."""
     every: Duration | None = None
@@ -120,6 +123,8 @@ class PipelineForm(FilterForm):
     """Gathers many events into one execution. With findings, it lists those that are open."""
     limit: Limit = Field(default_factory=Limit)
     """The most entities written to in a period; by default 1,000 an hour, and 20 tickets."""
+    severity: Severity | None = None
+    """`critical`, `major` (the default) or `minor`. Messages show it, and lists of findings sort by it."""
     mode: Mode = "live"
     """`live`; `dry_run`, which only records what it would do; or `disabled`."""
     tests: Any = None

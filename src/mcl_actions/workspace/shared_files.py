@@ -75,7 +75,7 @@ class SharedFiles:
         return self._wordings[name]
 
     def texts_of(self, used: Used) -> dict[str, str]:
-        files = [self._files["tables"][name] for name in used.tables]
+        files = [file for name, file in self._files["tables"].items() if name in used.tables]
         files += [self._files["templates"][name] for name in used.wordings]
         return {file: self._texts[file] or "" for file in sorted(files)}
 

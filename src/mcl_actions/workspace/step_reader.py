@@ -119,7 +119,13 @@ class StepReader:
         step = NativeStep(name, action, connection, only_if, inside, result_name=form.as_, hours=form.hours)
         if form.approve:
             step = replace(step, approval=self._approval(form.approve, (*place, "approve")))
-        step = replace(step, after=form.after or 0.0, every=form.every, is_on_close=place[0] == "on_close")
+        step = replace(
+            step,
+            after=form.after or 0.0,
+            every=form.every,
+            always=form.always,
+            is_on_close=place[0] == "on_close",
+        )
         return replace(step, inputs=self._inputs(step))
 
     def _approval(self, written: Approve, place: Place) -> ApprovalGate:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import orjson
+
 from mcl_actions.changes.kinds import KINDS
 from mcl_actions.documents.document import Document
 from mcl_actions.documents.mistakes import Mistake, Place
@@ -13,6 +15,7 @@ from mcl_actions.filters.predicates import Matcher
 from mcl_actions.filters.vocabulary import EVENT_FIELDS
 from mcl_actions.pipelines.criteria import Clause, Criteria, If
 from mcl_actions.pipelines.examples import Example
+from mcl_actions.pipelines.pipeline import revision_of
 from mcl_actions.pipelines.steps import NativeStep
 from mcl_actions.pipelines.tracking import FileWaiver, Requirement, Tracking
 from mcl_actions.workspace.forms import PipelineForm
@@ -24,6 +27,7 @@ _OF_THE_URN = ("type", "urn", "name", "platform", "env")
 _OF_AN_EVENT = frozenset({"change", "changes", "event", "events", "count", "group"})
 
 
+_CONDITION_KEYS = ("when", "until", "must", "where", "unless", "if")
 NEEDS_FINDINGS = "needs findings; give the pipeline `must`, or `until` beside its `when`"
 
 
@@ -89,6 +93,15 @@ def read_tracking(
     of_state = [*tracking.clauses, *(criteria.clauses if tracking.must else ())]
     mistakes += _reading_events(document, of_state, [*tracking.ifs, *(criteria.ifs if tracking.must else ())])
     return tracking
+
+
+def hash_of_conditions(documents: Sequence[Document], tables: Mapping[str, str]) -> str:
+    """`documents` are a pipeline and its filters, and `tables` the texts of those that their `if` reads."""
+    conditions = [[each.data.get(key) for key in _CONDITION_KEYS] for each in documents]
+    written = orjson.dumps(
+        [conditions, tables], default=str, option=orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS
+    )
+    return revision_of(written.decode())
 
 
 def _requirements(

@@ -14,6 +14,7 @@ _USUAL = re.compile(r"(?P<field>\w+): \{(?:exists: true|within: (?P<within>\w+))
 _REASONS = {
     "deleted": "the entity was deleted",
     "out_of_scope": "the rule no longer covers it",
+    "rule_changed": "the rule was changed",
     "rule_removed": "the rule was removed",
 }
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import NotRequired, TypedDict
 
-from mcl_actions.actions.messages.notice import MOST_LINES, Line, Listing, Notice, line, plain
+from mcl_actions.actions.messages.notice import MOST_LINES, Line, Listing, Notice, line, plain, runs_in_words
 from mcl_actions.actions.messages.people import Contact
 from mcl_actions.documents.phrases import and_more, counted
 
@@ -61,6 +61,12 @@ def fold_letters(letters: Sequence[Letter], without_markup: Callable[[str], str]
         notice["heading"] = line(_in_sum(findings), letters[0]["pipeline"], findings[0]["list_url"])
         notice["changes"]["lines"] = [finding["line"] for finding in findings[:MOST_LINES]]
         notice["footer"] = ""
+    run_ids = list(dict.fromkeys(run_id for each in notices for run_id in each.get("run_ids", ())))
+    own_notes = {note for each in notices for note in runs_in_words(each.get("run_ids", ()))}
+    notice["notes"] = [*runs_in_words(run_ids), *(note for note in notice["notes"] if note not in own_notes)]
+    if severity := notices[0].get("severity"):
+        notice["severity"] = severity
+        notice["footer"] = " · ".join(filter(None, (severity, notice["footer"])))
     return Letter(
         pipeline=letters[0]["pipeline"],
         to=letters[0]["to"],

@@ -1,9 +1,9 @@
 """What a message says, in plain text and of bounded size, before any service's markup."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NotRequired, TypedDict, TypeVar
 
-from mcl_actions.documents.phrases import LONGEST_NAME, and_more, clip
+from mcl_actions.documents.phrases import LONGEST_NAME, and_more, clip, some_of
 
 Item = TypeVar("Item")
 
@@ -35,11 +35,20 @@ class Notice(TypedDict):
     about_assets: NotRequired[bool]
     notes: list[str]
     footer: str
+    severity: NotRequired[str]
+    run_ids: NotRequired[list[str]]
+    """The ingestion runs that led to it, which a summary names."""
 
 
 def line(text: str, name: str = "", url: str | None = None) -> Line:
     url = url if url and len(url) <= _LONGEST_URL else None
     return Line(name=clip(name, LONGEST_NAME), url=url, text=clip(text, _LONGEST_LINE))
+
+
+def runs_in_words(run_ids: Sequence[str]) -> list[str]:
+    """No sentence, or one."""
+    noun = "run" if len(run_ids) == 1 else "runs"
+    return [line(f"This came with the ingestion {noun} {some_of(run_ids)}.")["text"]] if run_ids else []
 
 
 def plain(item: Line) -> str:
@@ -49,7 +58,8 @@ def plain(item: Line) -> str:
 def headline(notice: Notice) -> str:
     """For a subject or a title: the heading, with the first change if it only names the entity."""
     heading, changes = notice["heading"], notice["changes"]["lines"]
-    return plain({**heading, "text": heading["text"] or (changes[0]["text"] if changes else "")})
+    text = plain({**heading, "text": heading["text"] or (changes[0]["text"] if changes else "")})
+    return f"[{notice['severity']}] {text}" if "severity" in notice else text
 
 
 def affected_title(notice: Notice) -> str:

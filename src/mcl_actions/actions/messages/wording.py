@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from mcl_actions.actions.action import Execution
 from mcl_actions.actions.messages.finding_wording import facts_of, gist_of, state_of
-from mcl_actions.actions.messages.notice import MOST_LINES, Line, Listing, Notice, line
+from mcl_actions.actions.messages.notice import MOST_LINES, Line, Listing, Notice, line, runs_in_words
 from mcl_actions.changes.wording import describe, short_name
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.names import display_name
@@ -105,7 +105,8 @@ def default_notice(execution: Execution, affected: Mapping[str, str | None], nam
         heading, changes = _digest(execution, name)
         kinds = Counter(change.kind for change in execution.changes).most_common()
         footer = [some_of([f"{count:,} {kind}" for kind, count in kinds]), by]
-    return Notice(
+    run_ids = _ingestion_runs(matches)
+    notice = Notice(
         heading=heading,
         changes=changes,
         custom=None,
@@ -114,7 +115,19 @@ def default_notice(execution: Execution, affected: Mapping[str, str | None], nam
         ),
         notes=[*_deletions(matches), *_never_ingested(matches), *_unread(execution)],
         footer=line(" · ".join(filter(None, footer)))["text"],
+        run_ids=run_ids,
     )
+    if execution.finding:
+        notice["notes"] += runs_in_words(run_ids)
+    if execution.severity and not (execution.finding and execution.finding.stage == "closed"):
+        notice["severity"] = execution.severity
+        notice["footer"] = " · ".join(filter(None, (execution.severity, notice["footer"])))
+    return notice
+
+
+def _ingestion_runs(matches: Sequence[Match]) -> list[str]:
+    events = (match.event for match in matches if match.event.origin == "ingestion")
+    return list(dict.fromkeys(event.run_id for event in events if event.run_id))[:MOST_LINES]
 
 
 def _digest(execution: Execution, name: Namer) -> tuple[Line, Listing]:

@@ -63,6 +63,7 @@ def author_of(attempt: Attempt) -> Author:
         received_at=attempt.received_at,
         finding=attempt.finding or "",
         is_closing=attempt.stage == "closed",
+        only_agrees="only_agrees" in attempt.payload,
         **attempt.payload.get("copy_of", {}),
     )
 

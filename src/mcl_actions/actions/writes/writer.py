@@ -19,6 +19,7 @@ from mcl_actions.actions.writes.places import why_unwritable
 from mcl_actions.actions.writes.resolving import Resolved, Resolver
 from mcl_actions.actions.writes.slot_history import (
     ALREADY_SO,
+    CHANGED_SINCE,
     NO_ENTITY,
     SlotHistory,
     is_already_so,
@@ -41,7 +42,7 @@ _WRITES_A_SLOT = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Author:
-    """On whose behalf a write is recorded. All but `formerly` are fields of a ledger entry."""
+    """On whose behalf a write is recorded. All but the last two are fields of a ledger entry."""
 
     id: str
     """The same on every attempt."""
@@ -55,6 +56,8 @@ class Author:
     is_closing: bool = False
     formerly: Sequence[str] = ()
     """The pipeline's earlier names. When it lets a copy go, so do they."""
+    only_agrees: bool = False
+    """It has no approval to change anything, because the value was there when it would have asked."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,6 +212,7 @@ class Writer:
     ) -> Reply:
         fields = {**vars(author), "id": id_from(author.id, slot)}
         formerly = fields.pop("formerly")
+        del fields["only_agrees"]
         wish = Entry(**fields, slot=slot, deed=Deed.WRITING, after=value)
         for _ in range(_MOST_RACES):
             now = await take_snapshot(self._reader, slot, entity)
@@ -217,6 +221,8 @@ class Writer:
             wish = replace(wish, before=now.value)
             if reply := await self._without_writing(wish, now, force, formerly):
                 return reply
+            if author.only_agrees:
+                return Withheld(CHANGED_SINCE)
             if not wish.undoes:
                 now.check(value)
             if prepare:

@@ -44,6 +44,8 @@ class EntityState(NamedTuple):
     logged_point: bytes | None = None
     """The latest event on a time series of it, while DataHub's index may still lack that."""
     due_at: float | None = None
+    run_id: str | None = None
+    """The ingestion run that has made it due, if one has."""
 
 
 class StoredEntity(NamedTuple):
@@ -65,7 +67,7 @@ def _identity(scope: str, urn: str) -> dict[str, Any]:
 def _insert_or_make_due() -> Executable:
     insert = insert_into(entities)
     point = func.coalesce(insert.excluded.logged_point, _entity.logged_point)
-    values = {"due_at": insert.excluded.due_at, "logged_point": point}
+    values = {"due_at": insert.excluded.due_at, "logged_point": point, "run_id": insert.excluded.run_id}
     return insert.on_conflict_do_update(index_elements=["key"], set_=values)
 
 
@@ -82,12 +84,19 @@ class Changed:
     urns: set[str] = field(default_factory=set)
     covered: dict[str, bytes | None] = field(default_factory=dict)
     """Those of them that a rule may cover, each with its `logged_point`."""
+    run_ids: dict[str, str] = field(default_factory=dict)
+    """For those of them that an ingestion run has changed."""
 
     def store(self, tx: Transaction) -> None:
         if not self.urns:
             return
         rows = [
-            {**_identity(self.scope, urn), "due_at": tx.now, "logged_point": point}
+            {
+                **_identity(self.scope, urn),
+                "due_at": tx.now,
+                "logged_point": point,
+                "run_id": self.run_ids.get(urn),
+            }
             for urn, point in self.covered.items()
         ]
         tx.run(_INSERT_OR_MAKE_DUE, *sorted(rows, key=lambda row: int(row["key"])))
@@ -130,7 +139,9 @@ def _read(tx: Transaction, query: Executable, keys: Collection[int]) -> dict[int
     found = {}
     for row in tx.execute(query, {"keys": keys}).all():
         groups = _groups_in(row)
-        state = EntityState(row.verdicts, row.published, groups, row.reads, row.logged_point, row.due_at)
+        state = EntityState(
+            row.verdicts, row.published, groups, row.reads, row.logged_point, row.due_at, row.run_id
+        )
         found[row.key] = StoredEntity(row.key, row.urn.decode(), row.version, state, is_stored=True)
     return found
 
@@ -206,5 +217,6 @@ def _row(key: int, state: EntityState) -> dict[str, Any]:
         "reads": state.reads,
         "logged_point": state.logged_point,
         "due_at": state.due_at,
+        "run_id": state.run_id,
         **dict(zip(GROUPED_BY, state.groups, strict=True)),
     }

@@ -57,6 +57,7 @@ def save(tx: Transaction, records: Sequence[FindingRecord], due_at: float) -> No
             "entity_key": entities.key_of(record.scope, record.entity),
             "status": record.status,
             "since": record.since,
+            "severity": record.severity,
             "closing_at": record.closing_at,
             "owners": orjson.dumps(record.owners).decode(),
             "domain": orjson.dumps(record.domain).decode(),
@@ -109,6 +110,7 @@ class Search:
     scope: str = ids.LIVE
     ids: Collection[str] = ()
     statuses: Collection[str] = ()
+    severities: Collection[str] = ()
     pipeline: str | None = None
     entity: str | None = None
     """A URN, or any part of one, in any letter case."""
@@ -132,6 +134,8 @@ class Search:
             conditions.append(_finding.id.in_([storable(each) for each in self.ids]))
         if self.statuses:
             conditions.append(_finding.status.in_(self.statuses))
+        if self.severities:
+            conditions.append(_finding.severity.in_(self.severities))
         if self.pipeline is not None:
             conditions.append(_finding.pipeline == self.pipeline)
         if self.rule is not None:
@@ -161,16 +165,20 @@ def _in_list(name: str) -> str:
     return quoted if name.startswith("urn:li:") else f":{quoted[1:]}"
 
 
+def _in_order(row: Any) -> tuple[Any, ...]:
+    """The worst first, which is the order of the alphabet, and then the oldest."""
+    return row.severity, row.since, row.id
+
+
 def page(tx: Transaction, search: Search, *, most: int | None = None, skip: int = 0) -> list[FindingRecord]:
-    """Oldest first."""
     chosen = (
         select(_finding.id)
         .where(*search.conditions())
-        .order_by(_finding.since, _finding.id)
+        .order_by(*_in_order(_finding))
         .limit(most)
         .offset(skip)
     )
-    query = select(_finding.record).where(_finding.id.in_(chosen)).order_by(_finding.since, _finding.id)
+    query = select(_finding.record).where(_finding.id.in_(chosen)).order_by(*_in_order(_finding))
     return [FindingRecord.load(record) for record in tx.execute(query).scalars()]
 
 
@@ -181,11 +189,11 @@ def page_and_count(
     if not search.is_by_text:
         return page(tx, search, most=most, skip=skip), count(tx, search)
     found = (
-        select(_finding.id, _finding.pipeline, _finding.status, _finding.since)
+        select(_finding.id, _finding.pipeline, _finding.status, _finding.severity, _finding.since)
         .where(*search.conditions())
         .cte()
     )
-    first = select(found.c.id).order_by(found.c.since, found.c.id).limit(most).offset(skip).subquery()
+    first = select(found.c.id).order_by(*_in_order(found.c)).limit(most).offset(skip).subquery()
     counts = select(found.c.pipeline, found.c.status, func.count()).group_by(found.c.status, found.c.pipeline)
     # The page's ids are the rows without a status.
     rows = tx.execute(union_all(counts, select(first.c.id, literal(""), literal(0)))).all()
@@ -195,11 +203,8 @@ def page_and_count(
 
 
 def ids_of(tx: Transaction, search: Search) -> list[str]:
-    """Oldest first."""
     return list(
-        tx.execute(
-            select(_finding.id).where(*search.conditions()).order_by(_finding.since, _finding.id)
-        ).scalars()
+        tx.execute(select(_finding.id).where(*search.conditions()).order_by(*_in_order(_finding))).scalars()
     )
 
 

@@ -4,11 +4,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from mcl_actions.filters.entity import FailingCondition
+from mcl_actions.filters.entity import FailingCondition, Severity
 
 FindingStatus = Literal["pending", "open", "waived", "closed"]
 UNCLOSED: tuple[FindingStatus, ...] = ("pending", "open", "waived")
 
+BY_AN_EDIT = ("rule_changed", "rule_removed")
+"""The reasons for a closing that say nothing about the entity."""
 RELAPSE_WITHIN = 86400.0
 FLAPPING_FROM = 2
 """After this many relapses, a closing is told only once it has held for `CALM`."""
@@ -51,7 +53,7 @@ class FindingRecord(msgspec.Struct, kw_only=True):
     changes: list[dict[str, Any]] = msgspec.field(default_factory=list)
     """For `until`: the latest changes that opened or closed it."""
     event: dict[str, Any] = msgspec.field(default_factory=dict)
-    """Their `actor`, `origin`, `run_id` and `aspect`."""
+    """Their `actor`, `origin`, `run_id` and `aspect`. For a rule, the ingestion run after which it failed."""
     was_covered: bool = False
     """Whether the entity, as it then was, has been seen to exist and pass `where`."""
     parts_seen: list[str] = msgspec.field(default_factory=list)
@@ -64,6 +66,9 @@ class FindingRecord(msgspec.Struct, kw_only=True):
     """How many of its closings held long enough to be acted on. Steps start afresh in each episode."""
     revision: str = ""
     """Of the rule by which it was last judged."""
+    conditions: str = ""
+    """A hash of what that revision asks, and of whom."""
+    severity: Severity = "major"
     judged_at: float = 0.0
     """The last verdict that changed it or was asked for. No step runs that came due after this."""
     owners: list[str] = msgspec.field(default_factory=list)

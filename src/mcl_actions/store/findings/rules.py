@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from sqlalchemy import bindparam, update
 
+from mcl_actions.filters.entity import Severity
 from mcl_actions.store import ids
 from mcl_actions.store.sql import Transaction, select_fields
 from mcl_actions.store.tables import findings, rules
@@ -41,6 +42,7 @@ class Rule(NamedTuple):
     scanned: str | None = None
     scanned_at: float | None = None
     digest_at: float | None = None
+    severity: Severity = "major"
 
     @property
     def version(self) -> str:

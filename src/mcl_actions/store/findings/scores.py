@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -13,10 +13,11 @@ from sqlalchemy import func, literal_column, select
 
 from mcl_actions.store import ids
 from mcl_actions.store.findings import rules
-from mcl_actions.store.findings.entities import Mark
+from mcl_actions.store.findings.entities import GROUPED_BY, Mark
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.tables import entities, findings, scores
 
+GROUPINGS = (*GROUPED_BY, "severity")
 TRENDED = (None, "domain", "owners", "platform")
 """The groupings of which a daily copy is kept."""
 DAY = 86400
@@ -59,6 +60,8 @@ def score(
     group: str | None = None,
 ) -> list[Score]:
     """An entity with several values of the field counts in each of their groups. `group` picks one."""
+    if by == "severity":
+        return _by_severity(tx, since, scope, group)
     found = {(each.pipeline, each.group): each for each in _now(tx, scope, by, group)}
     if since is not None:
         copies = select(scores.c.day, scores.c.rows).where(
@@ -72,6 +75,13 @@ def score(
         for each in found.values():
             each.trend[today] = each.counts
     return sorted(found.values(), key=lambda each: (each.pipeline, each.group is None, each.group))
+
+
+def _by_severity(tx: Transaction, since: float | None, scope: str, only: str | None) -> list[Score]:
+    """It belongs to the rule, not to the entity."""
+    severity_of = {rule.pipeline: rule.severity for rule in rules.load(tx, scope)}
+    rows = [replace(row, group=severity_of[row.pipeline]) for row in score(tx, since=since, scope=scope)]
+    return sorted((row for row in rows if only in (None, row.group)), key=lambda row: row.group or "")
 
 
 # A day's copy is compressed JSON: by group and pipeline, the counts. No group is spelt as the empty text.

@@ -38,14 +38,15 @@ def _add_columns(schema: Schema) -> None:
         required("purpose", default="step"),
         Column("fold_key", Text),
         required("thread_name", default=""),
-        flag("follows_up"),
+        *map(flag, ("follows_up", "is_write", "always")),
     )
-    schema.add("rules", required("steps", LargeBinary, default="[]"))
-    schema.add("entities", flag("is_claimed"), required("published", default=""))
+    schema.add("rules", required("steps", LargeBinary, default="[]"), required("severity", default="major"))
+    schema.add("entities", flag("is_claimed"), required("published", default=""), Column("run_id", Text))
     schema.add(
         "findings",
         *(Column(name, Double) for name in ("closing_at", "due_at", "review_at")),
         *map(flag, ("awaits_verdict", "is_settled")),
+        required("severity", default="major"),
     )
     schema.add("threads", Column("finding", SORTED_TEXT))
     schema.create_expiring("pauses")
@@ -96,6 +97,8 @@ def _name_purposes(schema: Schema) -> None:
             coalesce((SELECT min(thread_name) FROM planned_places WHERE thread = effects.thread), '')
             WHERE purpose = 'step' AND execution IN (SELECT seq FROM executions WHERE kind = 'follow_up')
             AND action IN ('slack', 'teams', 'notify', 'webhook', 'kafka', 'ticket', 'raise_incident')""",
+        """UPDATE effects SET is_write = true
+            WHERE target IS NOT NULL AND action NOT IN ('ticket', 'raise_incident')""",
         """UPDATE threads SET finding = (SELECT min(finding) FROM planned_places WHERE thread = threads.key
             HAVING min(finding) = max(finding))""",
     )
