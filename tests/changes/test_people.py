@@ -33,11 +33,54 @@ async def test_a_person_leaves_once_however_many_aspects_say_so(tmp_path, datahu
     assert "cy was removed" in second
 
 
+def ingest_user(datahub, status, source=None):
+    """The aspects that the LDAP connector sends for a user, and those that Okta's and Entra's add."""
+    stamp = {"time": len(datahub.records), "actor": "urn:li:corpuser:datahub"}
+    datahub.put(BEN, "corpUserInfo", {"active": status == "ACTIVE", "displayName": "Ben"})
+    datahub.put(BEN, "corpUserStatus", {"status": status, "lastModified": stamp})
+    if source:
+        datahub.put(BEN, "origin", {"type": "EXTERNAL", "externalType": source})
+        datahub.put(BEN, "status", {"removed": False})
+
+
+@pytest.mark.parametrize(
+    ("source", "wait", "days", "told"),
+    [
+        pytest.param(None, None, ["SUSPENDED", "SUSPENDED"], [], id="first LDAP import"),
+        pytest.param(None, None, ["ACTIVE", "SUSPENDED"], ["deactivated"], id="disabled in LDAP"),
+        pytest.param(None, "3d", ["ACTIVE", "SUSPENDED", "ACTIVE"], [], id="disabled for a day"),
+        pytest.param("OKTA", None, ["ACTIVE", "SUSPENDED", "ACTIVE"], [], id="lock-out"),
+        pytest.param("OKTA", "3d", ["ACTIVE", "SUSPENDED", "ACTIVE"], [], id="lock-out and a wait"),
+        pytest.param("OKTA", "3d", ["ACTIVE", "SUSPENDED"], ["deactivated"], id="lasting suspension"),
+        pytest.param("OKTA", None, ["ACTIVE", "SUSPENDED", "ACTIVE", "gone"], ["removed"], id="both"),
+        pytest.param("OKTA", "3d", ["ACTIVE", "gone"], ["removed"], id="leaver and a wait"),
+        pytest.param("OKTA", "3d", ["ACTIVE", "gone", "ACTIVE"], [], id="missed by one run"),
+        pytest.param(None, "3d", ["ACTIVE", "deleted"], ["deleted"], id="deleted and a wait"),
+    ],
+)
+async def test_who_has_left_by_a_daily_ingestion(source, wait, days, told, tmp_path, datahub):
+    pipeline = "name: p\nwhen: user.deactivated\ndo: [log: '{{ change.reason }}']\n"
+    async with running(tmp_path, pipeline + (f"wait: {wait}" if wait else ""), datahub=datahub) as rig:
+        for status in [*days, None, None, None]:
+            if status == "gone":
+                datahub.put(BEN, "status", {"removed": True})
+            elif status == "deleted":
+                datahub.delete(BEN)
+            elif status:
+                ingest_user(datahub, status, source)
+            await rig.follow()
+            rig.clock.now += DAY
+            await rig.run_due()
+        assert [effect.summary["text"] for effect in rig.effects()] == told
+        assert set(rig.statuses()) <= {"done", "skipped"}
+
+
 @pytest.mark.parametrize(
     ("aspect", "before", "after", "reasons"),
     [
         ("corpUserStatus", {"status": "ACTIVE"}, {"status": "SUSPENDED"}, ["suspended"]),
         ("corpUserStatus", {"status": "SUSPENDED"}, {"status": "ACTIVE"}, []),
+        ("corpUserStatus", None, {"status": "SUSPENDED"}, []),
         ("corpUserInfo", None, {"active": False}, []),
         ("corpUserKey", {"username": "bsmith"}, None, ["deleted"]),
         ("corpUserKey", None, {"username": "bsmith"}, []),

@@ -29,6 +29,7 @@ def owners_of(datahub, urn):
 @pytest.fixture
 def team(datahub):
     datahub.put(ANN, "corpUserInfo", ANN_INFO)
+    datahub.put(ANN, "corpUserStatus", {"status": "ACTIVE", "lastModified": STAMP})
     datahub.put(MEG, "corpUserInfo", {"active": True, "displayName": "Meg"})
     datahub.put(TABLE, "ownership", ownership("ann", "bo"))
     datahub.put(CHART, "ownership", ownership("ann", type="BUSINESS_OWNER"))

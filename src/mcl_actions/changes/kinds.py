@@ -270,7 +270,7 @@ KINDS: dict[str, Kind] = {
         ("incident",),
     ),
     **_kinds(
-        {"user.deactivated": "A user was deactivated, suspended, removed or deleted."},
+        {"user.deactivated": "An active account was deactivated, suspended, removed or deleted."},
         ["corpUserInfo", "corpUserStatus", "status", "corpUserKey"],
         {"reason": Field("text", "`deactivated`, `suspended`, `removed` or `deleted`.")},
         explicit=True,

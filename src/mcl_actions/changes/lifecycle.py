@@ -32,7 +32,7 @@ def deprecation(update: AspectUpdate) -> Found:
 
 
 def departure(update: AspectUpdate) -> Found:
-    """`active` must have been true before: an import brings in former staff too."""
+    """The account must have been known as active: a first import brings in former staff too."""
     event, before, after = update.event, update.before, update.after
     if event.entity_type != "corpuser":
         return
@@ -41,7 +41,7 @@ def departure(update: AspectUpdate) -> Found:
             reason, left = "deactivated", before.get("active") is True and after.get("active") is False
         case "corpUserStatus":
             was, now = ((text(each, "status") or "").upper() in _SUSPENDED for each in (before, after))
-            reason, left = "suspended", now and not was
+            reason, left = "suspended", update.rewritten and now and not was
         case "status":
             reason, left = "removed", flag(after, "removed") and not flag(before, "removed")
         case _:

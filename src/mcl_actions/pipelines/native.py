@@ -21,9 +21,11 @@ from mcl_actions.filters.lookups import follow_references, look_up, look_up_want
 from mcl_actions.pipelines.condition_results import result_of_if, why_not
 from mcl_actions.pipelines.criteria import Criteria, If
 from mcl_actions.pipelines.examples import Example
+from mcl_actions.pipelines.leavers import DEACTIVATED, LEAVER_LOOK_UPS, why_nobody_left
 from mcl_actions.pipelines.pipeline import Candidate, Mismatch, Pipeline, Planned
 from mcl_actions.pipelines.steps import NativeStep
 from mcl_actions.templates.template import variables
+from mcl_actions.templates.time_limit import SharedTime
 
 _SMALL_EVENT = 100_000
 
@@ -42,6 +44,8 @@ class NativePipeline(Pipeline):
         needed = set(self.criteria.look_ups).union(*(step.look_ups for step in self.steps))
         digest = self.tracking.digest if self.tracking else self.digest
         needed |= look_ups_of_by(digest.by if digest else None)
+        if DEACTIVATED in self.criteria.kinds:
+            needed |= LEAVER_LOOK_UPS
         return frozenset(needed | {"aspects.status"} if self.wait else needed)
 
     @cached_property
@@ -81,8 +85,8 @@ class NativePipeline(Pipeline):
         match = await self._subject(event, changes, catalogue, wait=wait)
         if changes and not match.changes:
             return Mismatch("the aspect went with its entity, which was hard-deleted")
-        if self.is_gone_after_wait(match):
-            return Mismatch("the entity was deleted during the wait")
+        if reason := self._why_moot(match):
+            return Mismatch(reason)
         survivors = await self.narrow(match, catalogue)
         if not survivors:
             return Mismatch(why_not(self.criteria, match))
@@ -126,12 +130,15 @@ class NativePipeline(Pipeline):
         )
         return Match(entity, loaded.provenance, tuple(changes))
 
-    def is_gone_after_wait(self, match: Match) -> bool:
+    def _why_moot(self, match: Match) -> str | None:
         """A pipeline that waits after a deletion expects to find the entity deleted."""
-        kinds = {change.kind for change in match.changes} if self.wait else None
-        if kinds is None or "entity.deleted" in kinds:
-            return False
-        return match.entity.gone or ("entity.removed" not in kinds and is_removed(match.entity.aspects))
+        kinds = {change.kind for change in match.changes}
+        if kinds == {DEACTIVATED}:
+            return why_nobody_left(match, has_waited=bool(self.wait))
+        if not self.wait or "entity.deleted" in kinds:
+            return None
+        is_gone = match.entity.gone or ("entity.removed" not in kinds and is_removed(match.entity.aspects))
+        return "the entity was deleted during the wait" if is_gone else None
 
     async def narrow(self, match: Match, catalogue: Catalogue) -> list[Change]:
         """Names and ancestors are looked up only where ids did not settle it. What cannot be known passes."""
@@ -146,12 +153,13 @@ class NativePipeline(Pipeline):
 
     async def plan(self, execution: Execution, steps: Sequence[int] | None = None) -> list[Planned]:
         parts = self._by_group(execution)
-        return [
-            Planned(number, effect)
-            for number in (range(len(self.steps)) if steps is None else steps)
-            for part in parts
-            for effect in await self._plan_step(self.steps[number], part)
-        ]
+        with SharedTime():
+            return [
+                Planned(number, effect)
+                for number in (range(len(self.steps)) if steps is None else steps)
+                for part in parts
+                for effect in await self._plan_step(self.steps[number], part)
+            ]
 
     def _by_group(self, execution: Execution) -> list[Execution]:
         """A list of findings is one execution for all the groups of its `digest`."""
