@@ -3,7 +3,7 @@ description: Tell each domain's channel of a new incident. To add a domain, add 
 when: incident.raised
 do:
   - slack:
-      to: "{{ lookup('domains', entity.domain).channel or '#data-governance' }}"
+      to: "{{ lookup('domains', domain=entity.domain).channel or '#data-governance' }}"
       template: incident
 
 tests:

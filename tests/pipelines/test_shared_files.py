@@ -1,6 +1,7 @@
 """`tables/NAME.csv` with `lookup()`, and `templates/NAME.j2` with `template:`."""
 
 import fnmatch
+import itertools
 import json
 import random
 import shutil
@@ -9,6 +10,7 @@ import jsonschema
 import pytest
 import yaml
 
+from mcl_actions.errors import Refused
 from mcl_actions.filters.entity import Entity
 from mcl_actions.filters.predicates import Glob
 from mcl_actions.operations.backfill import backfill_pipeline
@@ -76,6 +78,47 @@ def test_what_a_look_up_gives(load, text, expected):
     assert rendered(load(logging(text), files={"tables/t.csv": table}).pipelines[0]) == expected
 
 
+SHEET = [("Table", "Channel", "Notes"), ("db.orders", "#orders", ""), ("fin.*", "#finance", "Ask first")]
+
+
+def in_order(order):
+    return {"tables/teams.csv": "".join(",".join(row[at] for at in order) + "\n" for row in SHEET)}
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_named_key_finds_the_same_rows_in_any_order_of_columns(load, order):
+    workspace = load(logging("{{ lookup('teams', table=entity.name).channel }}"), files=in_order(order))
+    found = [rendered(workspace.pipelines[0], name) for name in ("db.orders", "fin.ledger", "#orders")]
+    assert found == ["#orders", "#finance", ""]
+
+
+@pytest.mark.parametrize("order", [(1, 0, 2), (1, 2, 0), (2, 0, 1)])
+@pytest.mark.parametrize("reads", ["{{ row.channel }}", "{{ row.table }} {{ row.channel }}", "{{ row }}"])
+def test_an_unnamed_key_that_is_no_longer_first_is_an_error(load, order, reads):
+    text = "{% set row = lookup('teams', entity.name) %}" + reads
+    (pipeline,) = load(logging(text), files=in_order(order)).pipelines
+    for name in ("db.orders", "fin.ledger"):
+        with pytest.raises(Refused, match=r"reordered.*lookup\('teams', table="):
+            rendered(pipeline, name)
+    assert not rendered(pipeline, "hr.people").strip()
+
+
+def test_a_value_that_is_only_an_answer_is_no_sign_of_reordering(load, problems):
+    text = logging("{{ lookup('people', entity.name).manager }}")
+    (pipeline,) = load(text, files={"tables/people.csv": "User,Manager\nann,meg"}).pipelines
+    assert [rendered(pipeline, name) for name in ("ann", "meg")] == ["meg", ""]
+    (warning,) = problems(text, files={"tables/people.csv": "Manager,User\nmeg,ann"})
+    assert warning.is_warning
+    assert "lookup('people', user=" in warning.message
+
+
+def test_every_named_column_must_match(load):
+    sheet = "Team,Data Platform,From\na,kafka,db.*\nb,hive,db.orders\nc,*,db.*\nd,,x"
+    text = logging("{{ lookup('t', from=entity.name, data_platform=entity.platform).team }}")
+    (pipeline,) = load(text, files={"tables/t.csv": sheet}).pipelines
+    assert [rendered(pipeline, name) for name in ("db.orders", "db.items", "x")] == ["b", "c", ""]
+
+
 def test_the_index_finds_the_row_that_a_scan_would():
     draw = random.Random(7)
     for _ in range(200):
@@ -83,7 +126,7 @@ def test_the_index_finds_the_row_that_a_scan_would():
         table = LookupTable("key,row\n" + "".join(f"{key},{number}\n" for number, key in enumerate(keys)))
         for value in ("".join(draw.choices("abc.", k=draw.randint(0, 6))) for _ in range(20)):
             first = next((str(n) for n, key in enumerate(keys) if fnmatch.fnmatchcase(value, key)), None)
-            assert (table.row_for([value]) or {}).get("row") == first
+            assert (table.row_for({"key": [value]}) or {}).get("row") == first
 
 
 @pytest.mark.parametrize("key", ["warehouse.t{}.*", "warehouse.*.t{}.x", "*.t{}.*", "warehouse.t{}.?"])
@@ -91,7 +134,7 @@ def test_a_large_table_of_globs_is_not_searched_row_by_row(monkeypatch, key):
     table = LookupTable("key,row\n" + "".join(f"{key.format(n)},{n}\n" for n in range(50_000)))
     tried, accepts = [], Glob.accepts
     monkeypatch.setattr(Glob, "accepts", lambda glob, text: tried.append(text) or accepts(glob, text))
-    assert table.row_for([key.format(49_999).replace("*", "a").replace("?", "a")])["row"] == "49999"
+    assert table.row_for({"key": [key.format(49_999).replace("*", "a").replace("?", "a")]})["row"] == "49999"
     assert len(tried) == 1
 
 
@@ -108,6 +151,10 @@ def test_a_large_table_of_globs_is_not_searched_row_by_row(monkeypatch, key):
         ),
         ("{{ lookup(entity.name, 1) }}", {}, "pipeline-0.yaml:2", "the table's name in quotes"),
         ("{{ lookup('teams') }}", {}, "pipeline-0.yaml:2", "and then a value"),
+        ("{{ lookup('teams', nmae=1).name }}", {}, "pipeline-0.yaml:2", "did you mean 'name'"),
+        ("{{ lookup('teams', name=entity.nmae) }}", {}, "pipeline-0.yaml:2", "not a field of entity"),
+        ("{{ lookup('teams', 1, name=1) }}", {}, "pipeline-0.yaml:2", "and then a value"),
+        ("{{ lookup('teams', name=1, Name=2) }}", {}, "pipeline-0.yaml:2", "and then a value"),
         ("{{ lookup.teams }}", {}, "pipeline-0.yaml:2", "and then a value"),
         ("{{ lookup('t', 1).b }}", {"tables/t.csv": "a,b\n1,2\n3,4,5"}, "t.csv:3", "more cells"),
         ("{{ lookup('t', 1).b }}", {"tables/t.csv": 'a,b\n1,"2\n3,4'}, "t.csv:2", "a quote left open"),
@@ -198,7 +245,7 @@ async def test_fifteen_domains_share_one_wording_and_one_table_of_channels(tmp_p
         name: by-domain
         when: tag.added
         do:
-          - slack: {to: "{{ lookup('channels', entity.domain).channel }}", template: tagged}
+          - slack: {to: "{{ lookup('channels', domain=entity.domain).channel }}", template: tagged}
         """
     files = {
         "tables/channels.csv": "Domain,Channel\n"

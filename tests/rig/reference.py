@@ -113,7 +113,7 @@ def actions():
     yield keys(StepForm)
     yield (
         "In place of `text`, `template: NAME` takes the wording in `templates/NAME.j2`. A template reads "
-        "`tables/NAME.csv` with [`lookup('NAME', value)`](pipelines.md#tables-and-shared-wording)."
+        "`tables/NAME.csv` with [`lookup('NAME', column=value)`](pipelines.md#tables-and-shared-wording)."
     )
     for name, action in built_in().actions.items():
         yield f"### `{name}`"

@@ -14,6 +14,7 @@ from mcl_actions.filters.entity import Entity, Match
 from mcl_actions.filters.predicates import Truth, all_of, any_of, negated
 from mcl_actions.filters.vocabulary import ENTITY_FIELDS, needs_look_up
 from mcl_actions.templates.template import Expression, match_variables
+from mcl_actions.templates.time_limit import SharedTime
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +66,8 @@ class If:
         values = match_variables(match) | extra
         if "change" not in self.expression.usage.variables:
             return match.changes if self.expression.holds(values) else ()
-        return tuple(change for change in match.changes if self.expression.holds(values | {"change": change}))
+        with SharedTime():
+            return tuple(each for each in match.changes if self.expression.holds(values | {"change": each}))
 
 
 @dataclass

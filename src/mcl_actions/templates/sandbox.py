@@ -24,6 +24,7 @@ from mcl_actions.durations import format_duration
 from mcl_actions.filters.entity import Entity
 from mcl_actions.filters.predicates import as_time
 from mcl_actions.filters.vocabulary import ENTITY_FIELDS, needs_look_up
+from mcl_actions.templates.time_limit import Stopwatch, TooMuch
 
 LONGEST_OUTPUT = 4_000_000
 MOST_LOOP_TURNS = 200_000
@@ -46,14 +47,11 @@ _CHANGE_TIMES = frozenset(
 )
 
 
-class TooMuch(jinja2.TemplateRuntimeError):
-    """A rendering went past one of its bounds."""
-
-
 @dataclass
 class Rendering:
     escape: Callable[[str], str] | None
     variables: Mapping[str, Any]
+    stopwatch: Stopwatch
     turns_left: int = MOST_LOOP_TURNS
     items: list[str] | None = None
     """If given, it collects the text of each value that is printed, a list's items one by one."""
@@ -160,6 +158,16 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             _foresee(method.__name__.removesuffix("_map"), text, *arguments)
         return super().call(context, function, *arguments, **keywords)
 
+    def call_filter(self, *arguments: Any, **keywords: Any) -> Any:
+        """`map` comes here for each item, so it is a loop too."""
+        CURRENT.get().stopwatch.check()
+        return super().call_filter(*arguments, **keywords)
+
+    def call_test(self, *arguments: Any, **keywords: Any) -> Any:
+        """`select` and `reject` come here for each item."""
+        CURRENT.get().stopwatch.check()
+        return super().call_test(*arguments, **keywords)
+
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "%":
             _foresee("format", left)
@@ -235,6 +243,7 @@ def _counted(context: Context, items: Iterable[Any]) -> Iterator[Any]:
         rendering.turns_left -= 1
         if rendering.turns_left < 0:
             raise TooMuch(f"its loops turn more than {MOST_LOOP_TURNS:,} times")
+        rendering.stopwatch.check()
         yield item
 
 
@@ -265,6 +274,7 @@ def _as_text(value: Any, rendering: Rendering) -> str:
     if isinstance(value, bool | dict):
         return _to_json(value)
     if isinstance(value, Iterable):
+        rendering.stopwatch.check()
         return ", ".join(_as_text(item, rendering) for item in value)
     return as_text(value)
 
@@ -272,6 +282,7 @@ def _as_text(value: Any, rendering: Rendering) -> str:
 def _flattened(value: Any) -> list[Any]:
     if isinstance(value, str | dict) or not isinstance(value, Iterable):
         return [] if value is None else [value]
+    CURRENT.get().stopwatch.check()
     return [item for each in value for item in _flattened(each)]
 
 
@@ -296,6 +307,7 @@ def _name(context: Context, value: Any) -> Any:
         return rendering.name(str(value))
     if isinstance(value, Change):
         return describe(value, rendering.name)
+    rendering.stopwatch.check()
     return [_name(context, item) for item in value] if value and isinstance(value, Iterable) else value
 
 

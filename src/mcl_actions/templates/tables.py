@@ -1,10 +1,10 @@
-"""A CSV file as a spreadsheet saves it, indexed by its first column, for `lookup()`."""
+"""A CSV file as a spreadsheet saves it, indexed for `lookup()`."""
 
 import csv
 import io
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
 from statistics import multimode
@@ -37,31 +37,48 @@ class LookupTable:
 
     def __init__(self, text: str) -> None:
         self.columns, self._rows = _read(_EXCEL_HINT.sub("", text))
-        self._exact: dict[str, int] = {}
-        globs: dict[str, int] = {}
-        for number, row in enumerate(self._rows):
-            key = folded(row[0])
-            (globs if _WILDCARD.search(key) else self._exact).setdefault(key, number)
+        self._indexes: dict[str, ColumnIndex] = {}
+
+    def index(self, column: str) -> "ColumnIndex":
+        if column not in self._indexes:
+            position = self.columns.index(column)
+            self._indexes[column] = ColumnIndex([row[position] for row in self._rows])
+        return self._indexes[column]
+
+    def row_for(self, keys: Mapping[str, Iterable[str]]) -> dict[str, str] | None:
+        """The first row in which each of these columns matches any of its values."""
+        matching = set.intersection(*(self.index(column).rows_for(values) for column, values in keys.items()))
+        return dict(zip(self.columns, self._rows[min(matching)], strict=True)) if matching else None
+
+
+class ColumnIndex:
+    """Finds the cells that match a text, in any letter case. A cell may be a glob. Blank ones never match."""
+
+    def __init__(self, cells: Iterable[str]) -> None:
+        self._rows: dict[str, list[int]] = {}
+        for number, cell in enumerate(cells):
+            if cell:
+                self._rows.setdefault(folded(cell), []).append(number)
         # A glob can only match text that holds all its plain parts, so it is filed under its rarest one.
-        parts = {key: _WILDCARD.split(key) for key in globs}
+        parts = {key: _WILDCARD.split(key) for key in self._rows if _WILDCARD.search(key)}
         shared_by = Counter(part for each in parts.values() for part in each)
-        self._by_part: defaultdict[str, list[int]] = defaultdict(list)
-        for key, number in globs.items():
-            self._by_part[min(filter(None, parts[key]), key=shared_by.__getitem__, default="")].append(number)
-        self._part_lengths = set(map(len, self._by_part))
+        self._globs: dict[str, list[str]] = {}
+        for key, own in parts.items():
+            rarest = min(filter(None, own), key=shared_by.__getitem__, default="")
+            self._globs.setdefault(rarest, []).append(key)
+        self._part_lengths = set(map(len, self._globs))
+        self.has_repeats = any(len(rows) > 1 for rows in self._rows.values())
 
-    def row_for(self, values: Iterable[str]) -> dict[str, str] | None:
-        """The first row whose first column matches any of the values, in any letter case."""
-        first = min((number for value in values for number in self._matching(folded(value))), default=None)
-        return None if first is None else dict(zip(self.columns, self._rows[first], strict=True))
+    def rows_for(self, values: Iterable[str]) -> set[int]:
+        keys = [key for value in values for key in self._matching(folded(value))]
+        return set[int]().union(*(self._rows[key] for key in keys))
 
-    def _matching(self, text: str) -> Iterator[int]:
-        if text in self._exact:
-            yield self._exact[text]
+    def _matching(self, text: str) -> Iterator[str]:
+        if text in self._rows:
+            yield text
         parts = (text[at : at + size] for size in self._part_lengths for at in range(len(text) - size + 1))
-        for part in set(filter(self._by_part.__contains__, parts)):
-            matching = (each for each in self._by_part[part] if _glob(self._rows[each][0]).accepts(text))
-            yield from islice(matching, 1)
+        for part in set(filter(self._globs.__contains__, parts)):
+            yield from (key for key in self._globs[part] if _glob(key).accepts(text))
 
 
 def _read(text: str) -> tuple[list[str], list[list[str]]]:
@@ -87,8 +104,7 @@ def _read(text: str) -> tuple[list[str], list[list[str]]]:
             )
             raise BadTable(line, message)
         row.extend([""] * (len(header) - len(row)))
-        if (kept := [row[position] for position in named])[0]:
-            body.append(kept)
+        body.append([row[position] for position in named])
     return list(named.values()), body
 
 

@@ -20,9 +20,9 @@ from mcl_actions.templates.sandbox import (
     LONGEST_OUTPUT,
     RENDERING,
     Rendering,
-    TooMuch,
     compile_tree,
 )
+from mcl_actions.templates.time_limit import TimeLimit, TooMuch
 from mcl_actions.templates.usage import usage_of
 
 LONGEST_SOURCE = 20_000
@@ -87,6 +87,7 @@ class _Jinja:
 
     def __init__(self, source: str) -> None:
         self.source = source
+        self._time_limit = TimeLimit()
         if len(source) > LONGEST_SOURCE:
             raise Mistakes([Mistake((), f"this is longer than {LONGEST_SOURCE:,} characters")])
         try:
@@ -117,7 +118,7 @@ class _Jinja:
     ) -> str:
         if self._compiled is None:
             return self.source
-        rendering = Rendering(escape, values, items=items)
+        rendering = Rendering(escape, values, self._time_limit.start(), items=items)
         scope = {
             **ENVIRONMENT.globals,
             "lookup": self._lookup.row,
@@ -131,7 +132,10 @@ class _Jinja:
                 parts.append(part)
                 if (length := length + len(part)) > LONGEST_OUTPUT:
                     raise TooMuch(f"its text is longer than {LONGEST_OUTPUT:,} characters")
+            rendering.stopwatch.stop()
         except Exception as error:
+            if isinstance(error, TooMuch):
+                self._time_limit.tighten()
             raise Refused(f"{quoted(self.source)} failed: {str(error) or type(error).__name__}") from error
         finally:
             CURRENT.reset(token)

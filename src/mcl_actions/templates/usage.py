@@ -122,7 +122,7 @@ class _Reader:
             case nodes.Getitem():
                 return self._item(node)
             case nodes.Call(node=nodes.Name(name="lookup")):
-                self._read(node.args)
+                self._read(node.iter_child_nodes(exclude=("node",)))
                 return "row"
             case nodes.Filter():
                 return self._filter(node)
