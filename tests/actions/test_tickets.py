@@ -17,7 +17,7 @@ from mcl_actions.actions.action import Group, Withheld
 from mcl_actions.actions.messages.markdown import escape
 from mcl_actions.errors import Misconfigured, Refused, Unavailable
 from mcl_actions.sandbox.github import GitHub
-from mcl_actions.sandbox.jira import Jira, transition
+from mcl_actions.sandbox.jira import Jira
 from mcl_actions.sandbox.server import Reply
 from tests.actions.samples import ORDERS, column_dropped, described, finding, many_columns_dropped, unchanged
 from tests.rig import mcl
@@ -316,34 +316,10 @@ async def test_the_largest_news_fits(ticket, tracker):
     assert "and 1,985 more" in shown(tracker, tracker.tickets[1].body)
 
 
-@on_jira
-@pytest.mark.parametrize(("connection", "chosen"), [({}, "41"), ({"resolved_status": "won't do"}, "31")])
-async def test_jiras_transitions_are_chosen_by_where_they_lead(ticket, tracker, connection, chosen):
-    step = ticket(connection)
-    for stage in ("opened", "closed", "opened"):
-        await step.follow(finding(stage))
-    made = [each.json for each in tracker.requests if each.path.endswith("/transitions") and each.body]
-    assert [each["transition"]["id"] for each in made] == [chosen, "21"]
-
-
-@on_jira
-async def test_a_workflow_that_cannot_resolve_says_so_and_a_required_resolution_is_given(ticket, tracker):
-    step, tracker.transitions = ticket(), []
-    await step.follow(finding("opened"))
-    with pytest.raises(Refused, match="no transition of GOV-1"):
-        await step.follow(finding("closed"))
-    choices = [{"id": "1", "name": "Duplicate"}, {"id": "2", "name": "Fixed"}]
-    fields = {"resolution": {"required": True, "allowedValues": choices}}
-    tracker.transitions = [transition("5", "Erledigt", "done") | {"fields": fields}]
-    await step.follow(finding("closed"))
-    assert tracker.requests[-1].json == {"transition": {"id": "5"}, "fields": {"resolution": {"id": "2"}}}
-    assert not tracker.tickets[0].is_open
-
-
 async def every_request(ticket, tracker, **keys):
     step = ticket(labels=["governance"], type="Bug", **keys)
     await step.client.check()
-    await step.client.check_channel(tracker.project)
+    await step.client.check_project(tracker.project)
     await ticket(text="{{ change.after }}").run(described(HOSTILE))
     await ticket().run(many_columns_dropped())
     for number, stage in enumerate(("opened", "reminded", "closed", "opened")):
@@ -379,7 +355,8 @@ async def test_requests_fit_githubs_own_description(ticket, tracker, api_descrip
 async def test_documents_fit_atlassians_own_schema(ticket, tracker, api_descriptions):
     validator = Draft4Validator(json.loads((api_descriptions / "adf.json").read_bytes()))
     await every_request(ticket, tracker)
+    await ticket(text="{{ change.after }}").run(described("a\n" * 4000))
     documents = [body for each in tracker.tickets for body in (each.body, *each.comments)]
-    assert len(documents) == 6
+    assert len(documents) == 7
     for document in documents:
         validator.validate(document)

@@ -49,6 +49,15 @@ def test_tickets_have_a_lower_default_limit(load, step, limit, expected):
     assert loaded.ticket_limit == expected
 
 
+def test_validate_online_finds_a_type_that_the_project_lacks(write, command, datahub):
+    with Jira() as jira:
+        settings = settings_for(datahub=datahub, connections={"work": {"jira": jira.connection}})
+        root = write(pipeline("ticket: GOV, ticket: {project: GOV, type: Chore}"), settings=settings)
+        result = command("validate", "--online", root)
+    assert result.code == 1
+    assert (result.out + result.err).count("no issue type 'Chore'") == 1
+
+
 def test_validate_online_finds_a_project_that_the_token_cannot_see(write, command, datahub):
     with Jira() as jira:
         jira.hidden_projects.add("HR")

@@ -81,3 +81,44 @@ async def test_publish_needs_to_edit_the_test_and_the_entities(tmp_path, datahub
         (each.line, each.message.split(" on ")[1].split(", so")[0]) for each in await check_online(workspace)
     ]
     assert found == [(3, urn) for urn in lacking]
+
+
+async def test_the_quickstarts_system_user_lacks_no_privilege_though_no_policy_names_it(datahub, warnings_of):
+    """DataHubAuthorizer lets it through first, and getGrantedPrivileges reads policies alone."""
+    datahub.put(TABLE, "status", {"removed": False})
+    datahub.privileges = {"dataset": set(), "tag": set()}
+    assert len(await warnings_of("{env: PROD}", "add_tag: new")) == 2
+    datahub.caller = "urn:li:corpuser:__datahub_system"
+    assert await warnings_of("{env: PROD}", "add_tag: new") == []
+
+
+@pytest.mark.parametrize(
+    ("step", "lacking"),
+    [
+        ("raise_incident", "urn:li:incident:"),
+        (
+            "set_property: {property: 'urn:li:structuredProperty:p', value: x, target: column}",
+            "urn:li:schemaField:",
+        ),
+        ("set_property: {property: 'urn:li:structuredProperty:p', value: x}", None),
+        ("add_tag: {tag: 'urn:li:tag:t', target: column}", None),
+    ],
+)
+async def test_an_editor_is_told_what_only_a_wider_policy_allows(datahub, warnings_of, step, lacking):
+    """The Editor role in DataHub's boot/policies.json has Edit Entity on datasets, but not on these types."""
+    datahub.put(TABLE, "status", {"removed": False})
+    definition = {"qualifiedName": "p", "valueType": "urn:li:dataType:datahub.string", "entityTypes": []}
+    datahub.put("urn:li:structuredProperty:p", "propertyDefinition", definition)
+    datahub.privileges = {"incident": {"EDIT_ENTITY_INCIDENTS"}, "test": set(), "schemaField": set()}
+    found = await warnings_of("{env: PROD}", step)
+    assert [lacking in each and "Edit Entity on all resources" in each for each in found] == [True] * bool(
+        lacking
+    )
+
+
+async def test_a_token_that_passes_for_the_guest_is_a_mistake(tmp_path, datahub):
+    datahub.caller = "urn:li:corpuser:guest"
+    settings = settings_for(datahub=datahub)
+    settings["datahub"]["token"] = "an-expired-token"
+    [problem] = await check_online(load_workspace(write_workspace(tmp_path, settings=settings)))
+    assert "takes us for its guest" in problem.message and not problem.is_warning

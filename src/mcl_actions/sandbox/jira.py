@@ -1,6 +1,7 @@
 """A stand-in for Jira Cloud, with one small workflow."""
 
 import base64
+import json
 import re
 from datetime import UTC, datetime
 from typing import Any
@@ -11,11 +12,19 @@ from mcl_actions.sandbox.server import RECEIVED
 from mcl_actions.sandbox.tracker import Ticket, Tracker
 
 _LONGEST_SUMMARY = 255
+_LONGEST_DOCUMENT = 32_767
 _MOST_FETCHED = 100
+_MOST_ON_A_PAGE = 50
+_FIRST_STATUS = {"name": "To Do", "statusCategory": {"key": "new"}}
 
 
 def transition(id_: str, status: str, category: str) -> dict[str, Any]:
-    return {"id": id_, "to": {"name": status, "statusCategory": {"key": category}}, "fields": {}}
+    to = {"name": status, "statusCategory": {"key": category}}
+    return {"id": id_, "name": status, "to": to, "fields": {}}
+
+
+def form_field(name: str, *, required: bool = False, has_default: bool = False) -> dict[str, Any]:
+    return {"name": name, "required": required, "hasDefaultValue": has_default}
 
 
 class Jira(Tracker):
@@ -28,7 +37,22 @@ class Jira(Tracker):
             transition("31", "Won't Do", "done"),
             transition("41", "Done", "done"),
         ]
-        """Each is offered in every status."""
+        self.offered_in: dict[str, list[str]] = {}
+        """By status, the ids of the transitions from it. A status that is not listed offers all."""
+        self.status_of: dict[str, str] = {}
+        """By key, where the last transition led."""
+        self.issue_types = ["Task", "Bug", "Story"]
+        self.form = {
+            "project": form_field("Project", required=True),
+            "issuetype": form_field("Issue Type", required=True),
+            "summary": form_field("Summary", required=True),
+            "reporter": form_field("Reporter", required=True, has_default=True),
+            "priority": form_field("Priority", has_default=True),
+            **{
+                name: form_field(name.title()) for name in ("description", "labels", "assignee", "components")
+            },
+        }
+        """By id, the fields of every type. Any `customfield_` is taken too."""
 
     @property
     def connection(self) -> dict[str, str]:
@@ -46,9 +70,19 @@ class Jira(Tracker):
         credentials = base64.b64encode(f"{self.email}:{self.token}".encode()).decode()
         if request.headers.get("Authorization") == f"Basic {credentials}":
             return None
-        # Jira takes a wrong token for no token, and hides from strangers that an issue exists.
-        is_hidden = request.method == "GET" and not request.path.endswith("/myself")
-        return _error(404, "Not found, or not visible.") if is_hidden else _error(401, "Not authenticated.")
+        refusal = self._answer_to_a_stranger(request)
+        refusal.headers["X-Seraph-LoginReason"] = "AUTHENTICATED_FAILED"
+        return refusal
+
+    def _answer_to_a_stranger(self, request: web.Request) -> web.Response:
+        """Jira takes a wrong token for no token, and shows strangers an empty site."""
+        if request.path.endswith("/myself"):
+            return _error(401, "Not authenticated.")
+        if request.path.endswith(("/search/jql", "/bulkfetch")):
+            return web.json_response({"issues": []})
+        if request.path.endswith("/issue"):
+            return _field_error("project", "No such project, or no right to create issues in it.")
+        return _error(404, "Not found, or not visible.")
 
     def _rate_limited(self, seconds: int) -> web.Response:
         response = _error(429, "Too many requests.")
@@ -63,6 +97,9 @@ class Jira(Tracker):
         for method, path, handler in (
             ("GET", "myself", self._myself),
             ("GET", "project/{project}", self._project),
+            ("GET", "project/{project}/statuses", self._statuses),
+            ("GET", "issue/createmeta/{project}/issuetypes", self._types),
+            ("GET", "issue/createmeta/{project}/issuetypes/{type}", self._fields),
             ("GET", "search/jql", self._search),
             ("POST", "issue", self._create),
             ("POST", "issue/bulkfetch", self._fetch),
@@ -82,6 +119,20 @@ class Jira(Tracker):
             return _error(404, f"No project could be found with key '{project}'.")
         return web.json_response({"key": project})
 
+    async def _statuses(self, _: web.Request) -> web.Response:
+        reached = (each["to"] for each in self.transitions)
+        statuses = list({status["name"]: status for status in (_FIRST_STATUS, *reached)}.values())
+        return web.json_response([self._type(name) | {"statuses": statuses} for name in self.issue_types])
+
+    async def _types(self, request: web.Request) -> web.Response:
+        return _page(request, "issueTypes", [self._type(name) for name in self.issue_types])
+
+    async def _fields(self, request: web.Request) -> web.Response:
+        return _page(request, "fields", [{"fieldId": name, **field} for name, field in self.form.items()])
+
+    def _type(self, name: str) -> dict[str, Any]:
+        return {"id": str(10_000 + self.issue_types.index(name)), "name": name, "subtask": False}
+
     async def _search(self, request: web.Request) -> web.Response:
         query = re.fullmatch(r'project = "(\w+)" ORDER BY key DESC', request.query.get("jql", ""))
         if query is None:
@@ -94,14 +145,24 @@ class Jira(Tracker):
         sent = request[RECEIVED].json
         fields = sent.get("fields", {})
         project, summary = fields.get("project", {}).get("key"), fields.get("summary", "")
-        if not project or project in self.hidden_projects or "issuetype" not in fields:
-            return _error(400, "A valid project and an issue type are required.")
+        if not project or project in self.hidden_projects:
+            return _field_error("project", "No such project, or no right to create issues in it.")
+        if fields.get("issuetype", {}).get("name") not in self.issue_types:
+            return _field_error("issuetype", "The project has no such type.")
+        for name, field in self.form.items():
+            if field["required"] and not field["hasDefaultValue"] and name not in fields:
+                return _field_error(name, f"{field['name']} is required.")
+        for name in fields.keys() - self.form.keys():
+            if not name.startswith("customfield_"):
+                return _field_error(name, "It is unknown, or not on the form.")
         if not 0 < len(summary.encode("utf-16-le")) <= 2 * _LONGEST_SUMMARY or "\n" in summary:
             return _error(400, "The summary must be one line of at most 255 characters.")
         if any(" " in label for label in fields.get("labels", ())):
             return _error(400, "A label cannot contain spaces.")
         if not isinstance(fields.get("description", {}), dict):
             return _error(400, "The description must be an Atlassian document.")
+        if _is_too_long(fields.get("description")):
+            return _error(400, "CONTENT_LIMIT_EXCEEDED")
         ticket = self.add(project, summary, fields.get("description"), sent)
         return web.json_response({"id": str(len(self.tickets)), "key": ticket.key}, status=201)
 
@@ -125,20 +186,31 @@ class Jira(Tracker):
         ticket, body = self._ticket(request), request[RECEIVED].json.get("body")
         if not isinstance(body, dict):
             return _error(400, "The comment must be an Atlassian document.")
+        if _is_too_long(body):
+            return _error(400, "CONTENT_LIMIT_EXCEEDED")
         self._add_comment(ticket, body)
         return web.json_response({"id": str(len(ticket.comments))}, status=201)
 
     async def _transitions(self, request: web.Request) -> web.Response:
-        self._ticket(request)
-        return web.json_response({"transitions": self.transitions})
+        return web.json_response({"transitions": self._offered(self._ticket(request))})
 
     async def _transition(self, request: web.Request) -> web.Response:
         ticket, sent = self._ticket(request), request[RECEIVED].json
-        chosen = next((it for it in self.transitions if it["id"] == sent["transition"]["id"]), None)
-        if chosen is None or chosen["fields"].keys() != sent.get("fields", {}).keys():
-            return _error(400, "The transition or its fields are not valid.")
-        self._set_open(ticket, chosen["to"]["statusCategory"]["key"] != "done")
+        chosen = next((it for it in self._offered(ticket) if it["id"] == sent["transition"]["id"]), None)
+        if chosen is None:
+            return _error(400, "The transition is not valid from this status.")
+        required = {name for name, field in chosen["fields"].items() if field.get("required")}
+        if not required <= sent.get("fields", {}).keys() <= chosen["fields"].keys():
+            return _error(400, "The transition's fields are not valid.")
+        self.status_of[ticket.key] = chosen["to"]["name"]
+        is_open = chosen["to"]["statusCategory"]["key"] != "done"
+        if is_open != ticket.is_open:
+            self._set_open(ticket, is_open)
         return web.Response(status=204)
+
+    def _offered(self, ticket: Ticket) -> list[dict[str, Any]]:
+        ids = self.offered_in.get(self.status_of.get(ticket.key, str(_FIRST_STATUS["name"])))
+        return [each for each in self.transitions if ids is None or each["id"] in ids]
 
     def _ticket(self, request: web.Request) -> Ticket:
         ticket = next((it for it in self._visible() if it.key == request.match_info["key"]), None)
@@ -151,9 +223,28 @@ class Jira(Tracker):
         fields = {
             "created": f"{datetime.fromtimestamp(ticket.created_at, UTC):%Y-%m-%dT%H:%M:%S}.000+0000",
             "status": {"statusCategory": {"key": "new" if ticket.is_open else "done"}},
+            "issuetype": self._type(ticket.sent["fields"]["issuetype"]["name"]) if ticket.sent else {},
         }
         asked = {key: held[key] for key in properties if key in held}
         return {"key": ticket.key, "fields": fields, "properties": asked}
+
+
+def _is_too_long(document: Any) -> bool:
+    """Jira counts the document's JSON, in UTF-16."""
+    text = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
+    return len(text.encode("utf-16-le")) > 2 * _LONGEST_DOCUMENT
+
+
+def _page(request: web.Request, key: str, items: list[dict[str, Any]]) -> web.Response:
+    start = int(request.query.get("startAt", 0))
+    most = min(int(request.query.get("maxResults", _MOST_ON_A_PAGE)), _MOST_ON_A_PAGE)
+    return web.json_response(
+        {"startAt": start, "maxResults": most, "total": len(items), key: items[start : start + most]}
+    )
+
+
+def _field_error(field: str, message: str) -> web.Response:
+    return web.json_response({"errorMessages": [], "errors": {field: message}}, status=400)
 
 
 def _error(status: int, message: str) -> web.Response:

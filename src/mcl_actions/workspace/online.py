@@ -1,115 +1,183 @@
 """What only DataHub and the destinations can tell: tokens, privileges, channels and names. It only reads."""
 
-import asyncio
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
+from contextlib import aclosing
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import Any
 
-from mcl_actions.actions.connection import Client
-from mcl_actions.actions.writes.incident import RaiseIncident
-from mcl_actions.actions.writes.step import WriteStep
-from mcl_actions.actions.writes.write_action import WritesToDataHub
+from mcl_actions.actions.slack.step import Slack
+from mcl_actions.actions.tickets.step import Ticket
+from mcl_actions.actions.tickets.tracker import Form
 from mcl_actions.changes.kinds import KINDS
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.hierarchy import NESTED_TYPES, assets, children
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
-from mcl_actions.datahub.metadata_model import AnyText, lacks
 from mcl_actions.datahub.names import display_name, resolve, types_of, urn_for
-from mcl_actions.datahub.privileges import require_privilege
-from mcl_actions.datahub.search import scroll
+from mcl_actions.datahub.privileges import check_caller
 from mcl_actions.documents.document import Document
 from mcl_actions.documents.mistakes import Mistake, Place
 from mcl_actions.documents.problems import Problem
-from mcl_actions.errors import DeliveryError, Refused
+from mcl_actions.errors import Refused
 from mcl_actions.filters.conditions import OnChange, OnField
 from mcl_actions.filters.predicates import Glob, Under
 from mcl_actions.filters.vocabulary import FIELDS
 from mcl_actions.pipelines.native import NativePipeline
-from mcl_actions.pipelines.tracking import urn_of_test
-from mcl_actions.secrets import redact
-from mcl_actions.workspace.lint_writes import chosen_types, matched_types
+from mcl_actions.workspace.checks import Check, Checker, Result, Status
+from mcl_actions.workspace.online_privileges import privilege_checks, publishing_checks
 from mcl_actions.workspace.workspace import Workspace
 
 _SEARCHABLE = frozenset({"tag", "glossaryTerm", "domain", "container", "corpGroup", "corpuser"})
 
-_Check = tuple[Document, Mistake, Callable[[], Awaitable[object]]]
-"""Where to report a failure, with the start of its message, and what to try."""
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    """A check, and what in the workspace calls for it."""
+
+    check: Check
+    document: Document
+    at: Mistake
+    """Where to report a failure, and how gravely. Its message is empty."""
+    is_advice: bool = False
+    """Whether the pipeline works even so."""
+
+    def problems(self, result: Result) -> list[Problem]:
+        if result.status is not Status.FAILED:
+            return []
+        return self.document.locate([replace(self.at, message=result.detail)])
+
+
+class Services:
+    """DataHub and each connection of a workspace, with the checks that they can be reached."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.gms = Gms(workspace.settings.datahub)
+        self.catalogue = LiveCatalogue(self.gms).since(0)
+        self.checker = Checker()
+        self.clients: dict[str, Any] = {}
+        """Those that have been opened, by name."""
+        self.datahub = Check("datahub", self._reach_datahub)
+        self.token = Check("token", partial(check_caller, self.gms), self.datahub)
+        self.connections = {
+            name: Check(f"connection {name}", partial(self._reach, name))
+            for name in workspace.settings.connection
+        }
+
+    async def aclose(self) -> None:
+        await self.checker.close()
+        for each in (self.gms, *self.clients.values()):
+            await each.close()
+
+    async def _reach_datahub(self) -> str:
+        await self.gms.check()
+        return self.gms.settings.url
+
+    async def _reach(self, name: str) -> None:
+        self.clients[name] = self.workspace.settings.connection[name].open(name)
+        await self.clients[name].check()
 
 
 async def check_online(workspace: Workspace) -> list[Problem]:
-    gms, settings = Gms(workspace.settings.datahub), workspace.settings_file.document
-    clients: dict[str, Client] = {}
-    try:
-        clients.update((name, each.open(name)) for name, each in workspace.settings.connection.items())
-        services: dict[str | None, _Check] = {
-            None: (settings, Mistake(("datahub",), "", on_key=True), gms.check)
-        }
-        for name, client in clients.items():
-            services[name] = (settings, Mistake(("connections", name), "", on_key=True), client.check)
-        failures = dict(zip(services, await asyncio.gather(*map(_run, services.values())), strict=True))
-        working = {name: client for name, client in clients.items() if not failures[name]}
-        checks: list[_Check] = []
-        catalogue = LiveCatalogue(gms).since(0)
-        for pipeline in workspace.pipelines:
-            if pipeline.mode != "disabled":
-                checks += _channels(pipeline, working)
-                if not failures[None]:
-                    checks += [*_names(pipeline, catalogue), *_privileges(pipeline, gms, catalogue)]
-        found = [*failures.values(), *[await _run(check) for check in checks]]
-        return sorted({problem for problems in found for problem in problems})
-    finally:
-        for each in (gms, *clients.values()):
-            await each.close()
+    async with aclosing(Services(workspace)) as services:
+        started = [(each, services.checker.start(each.check)) for each in online_checks(services)]
+        return sorted({problem for each, result in started for problem in each.problems(await result)})
 
 
-async def _run(check: _Check) -> list[Problem]:
-    document, at, attempt = check
-    try:
-        await attempt()
-    except DeliveryError as error:
-        message = redact(f"{at.message}{error}")
-        return document.locate([Mistake(at.place, message, at.word, at.on_key, at.is_warning)])
-    return []
+def online_checks(services: Services) -> Iterator[Placed]:
+    settings = services.workspace.settings_file.document
+    for check in (services.datahub, services.token):
+        yield Placed(check, settings, Mistake(("datahub",), "", on_key=True))
+    for name, check in services.connections.items():
+        yield Placed(check, settings, Mistake(("connections", name), "", on_key=True))
+    for pipeline in services.workspace.pipelines:
+        if pipeline.mode != "disabled":
+            yield from _channels(pipeline, services)
+            yield from _projects(pipeline, services)
+            yield from _names(pipeline, services)
+            yield from _privileges(pipeline, services)
 
 
-def _channels(pipeline: NativePipeline, clients: dict[str, Any]) -> Iterator[_Check]:
+def channels_of(pipeline: NativePipeline) -> Iterator[tuple[str, str, Place]]:
+    """Each Slack channel that a step or its approval names outright, with its connection and its place."""
     for written in pipeline.steps:
         for step in filter(None, (written, written.approval.request if written.approval else None)):
             within = written.place if step is written else (*written.place[:-1], "approve")
-            for channel in getattr(step.action, "channels", ()) if step.connection in clients else ():
-                check = partial(clients[step.connection or ""].check_channel, channel)
-                yield pipeline.document, Mistake(_place_of(channel, pipeline.document, within), ""), check
+            if isinstance(step.action, Slack) and step.connection:
+                for channel in step.action.channels:
+                    yield step.connection, channel, _place_of(channel, pipeline.document, within)
 
 
-def _names(pipeline: NativePipeline, catalogue: Catalogue) -> Iterator[_Check]:
+def _channels(pipeline: NativePipeline, services: Services) -> Iterator[Placed]:
+    async def attempt(connection: str, channel: str) -> None:
+        await services.clients[connection].check_channel(channel)
+
+    for connection, channel, place in channels_of(pipeline):
+        name = f"channel {channel} of {connection}"
+        check = Check(name, partial(attempt, connection, channel), services.connections[connection])
+        yield Placed(check, pipeline.document, Mistake(place, ""))
+
+
+def _projects(pipeline: NativePipeline, services: Services) -> Iterator[Placed]:
+    async def see(connection: str, project: str) -> None:
+        await services.clients[connection].check_project(project)
+
+    async def fill_in(connection: str, project: str, form: Form) -> None:
+        await services.clients[connection].check_form(project, form)
+
+    for number, step in enumerate(pipeline.steps, 1):
+        ticket, connection = step.action, step.connection or ""
+        if not (isinstance(ticket, Ticket) and (project := ticket.fixed_project)):
+            continue
+        seen = Check(
+            f"project {project} of {connection}",
+            partial(see, connection, project),
+            services.connections[connection],
+        )
+        yield Placed(seen, pipeline.document, Mistake(_place_of(project, pipeline.document, step.place), ""))
+        form = ticket.form(is_resolved=bool(pipeline.tracking) and not step.is_on_close)
+        filled = Check(
+            f"tickets of {pipeline.name}, step {number}", partial(fill_in, connection, project, form), seen
+        )
+        yield Placed(filled, pipeline.document, Mistake(step.place, ""))
+
+
+def _names(pipeline: NativePipeline, services: Services) -> Iterator[Placed]:
     for step in pipeline.steps:
         for entity_type, name in getattr(step.action, "references", list)():
-            at = Mistake(_place_of(name, pipeline.document, step.place), "")
-            yield pipeline.document, at, partial(resolve, catalogue, entity_type, name)
+            attempt = partial(resolve, services.catalogue, entity_type, name)
+            check = Check(f"{entity_type} {name}", attempt, services.datahub)
+            yield Placed(
+                check, pipeline.document, Mistake(_place_of(name, pipeline.document, step.place), "")
+            )
     more = pipeline.tracking.clauses if pipeline.tracking else ()
     for clause, leaf in (
         *pipeline.criteria.leaves(),
         *((it, leaf) for it in more for leaf in it.condition.leaves()),
     ):
         if isinstance(leaf, OnField) and (types := _types_behind(leaf, pipeline)) and types <= _SEARCHABLE:
-            yield from _names_in(leaf, sorted(types), clause.document, catalogue)
+            yield from _names_in(leaf, sorted(types), clause.document, services)
 
 
-def _names_in(leaf: OnField, types: list[str], document: Document, catalogue: Catalogue) -> Iterator[_Check]:
+def _names_in(leaf: OnField, types: list[str], document: Document, services: Services) -> Iterator[Placed]:
     under = [part for each in leaf.test.parts() if isinstance(each, Under) for part in each.parts()]
     for part in leaf.test.parts():
         if not isinstance(part, Glob) or re.search(r"[*?]|^__", part.written):
             continue
-        name, place = part.written, _place_of(part.written, document, leaf.place)
-        groups = ["glossaryNode"] if part in under and "glossaryTerm" in types else []
+        name = part.written
+        at = Mistake(_place_of(name, document, leaf.place), "", is_warning=True)
+        sought = types + (["glossaryNode"] if part in under and "glossaryTerm" in types else [])
         if not name.startswith("urn:"):
-            at = Mistake(place, "this matches nothing today: ", is_warning=True)
-            yield document, at, partial(_require, catalogue, types + groups, name)
+            attempt = partial(_require, services.catalogue, sought, name)
+            check = Check(f"matching {' or '.join(sought)} {name}", attempt, services.datahub)
+            yield Placed(check, document, at, is_advice=True)
         if part not in under and NESTED_TYPES.issuperset(types):
-            yield document, Mistake(place, "", is_warning=True), partial(_childless, catalogue, types, name)
+            attempt = partial(_childless, services.catalogue, types, name)
+            check = Check(f"beneath {' or '.join(types)} {name}", attempt, services.datahub)
+            yield Placed(check, document, at, is_advice=True)
 
 
 async def _childless(catalogue: Catalogue, types: list[str], name: str) -> None:
@@ -125,40 +193,19 @@ async def _childless(catalogue: Catalogue, types: list[str], name: str) -> None:
         )
 
 
-def _privileges(pipeline: NativePipeline, gms: Gms, catalogue: Catalogue) -> Iterator[_Check]:
+def _privileges(pipeline: NativePipeline, services: Services) -> Iterator[Placed]:
     """Policies may differ from one entity to the next, so a sample proves nothing and can only warn."""
-
-    async def on_a_sample(entity_type: str, deletes: bool) -> None:
-        for urn in (await scroll(gms, [entity_type], count=1)).urns:
-            await require_privilege(gms, urn, deletes=deletes)
-
-    async def to_create(tag: str) -> None:
-        if not await catalogue.named("tag", tag):
-            await require_privilege(gms, await resolve(catalogue, "tag", tag))
-
-    def checks_of(action: object) -> Iterator[Callable[[], Awaitable[None]]]:
-        if isinstance(action, RaiseIncident):
-            yield partial(require_privilege, gms, "urn:li:incident:any")
-        elif isinstance(action, WriteStep):
-            writes = action.sketch("dataset")
-            deletes = any(it.facet == "aspect" and it.value is None and "/" not in it.key for it in writes)
-            for entity_type in chosen_types(pipeline, action) or ["dataset"]:
-                yield partial(on_a_sample, entity_type, deletes)
-            for tag in (it.key for it in writes if it.facet == "tag" and it.value):
-                if not tag.startswith("urn:li:"):
-                    yield partial(to_create, "any" if isinstance(tag, AnyText) else tag)
-        elif isinstance(action, WritesToDataHub):
-            yield partial(on_a_sample, "dataset", False)
-
     for step in pipeline.steps:
-        for check in checks_of(step.action):
-            yield pipeline.document, Mistake(step.place, "", is_warning=True), check
+        for check in privilege_checks(pipeline, step.action, services.gms, services.catalogue):
+            yield Placed(
+                replace(check, needs=services.token),
+                pipeline.document,
+                Mistake(step.place, "", is_warning=True),
+            )
     if pipeline.tracking and pipeline.tracking.publish:
-        at, types = Mistake(("publish",), "", on_key=True, is_warning=True), matched_types(pipeline)
-        yield pipeline.document, at, partial(require_privilege, gms, urn_of_test(pipeline.name))
-        for entity_type in ["dataset"] if "dataset" in types else types:
-            if not lacks(entity_type, "testResults"):
-                yield pipeline.document, at, partial(on_a_sample, entity_type, False)
+        at = Mistake(("publish",), "", on_key=True, is_warning=True)
+        for check in publishing_checks(pipeline, services.gms):
+            yield Placed(replace(check, needs=services.token), pipeline.document, at)
 
 
 def _types_behind(leaf: OnField, pipeline: NativePipeline) -> set[str]:
@@ -175,7 +222,7 @@ async def _require(catalogue: Catalogue, types: list[str], name: str) -> None:
     for entity_type, spelling in product(types, {name, name.lower(), name.upper(), name.title()}):
         if (await assets(catalogue, urn_for(entity_type, spelling), most=1)).urns:
             return
-    raise Refused(f"DataHub has no {' or '.join(types)} called '{name}'")
+    raise Refused(f"this matches nothing today: DataHub has no {' or '.join(types)} called '{name}'")
 
 
 def _place_of(text: str, document: Document, within: Place) -> Place:

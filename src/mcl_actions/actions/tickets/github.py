@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import Field
 
 from mcl_actions.actions.messages.markdown import as_markdown, without_references
-from mcl_actions.actions.tickets.tracker import BaseUrl, Draft, Issue, Tracker, TrackerConnection
+from mcl_actions.actions.tickets.tracker import BaseUrl, Draft, Form, Issue, Tracker, TrackerConnection
 from mcl_actions.documents.phrases import clip
 from mcl_actions.durations import Rate, RateLimit
 from mcl_actions.errors import DeliveryError, Refused, Unavailable
@@ -67,7 +67,7 @@ class GitHub(Tracker):
     async def read(self, key: str) -> Issue | None:
         response = await self._send("GET", _path(key))
         if response.status in (404, 410):
-            await self.check_channel(key.partition("#")[0])  # A token that lost its rights gets 404 too.
+            await self.check_project(key.partition("#")[0])  # A token that lost its rights gets 404 too.
             return None
         return _issue(self._answer(response, "number"))
 
@@ -89,9 +89,12 @@ class GitHub(Tracker):
         if (response := await self._send("GET", "/rate_limit")).status != 404:
             self._answer(response, "resources")
 
-    async def check_channel(self, project: str) -> None:
+    async def check_project(self, project: str) -> None:
         if not self._answer(await self._send("GET", f"/repos/{project}"), "has_issues")["has_issues"]:
             raise Refused(f"issues are turned off in {project}")
+
+    async def check_form(self, project: str, form: Form) -> None:
+        """GitHub requires nothing but a title, and drops what it does not know."""
 
     async def _edit(self, key: str, **changes: str) -> None:
         self._answer(await self._send("PATCH", _path(key), json=changes), "number")

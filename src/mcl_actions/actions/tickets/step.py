@@ -10,7 +10,7 @@ from mcl_actions.actions.action import Action, Attempt, Effect, Execution, Reply
 from mcl_actions.actions.messages.markdown import render_markdown
 from mcl_actions.actions.messages.notice import Notice, as_text, headline, shortened
 from mcl_actions.actions.messages.wording import DisplayNames, Namer, default_notice
-from mcl_actions.actions.tickets.tracker import TRACKER, Draft, TrackerConnection
+from mcl_actions.actions.tickets.tracker import TRACKER, Draft, Form, TrackerConnection
 from mcl_actions.actions.tickets.upkeep import Order, Upkeep
 from mcl_actions.datahub.ledger import id_from
 from mcl_actions.documents.phrases import clip
@@ -77,9 +77,12 @@ class Ticket(Action):
         return frozenset(look_ups_of_by(self.by))
 
     @property
-    def channels(self) -> list[str]:
-        """The project, if the step names it outright, for `validate --online`."""
-        return [self.project.source.strip()] if self.project.is_constant else []
+    def fixed_project(self) -> str | None:
+        """The project, if the step names it outright."""
+        return self.project.source.strip() if self.project.is_constant else None
+
+    def form(self, *, is_resolved: bool) -> Form:
+        return Form(self.type, frozenset([*self.fields, *(["labels"] if self.labels else [])]), is_resolved)
 
     async def plan(self, execution: Execution) -> list[Effect]:
         names = DisplayNames(execution.catalogue)

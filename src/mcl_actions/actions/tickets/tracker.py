@@ -37,6 +37,17 @@ class Draft(TypedDict):
 
 
 @dataclass(frozen=True, slots=True)
+class Form:
+    """What all of a step's tickets have in common."""
+
+    type: str | None
+    fields: frozenset[str]
+    """The names of those that it fills in, beyond a title and a text."""
+    is_resolved: bool
+    """Whether we will resolve them."""
+
+
+@dataclass(frozen=True, slots=True)
 class Issue:
     key: str
     """Such as `GOV-12` or `acme/governance#12`."""
@@ -110,8 +121,12 @@ class Tracker(ABC):
     async def check(self) -> None: ...
 
     @abstractmethod
-    async def check_channel(self, project: str) -> None:
+    async def check_project(self, project: str) -> None:
         """Raise unless the token can see the project."""
+
+    @abstractmethod
+    async def check_form(self, project: str, form: Form) -> None:
+        """Raise if the project would refuse such tickets, as far as can be told without creating one."""
 
     async def close(self) -> None:
         await self._http.close()
@@ -133,7 +148,7 @@ class Tracker(ABC):
             headers=self._headers(token),
             json=json,
             max_bytes=_LARGEST_ANSWER,
-            # That is how GitHub answers for a renamed repository. aiohttp keeps the token from other hosts.
+            # That is how GitHub answers for a renamed repository. httpx keeps the token from other hosts.
             follow_redirects=True,
         )
 
