@@ -223,15 +223,21 @@ CASES = [
         'Description changed from "a" to "b"',
     ),
     (
-        checked(type="FAILURE", unexpectedCount=3, externalUrl="https://ci/1"),
+        event("viewProperties", {"viewLogic": "select 1"}, {"viewLogic": "select 2"}),
+        "sql.changed",
+        {"before": "select 1", "after": "select 2", "line": 1},
+        "SQL changed, first on line 1: select 2",
+    ),
+    (
+        checked(type="FAILURE", severity="LOW", unexpectedCount=3, externalUrl="https://ci/1"),
         "assertion.failed",
-        {**CHECKED, "result": "FAILURE", "message": "3 unexpected", "url": "https://ci/1"},
-        "Assertion 1 failed: 3 unexpected",
+        {**CHECKED, "result": "FAILURE", "message": "3 unexpected", "url": "https://ci/1", "severity": "LOW"},
+        "Assertion 1 failed with low severity: 3 unexpected",
     ),
     (
         checked(type="ERROR", error={"type": "SOURCE_QUERY_FAILED", "properties": {"message": "No table"}}),
         "assertion.failed",
-        {**CHECKED, "result": "ERROR", "message": "No table", "url": None},
+        {**CHECKED, "result": "ERROR", "message": "No table", "url": None, "severity": None},
         "Assertion 1 could not be evaluated: No table",
     ),
     (

@@ -27,6 +27,21 @@ checks-by-domain:
   - given: {after: {assertion: failed}}
     expect: [slack: "#data-quality"]
 
+check-warnings:
+  - given: {after: {assertion: failed, severity: low}}
+    expect:
+      - slack: {to: "#data-quality", text: "*failed with low severity*"}
+  - given: {after: {assertion: failed, severity: high}}
+    expect: nothing
+
+hard-failures:
+  - given: {after: {assertion: failed, severity: high}}
+    expect: [slack: "#on-call"]
+  - given: {after: {assertion: failed}}
+    expect: [slack: "#on-call"]
+  - given: {after: {assertion: failed, severity: low}}
+    expect: nothing
+
 monday-summary:
   - given:
       before: {columns: [id]}

@@ -11,6 +11,7 @@ from mcl_actions.changes.columns import columns, may_change_columns
 from mcl_actions.changes.kinds import KINDS, expand
 from mcl_actions.changes.leaves import leaves
 from mcl_actions.changes.lineage import downstreams, upstreams
+from mcl_actions.changes.sql import sql
 from mcl_actions.errors import InputError
 from mcl_actions.events.event import TIMESERIES_ASPECTS, Event, Undecodable
 
@@ -34,6 +35,7 @@ _DIFFERS: dict[str, Differ] = {
         ("term.*", governance.terms),
         ("domain.changed", governance.domains),
         ("description.changed", governance.description),
+        ("sql.changed", sql),
         ("property.changed", governance.structured_properties),
         ("custom_property.changed", governance.custom_properties),
         ("upstream.*", upstreams),

@@ -75,6 +75,15 @@ _ON_COLUMN = {
 _BREAKING = {"breaking": Field("boolean", "Whether it can break those who read the data.")}
 _RAN_AT = {"ran_at": Field("time", "When it ran, which may be long before DataHub heard of it.")}
 _OWNER = {"owner": Field("text", "The user or group.", "owner")}
+_RESULT = {
+    "assertion": Field("text", "The assertion.", "assertion"),
+    "check": Field("text", "Its description, else its name in its tool, else its rule in words."),
+    **_ON_COLUMN,
+    "result": Field("text", "SUCCESS, FAILURE or ERROR."),
+    "message": Field("text", "What the tool reported."),
+    "url": Field("text", "The result in that tool."),
+    **_RAN_AT,
+}
 
 KINDS: dict[str, Kind] = {
     **_kinds(
@@ -184,6 +193,14 @@ KINDS: dict[str, Kind] = {
         ("column",),
     ),
     **_kinds(
+        {"sql.changed": "A view's, model's or job's logic changed in more than white space and comments."},
+        ["viewProperties", "dataTransformLogic"],
+        {
+            **_before_and_after("text", "The logic"),
+            "line": Field("number", "The first line of `after` that differs."),
+        },
+    ),
+    **_kinds(
         {"property.changed": "A structured property was set, changed or cleared."},
         ["structuredProperties"],
         {
@@ -224,20 +241,16 @@ KINDS: dict[str, Kind] = {
         ("url",),
     ),
     **_kinds(
-        {
-            "assertion.failed": "An assertion on the entity failed, or could not be evaluated.",
-            "assertion.passed": "An assertion on the entity passed.",
-        },
+        {"assertion.failed": "An assertion on the entity failed, or could not be evaluated."},
         ["assertionRunEvent"],
-        {
-            "assertion": Field("text", "The assertion.", "assertion"),
-            "check": Field("text", "Its description, else its name in its tool, else its rule in words."),
-            **_ON_COLUMN,
-            "result": Field("text", "SUCCESS, FAILURE or ERROR."),
-            "message": Field("text", "What the tool reported."),
-            "url": Field("text", "The result in that tool."),
-            **_RAN_AT,
-        },
+        {**_RESULT, "severity": Field("text", "LOW, MEDIUM or HIGH, if the tool reported one.")},
+        ("assertion",),
+        topic="timeseries",
+    ),
+    **_kinds(
+        {"assertion.passed": "An assertion on the entity passed."},
+        ["assertionRunEvent"],
+        _RESULT,
         ("assertion",),
         topic="timeseries",
     ),

@@ -84,6 +84,8 @@ def assertion(update: AspectUpdate) -> Found:
             "url": text(result, "externalUrl"),
             "ran_at": _time(update.after, "timestampMillis"),
         }
+        if kind == "assertion.failed":
+            fields["severity"] = text(result, "severity")
         yield kind, fields
 
 

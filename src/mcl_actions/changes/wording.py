@@ -74,6 +74,8 @@ def describe(change: Change, name: Namer = short_name, about: str | None = None)
             return transition(f"Description{of_column}", _value(before), _value(after))
         case "column":
             return _column(verb, fields) + (" (breaking)" if fields.get("breaking") else "")
+        case "sql":
+            return "SQL is present" if backfilled else _sql(fields)
         case "property":
             subject = f"Property {name(fields['property'])}{of_column}"
             return transition(subject, _values(before), _values(after))
@@ -81,6 +83,8 @@ def describe(change: Change, name: Namer = short_name, about: str | None = None)
             return transition(f"Custom property {fields['property']}", _value(before), _value(after))
         case "assertion":
             outcome = "could not be evaluated" if fields.get("result") == "ERROR" else verb
+            if fields.get("severity"):
+                outcome += f" with {fields['severity'].lower()} severity"
             check = f"{_check(fields, name)}{column and f' on {column}'}"
             return f"{check} {outcome}{_ran_at(fields)}{_detail(fields.get('message'))}"
         case "run":
@@ -155,6 +159,13 @@ def _column(verb: str, fields: dict[str, Any]) -> str:
             return f"{column} moved from path {fields['before']} to {fields['after']}"
     column_type = fields.get("native_type") or fields.get("data_type")
     return f"{column}{f' of type {_one_line(column_type)}' if column_type else ''} {verb}"
+
+
+def _sql(fields: dict[str, Any]) -> str:
+    if not (fields["before"] and fields["after"]):
+        return "SQL added" if fields["after"] else "SQL removed"
+    lines = fields["after"].split("\n")
+    return f"SQL changed, first on line {fields['line']}{_detail(lines[fields['line'] - 1])}"
 
 
 def _detail(text: str | None) -> str:

@@ -116,13 +116,14 @@ CHOICES = {
     "op": _split("add remove replace"),
     "level": _split("task flow"),
     "result": _split("SUCCESS FAILURE ERROR"),
+    "severity": _split("LOW MEDIUM HIGH"),
     "data_type": _split("boolean fixed string bytes number date time enum null map array union record"),
     "env": _split("PROD DEV TEST QA UAT EI PRE STG NON_PROD CORP RVW PRD TST SIT SBX SANDBOX CERT"),
     "type": tuple(sorted(aspect.removesuffix("Key") for aspect in KEYS)),
     "aspect": (
         *sorted({aspect for kind in KINDS.values() for aspect in kind.aspects or ()} | TIMESERIES_ASPECTS),
         *_split("browsePaths browsePathsV2 container dataPlatformInstance forms institutionalMemory"),
-        *_split("corpUserEditableInfo groupMembership siblings subTypes viewProperties"),
+        *_split("corpUserEditableInfo groupMembership siblings subTypes"),
         *_split("dataHubExecutionRequestInput dataHubExecutionRequestResult dataHubExecutionRequestSignal"),
     ),
 }

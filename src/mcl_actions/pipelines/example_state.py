@@ -4,7 +4,15 @@ import re
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    model_validator,
+)
 
 from mcl_actions.datahub.names import NAME_ASPECTS
 from mcl_actions.datahub.urn import Urn
@@ -132,6 +140,8 @@ class State(Keys):
     """The name that DataHub shows."""
     description: str | None = None
     """Its description."""
+    sql: str | None = None
+    """A view's or model's logic."""
     subtype: list[str] | None = None
     """Such as `View`."""
     deprecated: bool | None = None
@@ -182,6 +192,7 @@ class State(Keys):
             "display_name": (name_aspect, {name_key: self.display_name}),
             "description": (described, {text_key: self.description}),
             "custom_properties": (described, {"customProperties": self.custom_properties or {}}),
+            "sql": _logic(entity_type, self.sql or ""),
             "subtype": ("subTypes", {"typeNames": self.subtype or []}),
             "deprecated": ("deprecation", {"deprecated": bool(self.deprecated), "note": ""}),
             "decommission": ("deprecation", ending if self.decommission else {}),
@@ -210,10 +221,18 @@ class StateAfter(State):
 
     assertion: Literal["failed", "passed"] | None = None
     """An assertion on the entity was evaluated."""
+    severity: Literal["low", "medium", "high"] | None = None
+    """How badly that assertion failed."""
     run: Literal["failed", "succeeded"] | None = None
     """A run of the entity, which is a job or a flow, ended."""
     incident: Literal["raised", "resolved"] | None = None
     """An incident on the entity was raised or resolved."""
+
+    @model_validator(mode="after")
+    def _only_a_failure_has_severity(self) -> "StateAfter":
+        if self.severity and self.assertion != "failed":
+            raise ValueError("`severity` goes with `assertion: failed`")
+        return self
 
 
 class Other(State):
@@ -236,6 +255,12 @@ class Other(State):
             name = "corpGroupEditableInfo" if entity_type == "corpGroup" else "corpUserEditableInfo"
             aspects[name] = {"email": self.email, "slack": self.slack} | aspects.get(name, {})
         return aspects
+
+
+def _logic(entity_type: str, sql: str) -> tuple[str, dict[str, Any]]:
+    if entity_type == "dataJob":
+        return "dataTransformLogic", {"transforms": [{"queryStatement": {"value": sql}}]}
+    return "viewProperties", {"materialized": False, "viewLogic": sql, "viewLanguage": "SQL"}
 
 
 def _tags(names: list[str] | None) -> dict[str, Any]:

@@ -168,6 +168,8 @@ def _made_up(given: Given, held: Aspects, time_ms: int) -> Iterator[Event]:
         )
     if outcome.assertion:
         result = {"type": "FAILURE" if outcome.assertion == "failed" else "SUCCESS"}
+        if outcome.severity:
+            result["severity"] = outcome.severity.upper()
         yield event(
             "urn:li:assertion:test", "assertionRunEvent", None, {"asserteeUrn": urn, "result": result}
         )
