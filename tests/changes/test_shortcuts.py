@@ -6,7 +6,11 @@ import re
 
 import pytest
 
+from mcl_actions.changes import diff as diffing
 from mcl_actions.changes.diff import diff
+from mcl_actions.changes.kinds import KINDS as ALL_KINDS
+from mcl_actions.changes.kinds import expand
+from mcl_actions.changes.schema_shortcut import edited_part
 from mcl_actions.events import event as events
 from mcl_actions.events.avro.layouts import MCL_LAYOUTS
 from mcl_actions.events.avro.reader import Layout
@@ -64,6 +68,7 @@ def schema_record(chance):
 def test_skipping_a_schema_unparsed_never_drops_a_change(monkeypatch):
     chance, parsed = random.Random(16), []
     cases = [(schema_record(chance), chance.sample(KINDS, chance.randint(1, 2))) for _ in range(3000)]
+    monkeypatch.setattr(diffing, "edited_part", lambda _: None)
     monkeypatch.setattr(events, "parse_json", lambda text: parsed.append(text) or json.loads(text))
     found = [diff(scanned(record), kinds) for record, kinds in cases]
     with_shortcuts = len(parsed)
@@ -73,6 +78,49 @@ def test_skipping_a_schema_unparsed_never_drops_a_change(monkeypatch):
     assert found == [diff(Event(record), kinds) for record, kinds in cases]
     assert {change.kind for changes in found for change in changes} == set(KINDS)
     assert with_shortcuts < 0.9 * (len(parsed) - with_shortcuts)
+
+
+PATHS = [
+    *("a", "b", "c", "d", "é", "s", "s.x", "s.y"),
+    *(f"[version=2.0].{path}" for path in ("[type=int].a", "[type=long].a", "[key=True].[type=int].b")),
+    *(f"[version=2.0].[type=array].[type=struct].s{member}" for member in ("", ".[type=int].x")),
+]
+UNION = [f"[version=2.0].[type=union].{branch}u" for branch in ("", "[type=int].", "[type=null].")]
+
+
+def any_column(chance):
+    column = {
+        "fieldPath": chance.choice(PATHS if chance.random() < 0.95 else UNION),
+        "nativeDataType": chance.choice(["int", "int", "bigint", "struct<x:int>", "struct<x:int,y:int>"]),
+    }
+    extras = {"nullable": True, "isPartOfKey": True, "description": "d", "globalTags": mcl.tags("t")}
+    return column | {key: value for key, value in extras.items() if chance.random() < 0.15}
+
+
+def edited_schema(chance):
+    old = [any_column(chance) for _ in range(chance.randrange(6))]
+    new = list(old)
+    for _ in range(chance.randint(1, 2)):
+        at = chance.randint(0, len(new))
+        put = [any_column(chance)][: chance.randrange(2)]
+        if put and at < len(new) and chance.random() < 0.5:
+            put[0]["fieldPath"] = new[at]["fieldPath"]
+        new[at : at + chance.randrange(2)] = put
+    keys = [["a"] if chance.random() < 0.1 else [] for _ in range(2)]
+    before, after = (
+        {"fields": fields, "primaryKeys": own} for fields, own in zip((old, new), keys, strict=True)
+    )
+    return mcl.event("schemaMetadata", before, after)
+
+
+def test_parsing_only_the_edited_columns_gives_the_same_changes(monkeypatch):
+    chance, kinds = random.Random(25), ALL_KINDS.keys() - {"aspect.changed"}
+    cases = [edited_schema(chance) for _ in range(4000)] + [Event(schema_record(chance)) for _ in range(500)]
+    assert sum(bool(part and part.other_paths) for part in map(edited_part, cases)) > 1000
+    found = [diff(each, kinds) for each in cases]
+    monkeypatch.setattr(diffing, "edited_part", lambda _: None)
+    assert found == [diff(each, kinds) for each in cases]
+    assert {change.kind for changes in found for change in changes} >= set(expand("column.*"))
 
 
 def test_a_schema_that_is_cut_short_is_still_reported():

@@ -1,6 +1,6 @@
 """What every differ is given, and the few ways in which they read it."""
 
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
@@ -23,7 +23,9 @@ class AspectUpdate:
     after: Json
     rewritten: bool
     """Whether it existed both times."""
-    kinds: Set[str]
+    kinds: frozenset[str]
+    other_paths: Sequence[str] = ()
+    """Of a schema, the columns that were left out of both values, since they are the same in both."""
 
     def place(self) -> Json:
         """The column that the entity is, if it is one."""

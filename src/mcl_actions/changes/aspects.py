@@ -26,7 +26,8 @@ def is_key(aspect: str) -> bool:
     return aspect.endswith("Key")
 
 
-SCHEMAS = _names("schemaMetadata editableSchemaMetadata")
+COLUMN_LISTS = {"schemaMetadata": "fields", "editableSchemaMetadata": "editableSchemaFieldInfo"}
+SCHEMAS = frozenset(COLUMN_LISTS)
 
 _DESCRIBED_WITH_PROPERTIES = _names("""
     applicationProperties assertionInfo businessAttributeInfo chartInfo containerProperties dashboardInfo

@@ -8,13 +8,14 @@ import orjson
 from mcl_actions.changes.aspect_update import Json
 from mcl_actions.datahub.field_path import in_key_schema, steps
 
+KAFKA_SCHEMA = "com.linkedin.schema.KafkaSchema"
 AVRO_TYPE = "avroType"
 """Set on a field by `with_avro_types`, to such as `enum(NEW,SENT)`, `fixed(16)` or `decimal(9,2)`."""
 
 
 def avro_sources(aspect: Json) -> tuple[Any, Any]:
     """The text of the value's schema and of the key's. Either may be missing, or of another format."""
-    kafka = (aspect.get("platformSchema") or {}).get("com.linkedin.schema.KafkaSchema") or {}
+    kafka = (aspect.get("platformSchema") or {}).get(KAFKA_SCHEMA) or {}
     return kafka.get("documentSchema"), kafka.get("keySchema")
 
 

@@ -1,11 +1,11 @@
 """Columns, and the tags, terms and descriptions on them, in the ingested schema and in the edited one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import starmap
 
 from mcl_actions.changes.aspect_update import AspectUpdate, Found, Json, flag, items, on_column, text
-from mcl_actions.changes.aspects import SCHEMAS
+from mcl_actions.changes.aspects import COLUMN_LISTS, SCHEMAS
 from mcl_actions.changes.avro_source import avro_sources, with_avro_types
 from mcl_actions.changes.column_pairs import pair_paths, without_optional_unions
 from mcl_actions.changes.column_types import changed_nullability, changed_type, data_type
@@ -44,8 +44,9 @@ def _clues(kinds: frozenset[str]) -> list[_Clue] | None:
 
 
 class _Schema:
-    def __init__(self, aspect: Json, listed: str) -> None:
+    def __init__(self, aspect: Json, listed: str, other_paths: Sequence[str]) -> None:
         self.fields: dict[str, Json] = {field["fieldPath"]: field for field in items(aspect, listed)}
+        self.other_paths = other_paths
         self.primary_keys = set(items(aspect, "primaryKeys"))
         self.platform = (text(aspect, "platform") or "").rpartition(":")[2]
 
@@ -57,7 +58,7 @@ class _Schema:
 
     @cached_property
     def names(self) -> set[str]:
-        return set(map(column_name, self.fields))
+        return set(map(column_name, [*self.fields, *self.other_paths]))
 
     @cached_property
     def parents(self) -> set[str]:
@@ -67,8 +68,9 @@ class _Schema:
 
 def columns(update: AspectUpdate) -> Found:
     ingested = update.event.aspect == "schemaMetadata"
-    listed = "fields" if ingested else "editableSchemaFieldInfo"
-    before, after = _Schema(update.before, listed), _Schema(update.after, listed)
+    listed = COLUMN_LISTS[update.event.aspect]
+    before = _Schema(update.before, listed, update.other_paths)
+    after = _Schema(update.after, listed, update.other_paths)
     if ingested and before.fields and after.fields and before.fields.keys() != after.fields.keys():
         before.fields, after.fields = map(without_optional_unions, (before.fields, after.fields))
     kinds = update.kinds
@@ -88,7 +90,8 @@ def columns(update: AspectUpdate) -> Found:
         path = (new or old)["fieldPath"]
         if not old:
             if added:
-                yield "column.added", _whole_column(new, breaking=bool(before.fields) and after.is_key(new))
+                had_columns = bool(before.fields or before.other_paths)
+                yield "column.added", _whole_column(new, breaking=had_columns and after.is_key(new))
         elif not new:
             if removed:
                 yield "column.removed", _whole_column(old, breaking=True)

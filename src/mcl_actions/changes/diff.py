@@ -11,6 +11,7 @@ from mcl_actions.changes.columns import columns, may_change_columns
 from mcl_actions.changes.kinds import KINDS, expand
 from mcl_actions.changes.leaves import leaves
 from mcl_actions.changes.lineage import downstreams, upstreams
+from mcl_actions.changes.schema_shortcut import edited_part
 from mcl_actions.changes.sql import sql
 from mcl_actions.errors import InputError
 from mcl_actions.events.event import TIMESERIES_ASPECTS, Event, Undecodable
@@ -72,12 +73,15 @@ def diff(event: Event, kinds: Collection[str] | None = None) -> list[Change]:
     differs = _differs(event.aspect, wanted)
     if not differs or event.change_type == "RESTATE" or event.is_verbatim:
         return []
-    if differs == (columns,) and not may_change_columns(event, wanted):
+    is_about_columns = differs == (columns,)
+    if is_about_columns and not may_change_columns(event, wanted):
         return []
-    before, after = event.parse("previousAspectValue"), event.parse("aspect")
+    part = edited_part(event) if is_about_columns else None
+    before, after, other_paths = part or (event.parse("previousAspectValue"), event.parse("aspect"), ())
     if before == after and event.change_type != "DELETE":
         return []
-    update = AspectUpdate(event, before or {}, after or {}, before is not None and after is not None, wanted)
+    rewritten = before is not None and after is not None
+    update = AspectUpdate(event, before or {}, after or {}, rewritten, wanted, other_paths)
     initial = before is None and after is not None and event.aspect not in TIMESERIES_ASPECTS
     try:
         changes = [

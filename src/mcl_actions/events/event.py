@@ -138,9 +138,9 @@ class Event:
 
     def parse(self, field: AspectField) -> dict[str, Any] | None:
         """`after` or `before`, without keeping it: parsed, a batch of events is many times its size."""
-        text = self._value(field)
+        text = self.raw(field)
         if self.is_cdc_delete:
-            text = None if field == "aspect" else self._value("aspect")
+            text = None if field == "aspect" else self.raw("aspect")
         if text is None or self.error is not None:
             return None
         try:
@@ -151,18 +151,19 @@ class Event:
             raise Undecodable(f"{field}.value of {self.aspect} is not a JSON object")
         return value
 
-    def _value(self, field: AspectField) -> bytes | None:
+    def raw(self, field: AspectField) -> bytes | None:
+        """The value's JSON, as it came."""
         aspect = self.record.get(field)
         return aspect["value"] if aspect else None
 
     @property
     def is_verbatim(self) -> bool:
         """Whether it writes the very bytes that were there."""
-        return self.change_type != "DELETE" and self._value("aspect") == self._value("previousAspectValue")
+        return self.change_type != "DELETE" and self.raw("aspect") == self.raw("previousAspectValue")
 
     def may_hold(self, field: AspectField, key: bytes) -> bool:
         """Without parsing. False only if the value has this key, which is made of letters, nowhere."""
-        if not (text := self._value(field)):
+        if not (text := self.raw(field)):
             return text is not None
         is_plain = text[:1] + text[-1:] == b"{}" and not (b"\\" in text and _ESCAPED_LETTER.search(text))
         return not is_plain or key in text
@@ -184,7 +185,7 @@ class Event:
             previous = self.record.get("previousSystemMetadata") or {}
             is_migrated = previous.get("schemaVersion") != system.get("schemaVersion")
             return is_migrated or _app_source(previous) != UPGRADE_APP_SOURCE
-        if self._value("previousAspectValue") is not None or self.aspect in TIMESERIES_ASPECTS:
+        if self.raw("previousAspectValue") is not None or self.aspect in TIMESERIES_ASPECTS:
             return False
         if (self.record.get("created") or {}).get("actor") != SYSTEM_ACTOR:
             return False
@@ -211,7 +212,7 @@ class Event:
 
         Such a server logs a hard delete as one deletion for each aspect, not just for the key.
         """
-        return self.change_type == "DELETE" and self.error is None and self._value("aspect") is not None
+        return self.change_type == "DELETE" and self.error is None and self.raw("aspect") is not None
 
     @property
     def result_time_ms(self) -> int | None:

@@ -143,7 +143,7 @@ class _ScannedEvent(Event):
             return _UPGRADE_MARK in between and super().is_replay
         return super().is_replay
 
-    def _value(self, field: AspectField) -> bytes | None:
+    def raw(self, field: AspectField) -> bytes | None:
         place = self._after if field == "aspect" else self._before
         return place and self._body[1][place]
 
