@@ -3,39 +3,23 @@
 import json
 import re
 import shlex
-import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from mcl_actions.cli.main import main
 from mcl_actions.sandbox import shop
 from mcl_actions.sandbox.shop import CHART, DASHBOARD, JOB, ORDERS, REVENUE
+from tests.impact.support import BREAKING, bases, proposals, reads
 from tests.rig import mcl
-from tests.rig.harness import settings_for, write_workspace
 from tests.rig.worker import json_lines
 
 ROOT = Path(__file__).parents[2]
 GITHUB_LIMIT = 65_536
 DBT = "dbt_test_events_golden.json"
-BREAKING = """\
-name: breaking-changes
-when: {change: column.*, breaking: true}
-where: {origin: ingestion}
-do: webhook"""
 BENS = "name: bens-tables\nwhen: column.removed\nwhere: {owners: ben}\ndo: {slack: owners}"
 ANAS = "name: anas-tables\nwhen: column.removed\nwhere: {owners: ana}\ndo: {add_tag: changed}"
-
-
-def proposals(aspects):
-    return [
-        {"entityType": urn.split(":")[2], "entityUrn": urn, "changeType": "UPSERT", "aspectName": name}
-        | {"aspect": {"json": value}}
-        for urn, name, value in aspects
-    ]
 
 
 def orders(**edits):
@@ -43,50 +27,11 @@ def orders(**edits):
     return [(ORDERS, "schemaMetadata", shop.schema(ORDERS, columns))]
 
 
-def reads(source, reader=None, **columns):
-    """`upstreamLineage`, with column lineage for the reader's columns that are given."""
-    return mcl.upstreams(source) | {
-        "fineGrainedLineages": [
-            {
-                "upstreamType": "FIELD_SET",
-                "upstreams": [f"urn:li:schemaField:({source},{theirs})"],
-                "downstreamType": "FIELD",
-                "downstreams": [f"urn:li:schemaField:({reader},{own})"],
-            }
-            for own, theirs in columns.items()
-        ]
-    }
-
-
-def bases(line):
-    return {each["urn"]: each["basis"] for each in line["dependents"]}
-
-
 @pytest.fixture
 def seeded(datahub):
     for aspect in shop.aspects():
         datahub.put(*aspect)
     return datahub
-
-
-@pytest.fixture
-def impact(tmp_path, datahub, inbox, capsys, monkeypatch):
-    def impact(old, new, *flags, pipelines=(BREAKING,), settings=None):
-        settings = settings_for(datahub=datahub, inbox=inbox) | (settings or {})
-        root = write_workspace(tmp_path / "workspace", *pipelines, settings=settings)
-        paths = []
-        for name, given in (("old.json", old), ("new.json", new)):
-            paths.append(given if isinstance(given, Path) else tmp_path / name)
-            if not isinstance(given, Path):
-                paths[-1].write_text(given if isinstance(given, str) else json.dumps(proposals(given)))
-        monkeypatch.setattr(sys, "argv", ["mcl-actions", "impact", *map(str, paths), "-w", str(root), *flags])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        out, err = capsys.readouterr()
-        lines = [json.loads(line) for line in out.splitlines()] if "--json" in flags else None
-        return SimpleNamespace(code=stop.value.code, out=out, err=err, lines=lines)
-
-    return impact
 
 
 def test_a_dropped_column_is_followed_by_column_where_lineage_allows(impact, seeded):
@@ -199,7 +144,10 @@ def test_conditions_see_what_the_new_file_brings(impact, seeded):
 def test_a_kind_that_diff_leaves_out_is_shown_if_a_pipeline_fires_on_it(impact):
     pipeline = "name: subtypes\nwhen: {change: aspect.changed, aspect: subTypes}\ndo: log"
     old, new = ([(ORDERS, "subTypes", {"typeNames": [name]})] for name in ("Table", "View"))
-    assert impact(old, new, "--json").lines == []
+    assert "No changes of a known kind" in (report := impact(old, new).out)
+    assert "subTypes of shop.orders" in report
+    done = impact(old, new, "--json")
+    assert (done.lines, "subTypes of shop.orders" in done.err) == ([], True)
     assert "Would fire: subtypes" in impact(old, new, pipelines=[pipeline]).out
 
 

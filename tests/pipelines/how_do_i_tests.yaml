@@ -42,6 +42,18 @@ hard-failures:
   - given: {after: {assertion: failed, severity: low}}
     expect: nothing
 
+new-logic:
+  - given:
+      before: {sql: select id from t}
+      after: {sql: select id from t where paid}
+      lookups:
+        downstream: [mart.revenue]
+        urn:li:dataset:(urn:li:dataPlatform:hive,mart.revenue,PROD): {owners: [bo]}
+    expect:
+      - slack: {to: bo, text: "*SQL changed*where paid*mart.revenue*"}
+  - given: {before: {sql: select id from t}, after: {sql: select id from t -- why}}
+    expect: nothing
+
 monday-summary:
   - given:
       before: {columns: [id]}

@@ -62,6 +62,8 @@ WITH_CUSTOM_PROPERTIES = (
     """)
 )
 
+LOGIC = _names("viewProperties dataTransformLogic")
+
 UPSTREAMS = {
     "aiAgentDependencies": ("tools",),
     "apiProperties": ("sourceRepository",),

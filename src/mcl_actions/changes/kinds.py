@@ -194,7 +194,7 @@ KINDS: dict[str, Kind] = {
     ),
     **_kinds(
         {"sql.changed": "A view's, model's or job's logic changed in more than white space and comments."},
-        ["viewProperties", "dataTransformLogic"],
+        aspects.LOGIC,
         {
             **_before_and_after("text", "The logic"),
             "line": Field("number", "The first line of `after` that differs."),

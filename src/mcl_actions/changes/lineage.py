@@ -30,12 +30,12 @@ def downstreams(update: AspectUpdate) -> Found:
 
 def _neighbours(side: str, fields_by_aspect: dict[str, tuple[str, ...]], update: AspectUpdate) -> Found:
     fields = fields_by_aspect.get(update.event.aspect, ())
-    old, new = _urns(update.before, fields), _urns(update.after, fields)
+    old, new = urns_in(update.before, fields), urns_in(update.after, fields)
     yield from ((f"{side}.removed", {side: urn}) for urn in sorted(old - new))
     yield from ((f"{side}.added", {side: urn}) for urn in sorted(new - old))
 
 
-def _urns(aspect: Json, fields: tuple[str, ...]) -> set[str]:
+def urns_in(aspect: Json, fields: tuple[str, ...]) -> set[str]:
     """An item is a URN, a union that holds one, an edge or an upstream."""
     return {
         item if isinstance(item, str) else item.get("dataset") or item.get("string") or item["destinationUrn"]

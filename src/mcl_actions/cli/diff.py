@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mcl_actions.cli.options import JsonOption, WorkspaceOption
+from mcl_actions.cli.progress import showing, size_of
 from mcl_actions.cli.terminal import plain
 
 if TYPE_CHECKING:
@@ -30,13 +31,14 @@ def diff(
     """Show the changes in a file of events, or between two ingestion output files."""
     from mcl_actions.changes.diff import diff as changes_of
     from mcl_actions.changes.kinds import KINDS
-    from mcl_actions.cli.diff_report import JsonReport, TextReport, reading
+    from mcl_actions.cli.diff_report import JsonReport, TextReport
     from mcl_actions.events.event import Undecodable
 
     kinds = frozenset(KINDS) if every_kind else None
     report = JsonReport(_ui_url(workspace)) if as_json else TextReport()
-    with reading([file, new] if new else [file]) as progress:
-        for place, event in _compared(file, new, progress) if new else _listed(file, progress):
+    with showing("Reading", size_of([file, new] if new else [file])) as progress:
+        events = _compared(file, new, progress.advance) if new else _listed(file, progress.advance)
+        for place, event in events:
             try:
                 if isinstance(event, Undecodable):
                     raise event
@@ -81,13 +83,15 @@ def _listed(path: Path, progress: "Progress") -> Iterator[tuple[str, "Event | Un
 def _compared(
     old_path: Path, new_path: Path, progress: "Progress"
 ) -> Iterator[tuple[str, "Event | Undecodable"]]:
-    from mcl_actions.events.files.ingestion import IngestionFile, compare
+    from mcl_actions.events.files.ingestion import IngestionFile, compare, unrelated_urns
 
     old, new = IngestionFile(old_path, progress), IngestionFile(new_path, progress)
     for path, file in ((old_path, old), (new_path, new)):
         yield from ((f"{path}, line {line}", fault) for line, fault in file.faults)
         if not (file.entities or file.faults):
             _note_empty(path)
+    if hint := unrelated_urns(old, new):
+        typer.echo(plain(f"warning: {' '.join(hint)}"), err=True)
     yield from ((f"{old_path} or {new_path}", event) for event in compare(old, new))
 
 

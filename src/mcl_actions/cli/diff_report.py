@@ -2,9 +2,6 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 import orjson
 import typer
@@ -12,12 +9,10 @@ import typer
 from mcl_actions.changes.change import Change
 from mcl_actions.changes.subject import subject_of
 from mcl_actions.changes.wording import describe, short_name
-from mcl_actions.cli.terminal import console, plain
+from mcl_actions.cli.terminal import plain
 from mcl_actions.events.event import Event, Undecodable
-from mcl_actions.events.files.json_records import Progress
 from mcl_actions.filters.entity import Entity
 
-_LONG_READ = 20 * 10**6
 _MOST_FAULTS_SHOWN = 100
 _MARKS = {
     **dict.fromkeys(("added", "created", "restored", "passed", "succeeded", "resolved"), ("+", "green")),
@@ -25,20 +20,6 @@ _MARKS = {
     **dict.fromkeys(("failed", "raised"), ("!", "red")),
 }
 _OTHER_MARK = ("~", "yellow")
-
-
-@contextmanager
-def reading(paths: list[Path]) -> Iterator[Progress]:
-    """Shows a bar on the terminal while long files are read."""
-    size = sum(path.stat().st_size for path in paths if path.is_file())
-    if size < _LONG_READ or not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich.progress import Progress as Bar
-
-    with Bar(console=console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
-        task = bar.add_task("Reading", total=size)
-        yield lambda more: bar.advance(task, more)
 
 
 class _Report:

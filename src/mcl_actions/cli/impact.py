@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mcl_actions.cli.options import JsonOption, WorkspaceOption
+from mcl_actions.cli.progress import Progress, showing, size_of
 
 if TYPE_CHECKING:
     from mcl_actions.events.files.ingestion import IngestionFile
     from mcl_actions.operations.impact import Impact
     from mcl_actions.workspace.workspace import Workspace
 
-_MOST_FAULTS_SHOWN = 10
+_MOST_SHOWN = 10
 
 
 class FailOn(StrEnum):
@@ -33,21 +34,27 @@ def impact(
     """Show what the changes between two ingestion outputs would affect. Nothing is sent or written."""
     import asyncio
 
-    from mcl_actions.cli.diff_report import reading
     from mcl_actions.cli.impact_report import as_markdown, print_text
     from mcl_actions.cli.terminal import print_json, say
-    from mcl_actions.events.files.ingestion import IngestionFile
+    from mcl_actions.events.files.ingestion import IngestionFile, unrelated_urns
     from mcl_actions.workspace.workspace import load_workspace
 
     if markdown and as_json:
         raise typer.BadParameter("choose either --markdown or --json")
     loaded = load_workspace(workspace, need_secrets=False)
-    with reading([old, new]) as progress:
-        files = [(path, IngestionFile(path, progress)) for path in (old, new)]
-    found = asyncio.run(_assess(files[0][1], files[1][1], loaded))
+    with showing("Reading", size_of([old, new])) as progress:
+        before = IngestionFile(old, progress.advance)
+        after = IngestionFile(new, progress.advance)
+    with showing("Following lineage") as progress:
+        found = asyncio.run(_assess(before, after, loaded, progress))
+    files = [(old, before), (new, after)]
     faults = [f"{path}, line {line}: {fault}" for path, file in files for line, fault in file.faults]
     faults += found.faults
     warnings = _warnings(files, faults, found, loaded)
+    if hint := unrelated_urns(before, after):
+        warnings.insert(0, hint)
+    if found.untyped and not (as_json and found.changes):
+        warnings.append(_untyped(found.untyped))
     if markdown:
         typer.echo(as_markdown(found, warnings).encode(), nl=False)
     elif as_json:
@@ -61,7 +68,9 @@ def impact(
         raise typer.Exit(1)
 
 
-async def _assess(old: "IngestionFile", new: "IngestionFile", workspace: "Workspace") -> "Impact":
+async def _assess(
+    old: "IngestionFile", new: "IngestionFile", workspace: "Workspace", progress: Progress
+) -> "Impact":
     from contextlib import AsyncExitStack
 
     from mcl_actions.datahub.catalogue import Catalogue
@@ -82,7 +91,17 @@ async def _assess(old: "IngestionFile", new: "IngestionFile", workspace: "Worksp
         else:
             stack.push_async_callback(gms.close)
             datahub = LiveCatalogue(gms).since(0)
-        return await assess(old, new, workspace.pipelines, datahub, workspace.settings.datahub.ui_url)
+        ui_url = workspace.settings.datahub.ui_url
+        return await assess(old, new, workspace.pipelines, datahub, ui_url, progress.set)
+
+
+def _untyped(aspects: list[tuple[str, str]]) -> tuple[str, str]:
+    from mcl_actions.changes.wording import short_name
+    from mcl_actions.documents.phrases import counted
+
+    named = [f"{aspect} of {short_name(urn)}" for urn, aspect in aspects[:_MOST_SHOWN]]
+    text = f"{counted(len(aspects), 'aspect')} changed in other ways, which `diff --all` shows, such as"
+    return text, ", ".join(named)
 
 
 def _warnings(
@@ -98,7 +117,7 @@ def _warnings(
     ]
     if faults:
         unread = f"{counted(len(faults), 'record')} could not be read, so changes may be missing or wrong."
-        warnings += [(unread, ""), *(("Not read:", fault) for fault in faults[:_MOST_FAULTS_SHOWN])]
+        warnings += [(unread, ""), *(("Not read:", fault) for fault in faults[:_MOST_SHOWN])]
     if found.outage:
         missing = "dependents, their owners and the conditions that need a look-up are missing"
         warnings.append((f"DataHub could not be read, so {missing}:", found.outage))

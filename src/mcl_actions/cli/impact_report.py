@@ -18,6 +18,7 @@ _LONGEST_TEXT = 500
 _LONGEST_LINK = 1000
 _MOST_LISTED = 10
 _BASES = {"entity": "Read by", "column": "Used by", "unknown": "May be used by"}
+_RULED_OUT = {"mended": "by this change, which ends their use", "other_columns": "by column lineage"}
 _OUTCOMES = {"fires": "Would fire: ", "unknown": "May fire (a look-up is needed): ", "fails": "Would fail: "}
 _TYPES = {"dataJob": "job", "dataFlow": "flow"}
 
@@ -85,7 +86,7 @@ def _with_verdict(impact: Impact, verdict: str) -> list[AssessedChange]:
 
 def _summary(impact: Impact) -> str:
     if not impact.changes:
-        return "No changes were found."
+        return "No changes of a known kind were found." if impact.untyped else "No changes were found."
     entities, breaking = len({each.entity.urn for each in impact.changes}), _with_verdict(impact, "breaking")
     summary = (
         f"{counted(len(impact.changes), 'change')} to {entities:,} entit{'y' if entities == 1 else 'ies'}"
@@ -125,26 +126,32 @@ def _dependents(dependents: Dependents, most: int | None) -> Iterator[_Line]:
     yield from (_Line(2, list(_dependent(each))) for each in shown)
     if more := len(dependents.found) - len(shown):
         yield _Line(2, [f"{counted(more, 'more dependent' if shown else 'dependent')}, not listed here"])
-    if dependents.ruled_out:
-        yield _Line(
-            2, [f"Column lineage rules out {counted(dependents.ruled_out, 'dependent')} of the table"]
-        )
+    for basis, reason in _RULED_OUT.items():
+        if names := [_title(each) for each in dependents.ruled_out if each.basis == basis]:
+            shown_names = _listed(names, len(names) if most is None else max(1, min(most, _MOST_LISTED)))
+            yield _Line(2, [f"Ruled out {reason}: ", *shown_names])
     if dependents.gap:
         what = "what else depends" if dependents.found else "what depends"
         yield _Line(2, [f"Could not tell {what} on it: ", _Text(dependents.gap)])
 
 
 def _dependent(dependent: Dependent) -> Iterator[str | _Text]:
-    entity = dependent.entity
-    yield from (f"{_BASES[dependent.basis]} {_type(entity.type)} ", _Text(dependent.title, entity.url))
+    profile = dependent.profile
+    entity = profile.entity
+    yield from (f"{_BASES[dependent.basis]} {_type(entity.type)} ", _Text(profile.title, entity.url))
     if entity.platform:
         yield from (" in ", _Text(entity.platform))
     if dependent.columns:
         yield from (", as ", *_listed(dependent.columns, _MOST_LISTED))
     if dependent.basis == "unknown":
-        yield " (no column lineage)"
-    owners = list(dependent.owners.values())
+        yield " (a gap in column lineage)"
+    owners = list(profile.owners.values())
     yield from ("; owned by ", *_listed(owners, _MOST_LISTED)) if owners else ["; no owner"]
+
+
+def _title(dependent: Dependent) -> str:
+    profile = dependent.profile
+    return f"{profile.title} in {profile.entity.platform}" if profile.entity.platform else profile.title
 
 
 def _firings(changes: Sequence[AssessedChange]) -> Iterator[_Line]:

@@ -1,6 +1,7 @@
 """What would follow if one ingestion output replaced another. It only reads."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
@@ -13,12 +14,14 @@ from mcl_actions.changes.change import Change
 from mcl_actions.changes.diff import diff
 from mcl_actions.changes.subject import LATE_FIELDS, subject_of, with_definition
 from mcl_actions.datahub.catalogue import Aspects, Catalogue, Direction
-from mcl_actions.datahub.lineage import INCOMING, OUTGOING
+from mcl_actions.datahub.lineage import INCOMING, OUTGOING, downstream
 from mcl_actions.errors import DeliveryError, Misconfigured, Unavailable
-from mcl_actions.events.event import Event, Undecodable
+from mcl_actions.events.event import TIMESERIES_ASPECTS, Event, Undecodable
 from mcl_actions.events.files.ingestion import IngestionFile, compare
 from mcl_actions.filters.entity import Entity
-from mcl_actions.operations.impact_dependents import Dependents, dependents_of
+from mcl_actions.operations.impact_dependents import DependentFinder, Dependents
+from mcl_actions.operations.impact_edits import LineageEdits, compiled_sql_changes
+from mcl_actions.operations.impact_lineage import Lineage
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Candidate, Mismatch
 from mcl_actions.pipelines.router import Router
@@ -28,6 +31,7 @@ Answer = TypeVar("Answer")
 
 _AT_ONCE = 32
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0
+_SQL_TEXT = re.compile(r"/viewLogic|/formattedViewLogic|/transforms/.*")
 _HAS_READERS = frozenset({"dataset", "mlFeature", "mlPrimaryKey", *INCOMING, *OUTGOING})
 
 
@@ -58,7 +62,8 @@ class AssessedChange:
             "change": self.change.to_json(),
             "verdict": self.verdict,
             "dependents": [each.to_json() for each in self.dependents.found],
-            "ruled_out": self.dependents.ruled_out,
+            "ruled_out": len(self.dependents.ruled_out),
+            "ruled_out_dependents": [each.to_json() for each in self.dependents.ruled_out],
             "gap": self.dependents.gap,
             "pipelines": self.firings,
         }
@@ -69,6 +74,8 @@ class Impact:
     changes: list[AssessedChange] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     """The aspects that could not be compared."""
+    untyped: list[tuple[str, str]] = field(default_factory=list)
+    """Each entity and aspect that differs in a way for which there is no kind of change."""
     outage: str | None = None
     """Why DataHub could not be read."""
 
@@ -79,11 +86,17 @@ async def assess(
     pipelines: Sequence[NativePipeline],
     datahub: Catalogue | DeliveryError,
     ui_url: str,
+    on_progress: Callable[[int, int], None],
 ) -> Impact:
-    """`datahub` is an error if it is known beforehand that it cannot be read."""
-    assessor, events = _Assessor(old, new, pipelines, datahub, ui_url), list(compare(old, new))
-    impact = Impact(faults=assessor.faults)
+    """`datahub` is an error if it is known beforehand that it cannot be read.
+
+    `on_progress` is told how many aspects are assessed, and of how many.
+    """
+    events = list(compare(old, new))
+    assessor = _Assessor(old, new, LineageEdits(old, new, events), pipelines, datahub, ui_url)
+    impact = Impact(faults=assessor.faults, untyped=assessor.untyped)
     for start in range(0, len(events), _AT_ONCE):
+        on_progress(start, len(events))
         for changes in await asyncio.gather(*map(assessor.assess, events[start : start + _AT_ONCE])):
             impact.changes += changes
     impact.outage = failure_of(outage) if (outage := assessor.datahub.outage) else None
@@ -100,13 +113,16 @@ class _Assessor:
         self,
         old: IngestionFile,
         new: IngestionFile,
+        edits: LineageEdits,
         pipelines: Sequence[NativePipeline],
         datahub: Catalogue | DeliveryError,
         ui_url: str,
     ) -> None:
         self.datahub = _FailFast(datahub)
         self.faults: list[str] = []
+        self.untyped: list[tuple[str, str]] = []
         self._ingested = _Ingested(self.datahub, old, new)
+        self._finder = DependentFinder(Lineage(self.datahub, edits), self._ingested, ui_url)
         self._new = new
         self._created = new.entities.keys() - old.entities.keys()
         self._ui_url = ui_url
@@ -122,7 +138,9 @@ class _Assessor:
         event = Event({**event.record, **self._provenance})
         try:
             entity = Entity(subject_of(event) or event.urn, self._ui_url)
-            changes, (_, candidates) = diff(event), self._router.route(event)
+            changes = diff(event) or compiled_sql_changes(event)
+            _, candidates = self._router.route(event)
+            differs = not changes and event.urn not in self._created and _differs(event)
         except Undecodable as error:
             self.faults.append(str(error))
             return []
@@ -136,6 +154,8 @@ class _Assessor:
             firing, matched = await self._judge(event, candidate)
             for change in matched:
                 firings.setdefault(_key(change), (change, []))[1].append(firing)
+        if differs and not firings:
+            self.untyped.append((event.urn, event.aspect))
         return [
             AssessedChange(entity, event.aspect, change, await self._dependents(entity, change), theirs)
             for change, theirs in firings.values()
@@ -165,9 +185,20 @@ class _Assessor:
 
     async def _walk(self, urn: str, field_path: str | None) -> Dependents:
         try:
-            return await dependents_of(self.datahub, urn, field_path, self._ui_url)
+            dependents = await self._finder.find(urn, field_path)
+            is_ingested = await self.datahub.aspects(urn, ["status"]) is not None
+            if is_ingested or (await downstream(self.datahub, urn, hops=1)).entities:
+                return dependents
+            return replace(dependents, gap="DataHub has no entity with this URN")
         except DeliveryError as error:
             return Dependents(gap="DataHub could not be read" if self.datahub.outage else failure_of(error))
+
+
+def _differs(event: Event) -> bool:
+    """Other than in the layout of its SQL. A measurement, such as a profile, differs on every run."""
+    if event.aspect in TIMESERIES_ASPECTS:
+        return False
+    return any(not _SQL_TEXT.fullmatch(leaf.path) for leaf in diff(event, "aspect.changed"))
 
 
 def _key(change: Change) -> bytes:

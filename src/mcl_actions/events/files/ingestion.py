@@ -12,6 +12,7 @@ from mcl_actions.events.files.json_records import Progress, read_records
 from mcl_actions.events.files.patches import apply_patch
 from mcl_actions.events.files.proposals import Proposal, read_proposals
 
+_FEW = 0.1
 _REMOVED = b'{"removed":true}'
 
 
@@ -66,6 +67,27 @@ def compare(old: IngestionFile, new: IngestionFile) -> Iterator[Event]:
     for urn, before in old.entities.items():
         if urn not in new.entities and not new.faults:
             yield _event(urn, "status", before.get("status", b"{}"), _REMOVED)
+
+
+def unrelated_urns(old: IngestionFile, new: IngestionFile) -> tuple[str, str] | None:
+    """A warning and an example, if `new` lacks nearly all of `old`. Tags and users are shared regardless."""
+    was, now = ({urn for urn in file.entities if Urn.lenient(urn).env} for file in (old, new))
+    if not (was and now):
+        was, now = set(old.entities), set(new.entities)
+    shared = was & now
+    if not (was and now) or len(shared) > _FEW * len(was):
+        return None
+    missing = min(was - shared)
+    table = Urn.lenient(missing).name.rpartition(".")[2].casefold()
+    namesakes = [urn for urn in now - shared if Urn.lenient(urn).name.casefold().endswith(table)]
+    warning = (
+        f"The two files share almost no URN ({len(shared):,} of the older one's {len(was):,}), so the "
+        "rest count as removed. Make both from the whole project, with the same env, platform instance and "
+        "database."
+    )
+    if not namesakes:
+        return f"{warning} The newer one lacks, for example,", missing
+    return f"{warning} Compare", f"{missing} with {min(namesakes)}"
 
 
 def _key_aspect(urn: str) -> str:
