@@ -7,6 +7,7 @@ datahub: the stand-in DataHub, without Kafka. `.url`, `.registry_url`.
         .records (versioned MCLs: `Event(record)`)   .log.records["timeseries"|"failed"|"platform"]
         .proposals (what came over HTTP, as `.caller`)   .before_write = fn(proposals)
         .token   .personal_tokens   .required_headers   .log.layout   .store.templates   .store.clock
+        .store.series.written(urn, aspect)   .secret_series (URNs)   .stale_hits (URNs)
     For a base path or TLS: `with DataHub(base_path="/gms", tls=context) as datahub`.
 datahub_on_kafka: the same, emitting Avro to `kafka`: `.bootstrap`, `.topics.versioned` and so on.
 inbox: Slack, Teams and a webhook receiver: `.slack_api_url`, `.slack_token`, `.slack_webhook_url`,
@@ -23,7 +24,8 @@ postgres: a real server. new_database() gives a URL. stop(), start().
 state: the URL of an empty store. A test that takes it runs on SQLite and on PostgreSQL.
 shared_data: the folder of DataHub's public samples, from MCL_ACTIONS_TEST_DATA.
 
-In every test, the installed SDK judges each proposal that mcl-actions sends or the stand-in accepts.
+In every test, the installed SDK judges each proposal that mcl-actions sends or the stand-in accepts, and
+with the sample data, DataHub's own schema judges each GraphQL request.
 
 tests.rig.waiting has `eventually`, `eventually_async` and `free_port`.
 tests.rig.mcl builds events and aspects.
@@ -39,10 +41,11 @@ from hypothesis import HealthCheck, settings
 
 from mcl_actions import secrets
 from mcl_actions.events.event import OWN_APP_SOURCE
+from mcl_actions.sandbox import server as sandbox_server
 from mcl_actions.sandbox.gms.backend import Backend
 from mcl_actions.sandbox.gms.stand_in import DataHub
 from mcl_actions.sandbox.inbox import Inbox
-from tests.rig import sdk_model
+from tests.rig import graphql_schema, sdk_model
 from tests.rig.kafka import JARS_VARIABLE, new_topics, open_broker
 from tests.rig.postgres import Postgres, find_binaries
 from tests.rig.stores import cheap_stores
@@ -111,6 +114,22 @@ def proposals_to_judge():
         patch.setattr(Backend, "submit", watch)
         yield seen
     assert sdk_model.objections(seen) == []
+
+
+@pytest.fixture(autouse=True)
+def graphql_to_judge(monkeypatch):
+    """The requests that stand-ins have received. A test that sends a wrong one on purpose clears it."""
+    seen, received = [], sandbox_server.Received
+
+    def watch(*fields):
+        request = received(*fields)
+        if request.path.endswith("/api/graphql"):
+            seen.append(request)
+        return request
+
+    monkeypatch.setattr(sandbox_server, "Received", watch)
+    yield seen
+    assert graphql_schema.objections(request.body for request in seen) == []
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,8 @@ Error
     ├── Unavailable      transient: tried again, for a day by default
     ├── Misconfigured    broken set-up: kept, reported, and tried until it is mended
     └── Refused          this one request will never succeed
-        └── Unreachable      because of its recipient, so a fallback may take it
+        ├── Unreachable      because of its recipient, so a fallback may take it
+        └── Unknowable       DataHub holds nothing that would tell, and nothing is broken
 """
 
 import time
@@ -51,6 +52,10 @@ class Refused(DeliveryError):
 
 class Unreachable(Refused):
     """This recipient cannot be posted to, though others may be."""
+
+
+class Unknowable(Refused):
+    """A condition asks what DataHub was never told, such as the usage on a platform that reports none."""
 
 
 def http_failure(service: str, status: int, reply: str, retry_after: str | None = None) -> DeliveryError:

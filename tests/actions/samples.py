@@ -33,7 +33,8 @@ def unchanged(urn=ORDERS):
 
 def finding(stage, finding_id="f1", reason="fixed"):
     is_closed = stage == "closed"
-    failing = (FailingCondition("owners: {exists: true}", []), FailingCondition("env: PROD", "DEV"))
+    unowned = FailingCondition("owners: {exists: true}", [], message="It has no owners.")
+    failing = (unowned, FailingCondition("env: PROD", "DEV"))  # The second as an earlier release stored it.
     return Finding(
         id=finding_id,
         status="closed" if is_closed else "open",

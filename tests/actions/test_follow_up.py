@@ -159,8 +159,13 @@ async def test_a_webhook_gets_each_stage_under_its_own_type(step, inbox):
         "id": "f1",
         "status": "open",
         "failing": [
-            {"condition": "owners: {exists: true}", "actual": []},
-            {"condition": "env: PROD", "actual": "DEV"},
+            {
+                "condition": "owners: {exists: true}",
+                "actual": [],
+                "items": [],
+                "message": "It has no owners.",
+            },
+            {"condition": "env: PROD", "actual": "DEV", "items": [], "message": ""},
         ],
         "opened_at": "2026-03-01T09:30:00Z",
         "reason": None,

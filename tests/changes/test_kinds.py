@@ -223,6 +223,12 @@ CASES = [
         'Description changed from "a" to "b"',
     ),
     (
+        event("datasetProfile", None, {"timestampMillis": TIME_MS, "rowCount": 1200}),
+        "rows.changed",
+        {"before": None, "after": 1200, "percent": None},
+        "Row count set to 1,200",
+    ),
+    (
         event("viewProperties", {"viewLogic": "select 1"}, {"viewLogic": "select 2"}),
         "sql.changed",
         {"before": "select 1", "after": "select 2", "line": 1},

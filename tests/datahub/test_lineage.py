@@ -59,7 +59,7 @@ def test_every_lineage_edge_in_the_sdk_is_followed_in_its_direction():
                 declared |= {("in", each, edge["name"]) for each in edge["entityTypes"]}
             else:
                 declared |= {("out", each, edge["name"]) for each in holders}
-    followed = {("in", each, name) for each in ENTITY_TYPE_NAMES for name in lineage._TO_ANY}
+    followed = {("in", each, name) for each in ENTITY_TYPE_NAMES for name in lineage.TO_ANY}
     for direction, table in (("in", lineage.INCOMING), ("out", lineage.OUTGOING)):
         followed |= {(direction, each, name) for each, names in table.items() for name in names}
     assert declared - followed == {("in", "dataProcessInstance", "TrainedBy")}  # A run is no asset.
@@ -174,8 +174,10 @@ async def test_copies_stop_at_a_column_made_from_two_but_a_sibling_is_no_second(
 async def test_readers_past_the_graphs_paging_limit_are_never_left_out_in_silence(
     datahub, catalogue, monkeypatch, can_scroll
 ):
-    monkeypatch.setattr("mcl_actions.datahub.live_catalogue._MOST_PAGED", 20)
-    monkeypatch.setattr("mcl_actions.sandbox.gms.restli._RESULT_WINDOW", 20)
+    """The server stops counting where it stops paging, so its total says 20 of these 21."""
+    monkeypatch.setattr("mcl_actions.datahub.graph._PAGE", 10)
+    monkeypatch.setattr("mcl_actions.datahub.graph._MOST_COUNTED", 20)
+    monkeypatch.setattr("mcl_actions.sandbox.gms.model.RESULT_WINDOW", 20)
     for number in range(21):
         datahub.put(dataset(f"reader{number}"), "upstreamLineage", upstreams(A))
     if can_scroll:
@@ -183,7 +185,7 @@ async def test_readers_past_the_graphs_paging_limit_are_never_left_out_in_silenc
         assert (len(reach.entities), reach.capped) == (20, True)
     else:
         datahub.fail(404, path="/openapi/v3")
-        with pytest.raises(Refused, match="has 21 relationships"):
+        with pytest.raises(Refused, match="has 20 relationships or more"):
             await downstream(catalogue, A)
 
 

@@ -8,6 +8,7 @@ from mcl_actions.errors import Refused
 from mcl_actions.events.event import Provenance
 from mcl_actions.filters.conditions import Facts
 from mcl_actions.filters.entity import Entity
+from mcl_actions.filters.parse_predicates import Extensions
 from mcl_actions.filters.parser import ConditionParser
 from tests.rig import mcl
 
@@ -34,9 +35,10 @@ NAMES = {
 
 def judge(clause, text, change=None, *, entity=None, names=NAMES):
     mistakes = []
-    condition = ConditionParser({}, mistakes).read(clause, yaml.safe_load(text), ())
+    condition = ConditionParser(Extensions(), mistakes).read(clause, yaml.safe_load(text), ())
     assert [mistake for mistake in mistakes if not mistake.is_warning] == []
     entity = entity or Entity(mcl.dataset("db.Café[1]"), "", LOOKED_UP)
+    entity.read |= {"aspects.ownership", "aspects.status"}
     entity.names.update(names)
     return condition.judge(Facts(entity, EVENT, change))
 
@@ -185,10 +187,10 @@ def test_time_is_not_judged_as_the_event_arrives():
     ],
 )
 def test_a_condition_knows_when_its_verdict_could_next_flip(where, flips):
-    condition = ConditionParser({}, []).read("where", yaml.safe_load(where), ())
+    condition = ConditionParser(Extensions(), []).read("where", yaml.safe_load(where), ())
     times = {"last_updated": NOW - DAY, "decommission": NOW + 10 * DAY, "created": None}
     now, found = NOW, []
-    while now := condition.next_flip(Facts(Entity(mcl.dataset(), "", times, now=now))):
+    while now := next_flip(condition, Facts(Entity(mcl.dataset(), "", times, now=now))):
         found.append(now - NOW)
     assert found == flips
 
@@ -196,3 +198,8 @@ def test_a_condition_knows_when_its_verdict_could_next_flip(where, flips):
 def test_a_maps_key_may_be_named_like_a_test_that_no_map_could_pass():
     entity = Entity(mcl.dataset(), "", {"custom_properties": {"under": "review"}})
     assert judge("where", "custom_properties: {under: review}", entity=entity) is True
+
+
+def next_flip(condition, facts):
+    condition.judge(facts)
+    return min(facts.context.flips, default=None)

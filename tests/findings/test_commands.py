@@ -151,7 +151,9 @@ def test_a_finding_is_shown_waived_and_closed(cli, write, datahub, inbox):
     write(rule("[{slack: '#gov'}]", must="{domain: {exists: false}}").replace("env: PROD", "name: db.orders"))
     [finding] = cli("scan", "--json")
     shown = cli("findings", "show", finding["id"], "--json")[0]
-    assert shown["failing"] == [{"condition": "domain: {exists: false}", "actual": FINANCE}]
+    assert [(each["condition"], each["actual"]) for each in shown["failing"]] == [
+        ("domain: {exists: false}", FINANCE)
+    ]
     assert [(each["action"], each["name"]) for each in shown["links"]] == [("slack", "#gov")]
     for arguments, message in {
         "--until 2999-01-01": "name findings by",

@@ -84,7 +84,9 @@ async def test_it_waits_opens_reminds_escalates_and_closes(start, datahub, inbox
     ]
     assert [each.is_open for each in jira.tickets] == [False]
     opened, closed = (each.payload["data"]["finding"] for each in inbox.webhooks)
-    assert opened["failing"] == [{"condition": "owners: {exists: true}", "actual": []}]
+    assert opened["failing"] == [
+        {"condition": "owners: {exists: true}", "actual": [], "items": [], "message": "It has no owners."}
+    ]
     assert (closed["id"], closed["status"], closed["reason"]) == (opened["id"], "closed", "fixed")
 
 

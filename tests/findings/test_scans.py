@@ -111,7 +111,8 @@ async def test_a_scan_resumes_after_a_stop(start, datahub, inbox, cursor_expires
         await rig.advance(60)
         assert (states(rig), told(inbox)) == (["open"] * 35, ["opened"] * 35)
     assert ["35 findings" in each.text for each in inbox.slack] == [True]
-    assert (sum("graphql" in each.target for each in datahub.requests[asked:]) <= 2) != cursor_expires
+    searches = {each.body for each in datahub.requests[asked:] if b"scroll" in each.body}
+    assert (len(searches) <= 2) != cursor_expires
 
 
 async def stop_in_mid_scan(rig):
@@ -154,10 +155,10 @@ async def test_a_long_break_in_mid_scan_leaves_no_finding_untold(
     put_tables(datahub, 25)
     real = scanner.scroll_on
 
-    async def failing_after_a_page(gms, types, cursor, count):
+    async def failing_after_a_page(gms, types, cursor, *more):
         if cursor:
             datahub.fail(503, path="graphql")
-        return await real(gms, types, cursor, count)
+        return await real(gms, types, cursor, *more)
 
     monkeypatch.setattr(scanner, "scroll_on", failing_after_a_page)
     async with start(rule("[{slack: '#gov'}]")) as rig:

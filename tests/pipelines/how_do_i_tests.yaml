@@ -133,6 +133,97 @@ needs-an-owner:
       - {wait: 7d, expect: nothing}
   - given: {before: {owners: [ann]}, after: {owners: []}}
     expect: [slack: "#data-governance"]
+  - given:
+      after: {owners: [ann, bo]}
+      lookups:
+        urn:li:corpuser:ann: {active: false}
+        urn:li:corpuser:bo: {exists: false}
+    expect:
+      - slack: {text: "*2 of 2 owners are not active: ann, bo.*"}
+
+gold-is-documented:
+  - given:
+      after:
+        tags: [gold]
+        owners: [ann]
+        columns: [{name: id, description: The key}, {name: workEmail, description: Theirs}, fee]
+    expect:
+      - slack: {text: "*1 of 3 columns has no description: fee. At least 80% must pass, and 66% do.*lacks the term PII: workEmail*"}
+    then:
+      - after:
+          columns: [{name: workEmail, description: Theirs, terms: [PII]}]
+        finding: closed
+
+sound-inputs:
+  - given: {after: {owners: [ann], upstreams: [db.raw]}}
+    finding: none
+    then:
+      - others: {db.raw: {deprecated: true}}
+        expect:
+          - slack: {to: ann, text: "*1 of 1 upstream asset is deprecated: db.raw (hive).*"}
+      - after: {upstreams: ["urn:li:dataset:(urn:li:dataPlatform:hive,db.new,DEV)"]}
+        finding: open
+      - after: {upstreams: [db.new]}
+        finding: closed
+
+pii-on-dashboards:
+  - given:
+      entity: {type: dashboard, platform: looker}
+      after: {upstreams: ["urn:li:chart:(looker,1)"]}
+      lookups:
+        urn:li:chart:(looker,1): {upstreams: [db.people]}
+    expect: nothing
+    then:
+      - others: {db.people: {columns: [{name: email, terms: [PII]}]}}
+        expect: [add_tag: contains-pii]
+
+retire-unused:
+  - given:
+      entity: {platform: snowflake}
+      after: {last_queried: 2026-02-28}
+      lookups:
+        downstream: [mart.revenue]
+        urn:li:dataset:(urn:li:dataPlatform:hive,mart.revenue,PROD): {owners: [bo]}
+    then:
+      - {wait: 88d, expect: nothing}
+      - {wait: 1d, expect: [deprecate]}
+      - {wait: 23d, expect: [slack: {to: bo, text: "*goes away in a week*"}]}
+      - {wait: 8d, expect: [soft_delete]}
+  - given: {entity: {platform: snowflake}, after: {last_queried: null}}
+    expect: [deprecate]
+    then:
+      - {after: {last_queried: 2026-03-01}, expect: [undeprecate]}
+      - {wait: 40d, expect: nothing}
+  - given: {entity: {platform: snowflake}, after: {description: Its platform reports no usage}}
+    finding: none
+
+rows-dropped:
+  - given: {before: {rows: 1000}, after: {rows: 650}, lookups: {owners: [ann]}}
+    expect:
+      - slack: {to: ann, text: "*Row count changed from 1,000 to 650 (-35%)*"}
+  - given: {before: {rows: 1000}, after: {rows: 700}, lookups: {owners: [ann]}}
+    expect: nothing
+  - given: {after: {rows: 0}, lookups: {owners: [ann]}}
+    expect: nothing
+
+loaded-by-seven:
+  - name: Berlin's clocks go forward on Sunday 29 March, so Monday's deadline is at 05:00 UTC
+    given:
+      now: 2026-03-27T05:59:00Z
+      after: {tags: [gold], last_updated: 2026-03-27T05:30:00Z}
+    then:
+      - {wait: 2d23h, finding: none}
+      - {wait: 1m, finding: open}
+      - {after: {last_updated: 2026-03-30T05:00:00Z}, finding: closed}
+
+within-its-sla:
+  - given: {after: {properties: {sla: 6h}, last_updated: 2026-03-01T09:30:00Z, owners: [ann]}}
+    then:
+      - {wait: 6h, finding: none}
+      - wait: 1s
+        expect:
+          - slack: {text: "*should be within 6h*"}
+      - {after: {properties: {sla: Weekly}}, finding: closed}
 
 updated-daily:
   - given:

@@ -183,7 +183,7 @@ async def test_a_platform_that_the_urn_settles_is_never_looked_up(outcome, datah
     assert datahub.requests == []
 
 
-async def test_a_table_and_its_dbt_model_are_seen_as_datahub_shows_them(outcome, datahub):
+async def test_a_dbt_model_adds_to_its_tables_lists_and_fills_in_the_rest(outcome, datahub):
     model = mcl.dataset(platform="dbt")
     datahub.put(TABLE, "siblings", {"siblings": [model], "primary": False})
     datahub.put(TABLE, "globalTags", mcl.tags("raw"))
@@ -194,6 +194,8 @@ async def test_a_table_and_its_dbt_model_are_seen_as_datahub_shows_them(outcome,
     datahub.put(model, "datasetProperties", {"description": "From the model"})
     fields = "{{ entity.description }}; {{ [entity.tags, entity.terms, entity.domain] | select | name }}"
     text = f"when: owner.*\ndo: {{log: '{fields}'}}"
+    assert await outcome(text, ANN_LEFT) == ["A comment; raw, gold, Revenue, sales"]
+    datahub.put(TABLE, "datasetProperties", {})
     assert await outcome(text, ANN_LEFT) == ["From the model; raw, gold, Revenue, sales"]
     datahub.put(TABLE, "editableDatasetProperties", {"description": "Edited"})
     assert await outcome(text, ANN_LEFT) == ["Edited; raw, gold, Revenue, sales"]

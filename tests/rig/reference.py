@@ -13,8 +13,8 @@ from mcl_actions.actions.writes.targets import Downstream
 from mcl_actions.changes.kinds import KINDS
 from mcl_actions.documents.validation import models_in
 from mcl_actions.durations import Rate, format_duration, parse_duration
-from mcl_actions.filters.parse_predicates import TESTS
-from mcl_actions.filters.vocabulary import ENTITY_FIELDS, EVENT_FIELDS
+from mcl_actions.filters.parse_predicates import LIST_KEYS, TESTS
+from mcl_actions.filters.vocabulary import COLUMN_FIELDS, ENTITY_FIELDS, EVENT_FIELDS
 from mcl_actions.pipelines import example_state as state
 from mcl_actions.pipelines import examples as form
 from mcl_actions.secrets import SecretSource
@@ -101,10 +101,15 @@ def vocabulary():
         for name, term in fields.items()
     ]
     yield table(("Field", "Type", "Looked up", "Meaning"), rows)
+    yield "### Fields of a column"
+    yield "In the `where` and `must` of `columns`, and on each of `entity.columns` in a template."
+    rows = [(f"`{name}`", term.shape, term.summary) for name, term in COLUMN_FIELDS.items()]
+    yield table(("Field", "Type", "Meaning"), rows)
     yield "## Matchers"
     rows = [("text", "A glob over the whole text, in any letter case. Only `*` and `?` are special.")]
     rows += [("a list", "Any of its items."), ("a map", "All of its keys.")]
-    yield table(("Matcher", "Matches"), rows + [(f"`{name}`", summary) for name, summary in TESTS.items()])
+    rows += [(f"`{name}`", summary) for name, summary in (TESTS | LIST_KEYS).items()]
+    yield table(("Matcher", "Matches"), rows)
 
 
 def actions():
@@ -143,6 +148,7 @@ def tests():
     yield keys(form.ExampleForm, nested=False)
     for title, model, beyond in (
         ("`given`", form.Given, None),
+        ("An item of `then`", form.Then, None),
         ("`before`, `after` and `lookups`", state.State, None),
         ("Only in `after`", state.StateAfter, state.State),
         ("Only in `lookups`", form.Lookups, state.State),

@@ -179,9 +179,10 @@ def test_openapi_relationships_come_in_pages(datahub, http):
     assert "scrollId" not in last
 
 
-def test_me_is_the_caller_and_other_queries_are_errors(http):
+def test_me_is_the_caller_and_other_queries_are_errors(http, graphql_to_judge):
     me, other = (
         http.post("/api/graphql", json={"query": q}) for q in ("{ me { corpUser { urn } } }", "{ x }")
     )
     assert me.json()["data"]["me"]["corpUser"]["urn"] == "urn:li:corpuser:datahub"
     assert (other.status_code, other.json()["data"]) == (200, None)
+    graphql_to_judge.pop()

@@ -15,8 +15,9 @@ from types import ModuleType
 from mcl_actions.actions.action import Action
 from mcl_actions.actions.connection_kinds import MESSAGE_ACTIONS
 from mcl_actions.actions.writes.steps import WRITE_ACTIONS
-from mcl_actions.filters.parse_predicates import TESTS
+from mcl_actions.filters.parse_predicates import TESTS, Extensions
 from mcl_actions.filters.predicates import Matcher
+from mcl_actions.templates.of_entity import TemplateOfEntity
 
 _GROUPS: dict[str, type] = {"mcl_actions.actions": Action, "mcl_actions.matchers": Matcher}
 _RESERVED = frozenset({"via", "if", "as", "hours", "approve", "after", "every", *TESTS})
@@ -35,6 +36,11 @@ class BrokenPlugin:
 class Registry:
     actions: dict[str, type[Action]]
     matchers: dict[str, type[Matcher]] = field(default_factory=dict)
+
+    @property
+    def for_conditions(self) -> Extensions:
+        return Extensions(self.matchers, TemplateOfEntity)
+
     broken: list[BrokenPlugin] = field(default_factory=list)
 
     def add(self, name: str, plugin: type) -> str | None:

@@ -11,6 +11,7 @@ from mcl_actions.changes.columns import columns, may_change_columns
 from mcl_actions.changes.kinds import KINDS, expand
 from mcl_actions.changes.leaves import leaves
 from mcl_actions.changes.lineage import downstreams, upstreams
+from mcl_actions.changes.rows import rows
 from mcl_actions.changes.schema_shortcut import edited_part
 from mcl_actions.changes.sql import sql
 from mcl_actions.errors import InputError
@@ -37,6 +38,7 @@ _DIFFERS: dict[str, Differ] = {
         ("domain.changed", governance.domains),
         ("description.changed", governance.description),
         ("sql.changed", sql),
+        ("rows.changed", rows),
         ("property.changed", governance.structured_properties),
         ("custom_property.changed", governance.custom_properties),
         ("upstream.*", upstreams),

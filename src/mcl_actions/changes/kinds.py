@@ -201,6 +201,16 @@ KINDS: dict[str, Kind] = {
         },
     ),
     **_kinds(
+        {"rows.changed": "A profile of the whole table counts other rows than the one before."},
+        ["datasetProfile"],
+        {
+            **_before_and_after("number", "The row count"),
+            "percent": Field("number", "The change, negative for a drop. Absent if the table was empty."),
+        },
+        topic="timeseries",
+        explicit=True,
+    ),
+    **_kinds(
         {"property.changed": "A structured property was set, changed or cleared."},
         ["structuredProperties"],
         {

@@ -6,8 +6,10 @@ from dataclasses import replace
 from mcl_actions.changes.aspect_update import Json, on_column
 from mcl_actions.changes.aspects import is_key
 from mcl_actions.changes.change import Change
+from mcl_actions.changes.rows import ROWS_CHANGED, with_previous_count
 from mcl_actions.datahub.assertions import check_name, checked_column
 from mcl_actions.datahub.catalogue import Catalogue
+from mcl_actions.datahub.series import PROFILE
 from mcl_actions.datahub.urn import Urn, split_schema_field
 from mcl_actions.errors import Unavailable
 from mcl_actions.events.event import RESULT_ASPECTS, Event
@@ -15,6 +17,7 @@ from mcl_actions.events.event import RESULT_ASPECTS, Event
 LATE_FIELDS: dict[str, frozenset[str]] = {
     **dict.fromkeys(("run.failed", "run.succeeded"), frozenset({"level", "url"})),
     **dict.fromkeys(("assertion.failed", "assertion.passed"), frozenset({"check", "column", "field_path"})),
+    ROWS_CHANGED: frozenset({"before", "percent"}),
 }
 """The fields of each kind that are known only after `resolve_subject`."""
 
@@ -72,13 +75,13 @@ def needs_resolving(event: Event) -> bool:
     """Whether `resolve_subject` reads DataHub for this event."""
     if event.is_cdc_delete:
         return not is_key(event.aspect)
-    return event.error is None and event.aspect in RESULT_ASPECTS
+    return event.error is None and (event.aspect in RESULT_ASPECTS or event.aspect == PROFILE)
 
 
 async def resolve_subject(
     event: Event, changes: Sequence[Change], catalogue: Catalogue, *, wait: bool = True
 ) -> tuple[str, list[Change]]:
-    """The subject, and the changes with their late fields; no changes if they are part of a hard delete.
+    """The subject, and the changes with their late fields; without those that turn out to be none.
 
     Raises NotIngestedYet, unless `wait` is false: then it makes do with what DataHub holds, as it should
     on the last attempt.
@@ -90,6 +93,8 @@ async def resolve_subject(
         return await _resolve_run(event.urn, changes, catalogue, wait=wait)
     if not needs_resolving(event):
         return subject, list(changes)
+    if event.aspect == PROFILE:
+        return subject, await with_previous_count(event, changes, catalogue)
     if event.aspect not in RESULT_ASPECTS:
         # The key's deletion follows, and gives the one `entity.deleted`.
         return subject, list(changes) if await _exists(event.urn, catalogue) else []

@@ -76,6 +76,11 @@ def describe(change: Change, name: Namer = short_name, about: str | None = None)
             return _column(verb, fields) + (" (breaking)" if fields.get("breaking") else "")
         case "sql":
             return "SQL is present" if backfilled else _sql(fields)
+        case "rows":
+            counts = (None if count is None else f"{count:,}" for count in (before, after))
+            return transition("Row count", *counts) + (
+                f" ({fields['percent']:+g}%)" if fields.get("percent") else ""
+            )
         case "property":
             subject = f"Property {name(fields['property'])}{of_column}"
             return transition(subject, _values(before), _values(after))

@@ -14,6 +14,7 @@ _V2 = "[version="
 _KEY = "[key=true]"
 # A token ends where a dot or the path's end follows its bracket: type names hold dots and brackets too.
 _TOKEN = re.compile(r"(?<![^.])\[(?:version|key|type)=.*?(?:\](?:\.|\Z)|\Z)", re.DOTALL)
+_OF_FIELDS = "schemaField:"
 _BRANCH = re.compile(r"\[type=union\]\.(?=\[type=([^\]]*))")
 
 
@@ -67,6 +68,16 @@ def union_branches(field_path: str) -> tuple[str, ...]:
 @lru_cache(maxsize=32_768)
 def _without_tokens(field_path: str) -> str:
     return _TOKEN.sub("", field_path).removesuffix(".")
+
+
+def of_fields(aspect: str) -> str:
+    """The name under which a catalogue serves this aspect of a dataset's schemaField entities, by path."""
+    return _OF_FIELDS + aspect
+
+
+def aspect_of_fields(name: str) -> str | None:
+    """The reverse of `of_fields`, or None for any other name."""
+    return name.removeprefix(_OF_FIELDS) if name.startswith(_OF_FIELDS) else None
 
 
 def field_paths(aspects: Aspects) -> list[str]:

@@ -34,6 +34,7 @@ _TO_ASSETS: dict[str, tuple[Direction, tuple[str, ...]]] = {
     "dataProduct": ("OUTGOING", ("DataProductContains",)),
 }
 TYPES_WITH_ASSETS = frozenset(_TO_ASSETS)
+ASSET_RELATIONSHIPS = frozenset(name for _, names in _TO_ASSETS.values() for name in names)
 _NESTS = {"domain": {"domain"}, "container": {"container"}, "glossaryNode": {"glossaryNode", "glossaryTerm"}}
 """By entity type, what it holds whose assets are its own too."""
 _AT_ONCE = 32

@@ -17,7 +17,7 @@ MOST_REACHED = 1000
 _AT_ONCE = 32
 
 # DataHub's lineage edges. Most point from the reader to what it reads, and a few the other way.
-_TO_ANY = ("DownstreamOf", "Consumes", "DerivedFrom")
+TO_ANY = ("DownstreamOf", "Consumes", "DerivedFrom")
 INCOMING = {
     "api": ("AgentUsesTool",),
     "chart": ("Contains",),
@@ -81,6 +81,15 @@ async def siblings(catalogue: Catalogue, urn: str) -> list[str]:
         return []
     aspects = await catalogue.aspects(urn, ["siblings"]) or {}
     return [other for other in aspects.get("siblings", {}).get("siblings", ()) if other != urn]
+
+
+async def readers_of(catalogue: Catalogue, urn: str) -> list[str]:
+    """The entities one edge downstream."""
+    entity_type = _type_of(urn)
+    found = list(await catalogue.related(urn, "INCOMING", TO_ANY + INCOMING.get(entity_type, ())))
+    if entity_type in OUTGOING:
+        found += await catalogue.related(urn, "OUTGOING", OUTGOING[entity_type])
+    return [other for other in found if _type_of(other) not in ("dataProcessInstance", "schemaField")]
 
 
 async def downstream(
@@ -171,18 +180,11 @@ class _Walk:
             return []
         if node.path:
             return await self._made_from(node) + (await self._guesses(node) if self.guess else [])
-        readers = await self._readers(node.urn)
+        readers = await readers_of(self.catalogue, node.urn)
         if not node.sought:
             return [_Node(reader) for reader in readers]
         paths = await asyncio.gather(*(self._namesake(reader, node.sought) for reader in readers))
         return [_Node(reader, path, node.sought) for reader, path in zip(readers, paths, strict=True)]
-
-    async def _readers(self, urn: str) -> list[str]:
-        entity_type = _type_of(urn)
-        found = list(await self.catalogue.related(urn, "INCOMING", _TO_ANY + INCOMING.get(entity_type, ())))
-        if entity_type in OUTGOING:
-            found += await self.catalogue.related(urn, "OUTGOING", OUTGOING[entity_type])
-        return [other for other in found if _type_of(other) not in ("dataProcessInstance", "schemaField")]
 
     async def _made_from(self, node: _Node) -> list[_Node]:
         """Lineage is stored under whichever spelling its writer used, so ask for each likely one."""
@@ -200,7 +202,7 @@ class _Walk:
 
     async def _guesses(self, node: _Node) -> list[_Node]:
         """Where the column may be in the readers that do not say which columns of its table they read."""
-        name, readers = column_name(node.path), await self._readers(node.urn)
+        name, readers = column_name(node.path), await readers_of(self.catalogue, node.urn)
         jobs = [reader for reader in readers if _type_of(reader) == "dataJob"]
         produced = await for_each(lambda job: self.catalogue.related(job, "OUTGOING", ["Produces"]), jobs)
         outputs = {

@@ -5,20 +5,21 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 import orjson
 from cachetools import LRUCache
 
+from mcl_actions.batching import Batcher
 from mcl_actions.datahub.catalogue import Aspects, Catalogue, Direction, name_set
-from mcl_actions.datahub.entity_reader import EntityReader
-from mcl_actions.datahub.gms import Gms, escape, restli_list
+from mcl_actions.datahub.gms import Gms
+from mcl_actions.datahub.graph import Edges, related, related_to_removed
 from mcl_actions.datahub.names import NAME_ASPECTS, is_called, is_removed
+from mcl_actions.datahub.readout import Readout
 from mcl_actions.datahub.search import scroll
-from mcl_actions.datahub.timeseries import TimeseriesReader, is_series
-from mcl_actions.datahub.urn import Urn, split_schema_field
-from mcl_actions.errors import Refused
+from mcl_actions.datahub.urn import split_schema_field
 
 Answer = TypeVar("Answer")
 
@@ -26,8 +27,7 @@ _CACHE_BYTES = 16_000_000
 _ENTRY_BYTES = 500
 _OLDEST_SERVED = 60.0
 _MOST_NAMESAKES = 200
-_PAGE = 1000
-_MOST_PAGED = 10_000  # The graph index refuses to page further, and must be scrolled.
+_MOST_TOGETHER = 1000
 _PLAIN_ID = re.compile(r"[^(),\u241f]{1,150}")
 
 
@@ -62,57 +62,61 @@ class _Cache:
             self._entries[question] = replace(cached, size=size)
 
 
+_Read = tuple[str, frozenset[str]]
+"""A URN, and the names of aspects."""
+
+
 class LiveCatalogue:
     def __init__(self, gms: Gms, clock: Callable[[], float] = time.time) -> None:
         self._gms = gms
-        self._reader = EntityReader(gms)
-        self._series = TimeseriesReader(gms)
+        self._reads: Batcher[_Read, Aspects | None] = Batcher(self._read_together, most=_MOST_TOGETHER)
         self._cache = _Cache(clock)
 
     def since(self, moment: float) -> Catalogue:
         """A view whose answers were all asked for after `moment`. They are shared, so do not change them."""
-        return _View(self._gms, self._reader, self._series, self._cache, moment)
+        return _View(self._gms, self._reads, self._cache, moment)
+
+    async def _read_together(self, reads: list[_Read]) -> list[Aspects | Exception | None]:
+        wanted: dict[str, frozenset[str]] = {}
+        for urn, names in reads:
+            wanted[urn] = names.union(wanted.get(urn, ()))
+        readout = Readout(self._gms)
+        await readout.fetch(wanted)
+        return [readout.answer(urn, names) for urn, names in reads]
 
 
 @dataclass(frozen=True, slots=True)
 class _View:
     gms: Gms
-    reader: EntityReader
-    series: TimeseriesReader
+    reads: Batcher[_Read, Aspects | None]
     cache: _Cache
     moment: float
 
     async def aspects(self, urn: str, names: Collection[str]) -> Aspects | None:
-        names = name_set(names)
-        return await self.cache.get(("aspects", urn, names), self.moment, lambda: self._aspects(urn, names))
+        read = (urn, name_set(names))
+        return await self.cache.get(read, self.moment, lambda: self.reads.submit(read))
 
     async def related(self, urn: str, direction: Direction, types: Collection[str]) -> Sequence[str]:
-        types = name_set(types)
-        question = ("related", urn, direction, types)
-        return await self.cache.get(question, self.moment, lambda: self._related(urn, direction, types))
+        edges = Edges(urn, direction, name_set(types))
+        return await self.cache.get(edges, self.moment, lambda: self._related(edges))
 
     async def named(self, entity_type: str, name: str) -> Sequence[str]:
         question = ("named", entity_type, name)
         return await self.cache.get(question, self.moment, lambda: self._named(entity_type, name))
 
-    async def _aspects(self, urn: str, names: frozenset[str]) -> Aspects | None:
-        series = [name for name in names if is_series(urn, name)]
-        stored = await self.reader.read(urn, names.difference(series))
-        if stored is None or not series:
-            return stored.aspects if stored else None
-        points = await asyncio.gather(*(self.series.latest(urn, name) for name in series))
-        return stored.aspects | {name: point for name, point in zip(series, points, strict=True) if point}
-
-    async def _related(self, urn: str, direction: Direction, types: Collection[str]) -> list[str]:
-        entity, _ = split_schema_field(urn) or (urn, "")
+    async def _related(self, edges: Edges) -> list[str]:
+        entity, _ = split_schema_field(edges.urn) or (edges.urn, "")
         is_hidden = is_removed(await self.aspects(entity, ["status"]) or {})
-        return await (related_to_removed if is_hidden else related)(self.gms, urn, direction, types)
+        return await (related_to_removed if is_hidden else related)(self.gms, edges)
 
     async def _named(self, entity_type: str, name: str) -> list[str]:
         """Each search hit is read to confirm its name, because search matches loosely and lags behind
         writes."""
         phrase = re.sub(r'["\\]', " ", name)
-        page = await scroll(self.gms, [entity_type], query=f'"{phrase}"', count=_MOST_NAMESAKES)
+        search = partial(scroll, self.gms, [entity_type], query=f'"{phrase}"', count=_MOST_NAMESAKES)
+        page = await search()
+        while page.cursor and not page.urns:
+            page = await search(cursor=page.cursor)
         by_id = [f"urn:li:{entity_type}:{name}"] if _PLAIN_ID.fullmatch(name) else []
         urns = sorted({*page.urns, *by_id})
         names = [*NAME_ASPECTS.get(entity_type, ()), "status"]
@@ -122,49 +126,3 @@ class _View:
             for urn, aspects in zip(urns, entities, strict=True)
             if aspects is not None and not is_removed(aspects) and is_called(urn, aspects, name)
         ]
-
-
-async def related(gms: Gms, urn: str, direction: Direction, types: Collection[str]) -> list[str]:
-    """The entities one hop away in DataHub's graph: all of them, however many.
-
-    Without the edges of whatever is soft-deleted, which Rest.li hides from 0.14.1 on.
-    """
-    path = f"/relationships?urn={escape(urn)}&direction={direction}&types={restli_list(sorted(types))}"
-    found: list[str] = []
-    while True:
-        count = min(_PAGE, _MOST_PAGED - len(found))
-        page = await gms.request("GET", f"{path}&start={len(found)}&count={count}", expect="relationships")
-        if page.get("total", 0) > _MOST_PAGED:
-            break
-        found += [relationship["entity"] for relationship in page["relationships"]]
-        if not page["relationships"] or len(found) >= page.get("total", 0):
-            return list(dict.fromkeys(found))
-    scrolled = await _scroll_related(gms, urn, direction, types, with_removed=False)
-    if scrolled is None:
-        raise Refused(f"{urn} has {page['total']:,} relationships, more than this DataHub is able to list")
-    return scrolled
-
-
-async def related_to_removed(gms: Gms, urn: str, direction: Direction, types: Collection[str]) -> list[str]:
-    """For a soft-deleted entity, whose readers are the very ones to warn."""
-    scrolled = await _scroll_related(gms, urn, direction, types, with_removed=True)
-    # A server too old to scroll hides nothing.
-    return await related(gms, urn, direction, types) if scrolled is None else scrolled
-
-
-async def _scroll_related(
-    gms: Gms, urn: str, direction: Direction, types: Collection[str], *, with_removed: bool
-) -> list[str] | None:
-    """None if the server lacks the route."""
-    path = f"/openapi/v3/relationship/{Urn.lenient(urn).type}/{escape(urn)}"
-    path += f"?includeSoftDelete={str(with_removed).lower()}&direction={direction}&count={_PAGE}"
-    path += "".join(f"&{escape('relationshipType[]')}={each}" for each in sorted(types))
-    other_end = "source" if direction == "INCOMING" else "destination"
-    found: list[str] = []
-    cursor = ""
-    while page := await gms.request("GET", path + cursor, expect="results", missing_ok=True):
-        found += [edge[other_end]["urn"] for edge in page["results"]]
-        if not (page["results"] and page.get("scrollId")):
-            return list(dict.fromkeys(found))
-        cursor = f"&scrollId={escape(page['scrollId'])}"
-    return None

@@ -81,6 +81,11 @@ def lacks(entity_type: str, aspect: str) -> bool:
     return aspects is not None and aspect in aspect_classes() and aspect not in aspects
 
 
+def aspects_of(entity_type: str) -> Collection[str]:
+    found: list[str] = _table()["entities"].get(entity_type, [])
+    return found
+
+
 def relationships_in(aspect: str) -> Mapping[str, str]:
     """By the dotted path of a URN in the aspect, the name of the edge that DataHub's graph gets from it."""
     found: Mapping[str, str] = _table()["relationships"].get(aspect, {})
@@ -94,6 +99,25 @@ def type_within(outer: Type, key: str | int) -> Type | None:
         return inner
     fields = _table()["types"].get(outer)
     return fields.get(key) or fields.get(f"{key}?") if isinstance(fields, dict) else None
+
+
+def keys_within(outer: Type) -> Mapping[str | None, Type]:
+    """By key, what a value of this type holds, looking through lists. A map has the one key None, for any."""
+    if isinstance(outer, dict):
+        if "array" in outer:
+            return keys_within(outer["array"])
+        return {None: outer["map"]} if "map" in outer else dict(outer["union"])
+    fields = _table()["types"].get(outer)
+    return {name.removesuffix("?"): each for name, each in fields.items()} if isinstance(fields, dict) else {}
+
+
+def values_at(value: Any, path: str) -> list[Any]:
+    """What lies at a dotted path in an aspect, through any lists on the way."""
+    values = [value]
+    for key in path.split("."):
+        found = (each.get(key) for each in values if isinstance(each, dict))
+        values = [item for each in found if each for item in (each if isinstance(each, list) else [each])]
+    return values
 
 
 def violations(aspect: str, value: Any, pointer: Collection[str] = ()) -> list[Violation]:

@@ -218,7 +218,7 @@ class StepReview:
         if step is None:
             return []
         finding = self.execution.finding
-        failing = facts_of(finding, short_name)[:1] if finding else []
+        failing = facts_of(finding, short_name)[: len(finding.failing) or 1] if finding else []
         # With its finding, a message would go into that finding's thread.
         matches = tuple(replace(match, finding=None) for match in self.execution.matches)
         planned = await call(step.action.plan, replace(self.execution, matches=matches, told=()))

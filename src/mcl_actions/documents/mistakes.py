@@ -39,6 +39,8 @@ class Mistake:
     """The word within the value that is wrong."""
     on_key: bool = False
     is_warning: bool = False
+    spares_stored: bool = False
+    """An earlier release accepted it, so a pipeline that is in the store must still load."""
 
     def moved(self, place: Place) -> "Mistake":
         return replace(self, place=place)

@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from dataclasses import dataclass, field
 from typing import Any
 
 from mcl_actions.changes.change import Change
@@ -11,8 +10,9 @@ from mcl_actions.changes.kinds import KINDS
 from mcl_actions.changes.subject import LATE_FIELDS
 from mcl_actions.documents.mistakes import Place
 from mcl_actions.events.event import Provenance
+from mcl_actions.filters.context import Context, Truth
 from mcl_actions.filters.entity import Entity
-from mcl_actions.filters.predicates import Context, Exists, Predicate, Truth, any_of, as_values
+from mcl_actions.filters.predicates import Exists, Predicate, any_of, as_values
 from mcl_actions.filters.vocabulary import EVENT_FIELDS, FIELDS
 
 
@@ -27,14 +27,13 @@ class Facts:
 
     def __post_init__(self) -> None:
         entity = self.entity
-        self.context = Context(entity.names, entity.ancestors, entity.now) if entity else Context()
+        self.context = Context(entity.names, entity.ancestors, entity.now, entity) if entity else Context()
 
     def values_of(self, name: str) -> list[Any] | None:
         """The values of a field of the entity or the event, or None if they are not known."""
         if name in EVENT_FIELDS and not FIELDS[name].looked_up:
             return None if self.event is None else as_values(getattr(self.event, name))
-        entity = self.entity
-        return entity.values_of(name) if entity and entity.knows(name) else None
+        return self.context.values_of(name)
 
 
 class Condition(ABC):
@@ -43,12 +42,6 @@ class Condition(ABC):
 
     @abstractmethod
     def leaves(self) -> Iterator["Leaf"]: ...
-
-    def next_flip(self, facts: Facts) -> datetime | None:
-        """The first moment at which the passing of time alone could change the verdict, if there is one."""
-        afresh = replace(facts)
-        self.judge(afresh)
-        return min(afresh.context.flips, default=None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +86,28 @@ class OnField(Leaf):
 
 
 @dataclass(frozen=True, kw_only=True)
+class OnAspects(OnField):
+    """Each aspect is a look-up of its own, and one that was not read is not absent."""
+
+    def actual(self, facts: Facts) -> list[Any] | None:
+        return super().actual(facts) if facts.context.has(self.look_ups) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnLastQuery(OnField):
+    """Where usage is no longer reported, the last query lies between the last known one and now."""
+
+    def judge(self, facts: Facts) -> Truth:
+        verdict = super().judge(facts)
+        entity = facts.entity
+        if verdict is None and entity and (known := entity.looked_up.get(self.name)):
+            at_the_earliest = self.test.judge([known], facts.context)
+            if at_the_earliest == self.test.judge([entity.now], facts.context):
+                return at_the_earliest
+        return verdict
+
+
+@dataclass(frozen=True, kw_only=True)
 class OnChange(OnField):
     """A test on a field of the change. In `unless`, `url` and `aspect` fall back to the shared ones."""
 
@@ -100,7 +115,7 @@ class OnChange(OnField):
 
     def actual(self, facts: Facts) -> list[Any] | None:
         change = facts.change
-        if change is None or (facts.entity is None and self.name in LATE_FIELDS.get(change.kind, ())):
+        if change is None or (facts.context.now is None and self.name in LATE_FIELDS.get(change.kind, ())):
             return None
         if self._falls_back(change):
             return facts.values_of(self.name)

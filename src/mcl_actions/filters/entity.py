@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
 from mcl_actions.changes.change import Change
 from mcl_actions.changes.kinds import KINDS
 from mcl_actions.datahub.urn import Urn, ui_url
 from mcl_actions.durations import format_time
+from mcl_actions.errors import DeliveryError
 from mcl_actions.events.event import Provenance
-from mcl_actions.filters.vocabulary import ENTITY_FIELDS, needs_look_up
+from mcl_actions.filters.vocabulary import ENTITY_FIELDS, field_behind, needs_look_up
 
 
 class Entity:
@@ -20,19 +21,25 @@ class Entity:
     """
 
     __slots__ = (
+        "_references",
         "_ui_url",
         "also",
         "ancestors",
         "env",
         "exists",
         "gone",
+        "is_reference",
         "looked_up",
         "name",
+        "named",
         "names",
+        "nested",
         "now",
         "platform",
+        "read",
         "related",
         "type",
+        "unknown",
         "urn",
     )
 
@@ -46,29 +53,52 @@ class Entity:
         gone: bool = False,
         exists: bool = True,
         now: datetime | None = None,
+        is_reference: bool = False,
     ) -> None:
         parsed = Urn.lenient(urn)
         self.urn = urn
         self.type: str = parsed.type
         self.name: str = parsed.name
-        self.looked_up = looked_up or {}
+        self.looked_up = dict(looked_up) if looked_up else {}
+        self.read = set(self.looked_up)
+        """The look-ups that have been made."""
+        self.unknown: dict[str, DeliveryError] = {}
+        """By look-up, why it did not tell."""
         self.platform: str | None = parsed.platform or self.looked_up.get("platform")
         self.env: str | None = parsed.env or self.looked_up.get("env")
         self.gone = gone
         """Whether it was hard-deleted, so that nothing more could be read."""
         self.exists = exists and not gone
         """False also where a look-up found that it was never ingested. Its fields are then empty."""
-        self.also = also or {}
+        self.also = dict(also) if also else {}
         """Further values of a field that holds one, such as the domain that the event replaced."""
         self.names: dict[str, str] = {}
-        """The display names that were looked up, by URN."""
+        """The display names that were looked up, by URN. Entities that are judged together share them."""
         self.ancestors: dict[str, list[str]] = {}
-        """What lies above each domain, container or term for which `under` had to ask."""
+        """Likewise, what lies above each domain, container or term for which `under` had to ask."""
+        self.named: set[str] = set()
+        """Whose names were used in judging it."""
+        self.nested: set[str] = set()
+        """Whose ancestors were."""
         self.related: dict[tuple[str, str], Any] = {}
-        """The fields of what it or its changes refer to, by URN and field."""
+        """For templates: the fields of what it or its changes refer to, by URN and field."""
         self.now = now
         """When it was looked up. None as an event arrives."""
+        self.is_reference = is_reference
+        self._references: dict[str, Entity] = {}
         self._ui_url = ui_url
+
+    def reference(self, urn: str) -> "Entity":
+        """An item of one of its lists, or of theirs. It is read only as far as conditions need."""
+        if urn not in self._references:
+            other = self._references[urn] = Entity(urn, self._ui_url, now=self.now, is_reference=True)
+            for shared in ("names", "ancestors", "named", "nested", "_references"):
+                setattr(other, shared, getattr(self, shared))
+        return self._references[urn]
+
+    def note_missing(self, *, is_gone: bool) -> None:
+        self.exists = False
+        self.gone |= is_gone
 
     def __getattr__(self, name: str) -> Any:
         if name != "looked_up" and name in self.looked_up:
@@ -91,10 +121,12 @@ class Entity:
         return ui_url(self._ui_url, urn)
 
     def knows(self, field: str) -> bool:
-        """False until the field has been looked up, if it must be, and after a hard delete."""
+        """False until the field has been looked up, if that did not tell, and after a hard delete."""
         if not needs_look_up(field, self.type):
             return True
-        return field in self.looked_up and not (self.gone and field in ENTITY_FIELDS)
+        if field in self.unknown or (self.gone and field_behind(field) in ENTITY_FIELDS):
+            return False
+        return field in self.looked_up
 
     def values_of(self, field: str) -> list[Any]:
         """All that a condition, a routing table or a digest's `by` sees in a field, but empty values."""
@@ -123,6 +155,18 @@ class FailingCondition:
     """As its author wrote it, such as `owners: {exists: true}`."""
     actual: Any = None
     """What the entity has instead, as JSON."""
+    items: tuple[str, ...] = ()
+    """For `must` over a list: the names of the columns that fail, or the URNs of the entities."""
+    message: str = ""
+    """All of that in words, with names in place of ids. Empty in what an earlier release stored."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "condition": self.condition,
+            "actual": self.actual,
+            "items": list(self.items),
+            "message": self.message,
+        }
 
 
 Severity = Literal["critical", "major", "minor"]
@@ -149,11 +193,16 @@ class Finding:
         return {
             "id": self.id,
             "status": self.status,
-            "failing": [{"condition": each.condition, "actual": each.actual} for each in self.failing],
+            "failing": [each.to_json() for each in self.failing],
             "opened_at": format_time(self.opened_at.timestamp()),
             "reason": self.reason,
             "severity": self.severity,
         }
+
+
+def no_event(now: float) -> Provenance:
+    """For an entity that is judged as it is, with no event behind it."""
+    return Provenance(None, "api", None, datetime.fromtimestamp(now, UTC), "")
 
 
 @dataclass(frozen=True, slots=True)

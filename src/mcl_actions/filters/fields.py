@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from mcl_actions.changes.governance import role_of
 from mcl_actions.datahub.catalogue import Aspects
-from mcl_actions.datahub.field_path import column_name
 from mcl_actions.datahub.names import is_removed
+from mcl_actions.datahub.series import LAST_QUERY, LAST_WRITE, USAGE, WHOLE_PROFILE
 from mcl_actions.filters.predicates import as_time
 
 PROPERTY_PREFIX = "urn:li:structuredProperty:"
@@ -70,13 +70,19 @@ def is_active(aspects: Aspects) -> bool:
     )
 
 
+Sharing = Literal["ignored", "added", "lacking", "latest"]
+"""What siblings, such as a table and its dbt model, give to a field: nothing, more items for a list, a value
+or key that the entity lacks, or a later time."""
+
+
 @dataclass(frozen=True, slots=True)
 class Reader:
     aspects: Callable[[str], Iterable[str | None]]
     """The aspects to fetch, given the entity type."""
     read: Callable[[Aspects, str], list[Any]]
-    siblings: Literal["ignored", "added", "merged"] = "ignored"
-    """As DataHub shows a table and its dbt model: lists are added up, and else the primary's aspects win."""
+    siblings: Sharing = "ignored"
+    is_shared_by_references: bool = False
+    """A table's readers must hear that its model is deprecated, but the table must not be deleted for it."""
 
 
 def _description_aspects(entity_type: str) -> list[str | None]:
@@ -92,18 +98,21 @@ def _description(aspects: Aspects, entity_type: str) -> list[str]:
         aspects.get(_EDITED.get(entity_type, ""), {}).get("description"),
         ingested.get("definition" if entity_type.startswith("glossary") else "description"),
         (ingested.get("contents") or {}).get("text"),
-        *(each.get("documentation") for each in _documentations(aspects)),
+        *documentation_in(aspects),
     ]
     return [next((text for text in texts if text and text.strip()), "")]
 
 
-def _documentations(aspects: Aspects) -> list[dict[str, Any]]:
+def documentation_in(aspects: Aspects) -> list[str | None]:
+    """The texts of the `documentation` aspect, the one that DataHub prefers first."""
+
     def rank(documentation: dict[str, Any]) -> tuple[bool, bool, int]:
         attribution = documentation.get("attribution") or {}
         detail = attribution.get("sourceDetail") or {}
         return detail.get("ui") == "true", detail.get("propagated") == "true", attribution.get("time") or 0
 
-    return sorted(items_in(aspects, "documentation", "documentations"), key=rank, reverse=True)
+    ranked = sorted(items_in(aspects, "documentation", "documentations"), key=rank, reverse=True)
+    return [each.get("documentation") for each in ranked]
 
 
 def _platform(aspects: Aspects, _: str) -> list[str | None]:
@@ -120,14 +129,14 @@ def _key_part(aspects: Aspects, name: str) -> Any:
     return (aspects.get("containerProperties", {}).get("customProperties") or {}).get(name)
 
 
-def _properties(aspects: Aspects, _: str) -> list[dict[str, Any]]:
+def properties_in(aspects: Aspects) -> dict[str, Any]:
     properties = {}
     for item in items_in(aspects, "structuredProperties", "properties"):
         values = [next(iter(value.values()), None) for value in item.get("values") or ()]
         values = [int(each) if isinstance(each, float) and each.is_integer() else each for each in values]
         key = item["propertyUrn"].removeprefix(PROPERTY_PREFIX)
         properties[key] = values[0] if len(values) == 1 else values
-    return [properties]
+    return properties
 
 
 def _stamp(aspects: Aspects, entity_type: str, key: str) -> datetime | None:
@@ -139,19 +148,23 @@ def _stamp(aspects: Aspects, entity_type: str, key: str) -> datetime | None:
 
 
 def _last_updated(aspects: Aspects, entity_type: str) -> list[datetime | None]:
-    operation = aspects.get("operation", {})
+    operation = aspects.get(LAST_WRITE, {})
     changed = as_time(operation.get("lastUpdatedTimestamp")) or as_time(operation.get("timestampMillis"))
     return [changed or _stamp(aspects, entity_type, "lastModified")]
+
+
+def start_of_day(time: datetime) -> datetime:
+    return time.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+
+
+def _last_queried(aspects: Aspects, _: str) -> list[datetime | None]:
+    time = as_time(aspects.get(LAST_QUERY, {}).get("timestampMillis"))
+    return [time and start_of_day(time)]
 
 
 def _decommission(aspects: Aspects, _: str) -> list[datetime | None]:
     deprecation = aspects.get("deprecation", {})
     return [as_time(deprecation.get("decommissionTime")) if deprecation.get("deprecated") else None]
-
-
-def _columns(aspects: Aspects, _: str) -> list[str]:
-    names = (column_name(column["fieldPath"]) for column in items_in(aspects, "schemaMetadata", "fields"))
-    return [name for name in names if name]
 
 
 def owner_roles(aspects: Aspects) -> list[tuple[str, str]]:
@@ -170,26 +183,35 @@ READERS = {
         _platform,
     ),
     "env": Reader(lambda _: ["containerProperties"], _env),
-    "description": Reader(_description_aspects, _description, "merged"),
+    "description": Reader(_description_aspects, _description, "lacking"),
     "deprecated": Reader(
-        lambda _: ["deprecation"], lambda found, _: [bool(found.get("deprecation", {}).get("deprecated"))]
+        lambda _: ["deprecation"],
+        lambda found, _: [bool(found.get("deprecation", {}).get("deprecated"))],
+        is_shared_by_references=True,
     ),
     "subtype": Reader(lambda _: ["subTypes"], lambda found, _: items_in(found, "subTypes", "typeNames")),
-    "domain": Reader(lambda _: ["domains"], lambda found, _: items_in(found, "domains", "domains"), "merged"),
+    "domain": Reader(
+        lambda _: ["domains"], lambda found, _: items_in(found, "domains", "domains"), "lacking"
+    ),
     "container": Reader(
         lambda _: ["container"], lambda found, _: [found.get("container", {}).get("container")]
     ),
     "tags": _listed("globalTags", "tags", "tag"),
     "terms": _listed("glossaryTerms", "terms", "urn"),
     "owners": _listed("ownership", "owners", "owner"),
-    "columns": Reader(lambda _: ["schemaMetadata"], _columns),
     "created": Reader(
         lambda kind: [properties_aspect(kind)], lambda found, kind: [_stamp(found, kind, "created")]
     ),
     "last_updated": Reader(
-        lambda kind: [properties_aspect(kind), "operation" if kind == "dataset" else None], _last_updated
+        lambda kind: [properties_aspect(kind), LAST_WRITE if kind == "dataset" else None],
+        _last_updated,
+        "latest",
     ),
-    "decommission": Reader(lambda _: ["deprecation"], _decommission),
+    "last_queried": Reader(lambda _: [LAST_QUERY, USAGE], _last_queried, "latest"),
+    "rows": Reader(
+        lambda _: [WHOLE_PROFILE], lambda found, _: [found.get(WHOLE_PROFILE, {}).get("rowCount")], "lacking"
+    ),
+    "decommission": Reader(lambda _: ["deprecation"], _decommission, is_shared_by_references=True),
     "manager": Reader(
         lambda _: ["corpUserInfo"], lambda found, _: [found.get("corpUserInfo", {}).get("managerUrn")]
     ),
@@ -197,7 +219,9 @@ READERS = {
         lambda kind: ACTIVITY_ASPECTS if kind == "corpuser" else ["status"],
         lambda found, _: [is_active(found)],
     ),
-    "properties": Reader(lambda _: ["structuredProperties"], _properties, "added"),
+    "properties": Reader(
+        lambda _: ["structuredProperties"], lambda found, _: [properties_in(found)], "lacking"
+    ),
     "custom_properties": Reader(
         lambda kind: [properties_aspect(kind)],
         lambda found, kind: [found.get(properties_aspect(kind), {}).get("customProperties") or {}],

@@ -1,18 +1,21 @@
 """Compiles what is written after a field's name into a test of its values."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from datetime import timedelta
-from typing import Any
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from functools import partial
+from typing import Any, Literal
 
 import regex
 
 from mcl_actions.documents.mistakes import Mistake, Mistakes, Place, quoted, unknown
 from mcl_actions.documents.text import MOST_WORDS_IN_A_PHRASE, as_text, words
 from mcl_actions.documents.validation import validated
-from mcl_actions.durations import parse_duration
+from mcl_actions.filters.aspect_paths import fault_in_path
+from mcl_actions.filters.conditions import AnyOf
+from mcl_actions.filters.lists import Each, Further, parse_at_least
 from mcl_actions.filters.predicates import (
-    Age,
     AllPredicates,
     AnyPredicate,
     AtKey,
@@ -29,7 +32,8 @@ from mcl_actions.filters.predicates import (
     Word,
     as_time,
 )
-from mcl_actions.filters.vocabulary import near_miss
+from mcl_actions.filters.times import EntityTemplate, Templated, time_test
+from mcl_actions.filters.vocabulary import LINEAGE_FIELDS, look_up_of_hops, near_miss
 
 TESTS = {
     "word": "A word or phrase, in text that is split at `_ . -`, digits and changes of case.",
@@ -42,6 +46,13 @@ TESTS = {
     "under": "This domain, container, term or term group, or anything beneath it.",
     "within": "A time that is no further from now than this, either way, such as `24h`.",
     "older_than": "A time that is longer ago than this, such as `90d`.",
+    "by": "After a deadline such as `Mon-Fri 07:00 Europe/Berlin`, a time later than the deadline before.",
+}
+LIST_KEYS = {
+    "must": "What each column, or each entity in a list of references, must meet, written like `where`.",
+    "where": "Beside `must` or `at_least`: which of the items count.",
+    "at_least": "How many of the items are enough, or what share of them, such as `80%`.",
+    "hops": "How far `upstream` or `downstream` reaches. By default one hop.",
 }
 
 LONGEST_PATTERN = 2000
@@ -49,6 +60,7 @@ _MOST_REPEATS = 100_000
 _FLAGS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _PLATFORM_PREFIX = "urn:li:dataplatform:"
 _NEVER = AnyPredicate(())
+_MOST_HOPS = 100
 _NEVER_PROSE = frozenset(
     {"type", "name", "platform", "env", "origin", "column", "tag", "tags", "owner", "owners", "actor"}
 )
@@ -68,10 +80,21 @@ _INSTEAD_OF = {
         "endswith suffix": 'write a glob such as "*text"',
         "ne notin": "write {not: ...}",
         "newerthan youngerthan since": "write {within: 24h}, or {gt: 2026-03-01}",
+        "every each foreach": "write {must: ...}",
+        "min atleast": "write `at_least`, beside `must`",
         "before after": "write {lt: 2026-03-01} or {gt: 2026-03-01}",
     }.items()
     for name in names.split()
 }
+
+
+@dataclass(frozen=True, slots=True)
+class Extensions:
+    """What conditions take from the packages above them."""
+
+    matchers: Mapping[str, type[Matcher]] = field(default_factory=dict)
+    template: Callable[[str], EntityTemplate] | None = None
+    """Compiles one, or raises `Mistakes`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,13 +109,24 @@ class Target:
     is_nested: bool = False
     may_have_parents: bool = True
     may_be_time: bool = True
+    items: Literal["columns", "references"] | None = None
+    """What `must` would go through."""
+    is_of_change: bool = False
+    path: tuple[str, ...] = ()
+    """The keys that lead here from `aspects`."""
+
+
+ReadItems = Callable[[Any, Target, Place], AnyOf]
+"""Compiles the `where` or the `must` of a list."""
 
 
 class PredicateParser:
     __test__ = False
 
-    def __init__(self, matchers: Mapping[str, type[Matcher]], mistakes: list[Mistake]) -> None:
-        self._matchers = matchers
+    def __init__(self, extensions: Extensions, mistakes: list[Mistake], read_items: ReadItems) -> None:
+        self._matchers = extensions.matchers
+        self._template = extensions.template
+        self._read_items = read_items
         self._mistakes = mistakes
 
     def read(self, written: Any, target: Target, place: Place) -> Predicate:
@@ -105,19 +139,62 @@ class PredicateParser:
         if isinstance(written, list):
             return AnyPredicate([self.read(item, target, (*place, n)) for n, item in enumerate(written)])
         if isinstance(written, dict):
-            tests = [self._keyed(key, value, target, (*place, key)) for key, value in written.items()]
-            return tests[0] if len(tests) == 1 else AllPredicates(tests)
+            return self._map(written, target, place)
         return self._glob(as_text(written), target, place)
 
     def at_key(self, key: str, written: Any, target: Target, place: Place) -> Predicate:
-        inner = target if target.is_nested else replace(target, key_prefix=None, spelling="reference")
         first, _, rest = (
             key.partition(".") if target.is_nested and not key.startswith("com.") else (key, "", "")
         )
+        inner = replace(target, key_prefix=None, spelling="reference", items="references")
+        if target.is_nested:
+            inner = replace(target, path=(*target.path, first), items="references")
+            if (fault := fault_in_path(inner.path)) and not (target.path and fault_in_path(target.path)):
+                self._mistakes.append(Mistake(place, fault, on_key=True, spares_stored=True))
         test = self.at_key(rest, written, inner, place) if rest else self.read(written, inner, place)
-        return AtKey(
-            Glob(first, "reference" if target.key_prefix else "plain"), test, target.key_prefix or ""
+        spelling: Spelling = "reference" if target.key_prefix else "plain"
+        return AtKey(Glob(first, spelling), test, target.key_prefix or "", written)
+
+    def _map(self, written: dict[str, Any], target: Target, place: Place) -> Predicate:
+        # In a map or an aspect these words may be keys too.
+        is_list = target.key_prefix is None or (target.is_nested and target.items and "must" in written)
+        of_list = {key: written[key] for key in LIST_KEYS if key in written and is_list}
+        of_list = {key: value for key, value in of_list.items() if key not in self._matchers}
+        parts = [{key: value} for key, value in written.items() if key not in of_list]
+        tests = [
+            self._keyed(key, value, target, (*place, key)) for part in parts for key, value in part.items()
+        ]
+        if of_items := {key: value for key, value in of_list.items() if key != "hops"}:
+            parts.append(of_items)
+            tests.append(self._each(of_items, target, place))
+        if not tests:
+            return self._refuse(place, "`hops` needs a test beside it, such as `must`")
+        test = tests[0] if len(tests) == 1 else AllPredicates(tests, parts)
+        return self._further(of_list["hops"], test, target, (*place, "hops")) if "hops" in of_list else test
+
+    def _each(self, written: dict[str, Any], target: Target, place: Place) -> Predicate:
+        if target.items is None:
+            message = f"this goes through columns or references, and '{target.name}' holds neither"
+            return self._refuse((*place, next(iter(written))), message, on_key=True)
+        where, must = (
+            self._read_items(written[key], target, (*place, key)) if key in written else None
+            for key in ("where", "must")
         )
+        try:
+            at_least = parse_at_least(written["at_least"]) if "at_least" in written else Fraction(1)
+        except ValueError as error:
+            return self._refuse((*place, "at_least"), str(error))
+        if must is None and isinstance(at_least, Fraction):
+            return self._refuse(place, "the key 'must' is missing; without it, `at_least` must be a count")
+        of_columns = (each.look_ups for each in (where, must) if each and target.items == "columns")
+        return Each(where, must, at_least, frozenset[str]().union(*of_columns))
+
+    def _further(self, written: Any, test: Predicate, target: Target, place: Place) -> Predicate:
+        if target.name not in LINEAGE_FIELDS or target.is_of_change:
+            return self._refuse(place, "`hops` is for the entity's `upstream` and `downstream`", on_key=True)
+        if not re.fullmatch(r"[0-9]{1,3}", as_text(written)) or not 1 <= int(written) <= _MOST_HOPS:
+            return self._refuse(place, f"write a whole number from 1 to {_MOST_HOPS}")
+        return Further(look_up_of_hops(target.name, int(written)), test) if int(written) > 1 else test
 
     def _refuse(self, place: Place, message: str, *, on_key: bool = False) -> Predicate:
         self._mistakes.append(Mistake(place, message, on_key=on_key))
@@ -151,22 +228,22 @@ class PredicateParser:
         is_key = target.key_prefix is not None and not target.is_nested  # A whole map has no parent or age.
         if key == "under" and not is_key:
             return self._under(written, target, place)
-        if key in ("within", "older_than") and not is_key:
-            return self._age(key, written, target, place)
+        if key in ("within", "older_than", "by") and not is_key and key not in self._matchers:
+            return self._on_time(key, written, target, place)
         if key in ("all", "word", "regex"):
             items = list(enumerate(written)) if isinstance(written, list) else [(None, written)]
             read = {"all": self.read, "word": self._word, "regex": self._regex}[key]
             tests = [read(item, target, place if n is None else (*place, n)) for n, item in items]
             if not tests:
                 return self._refuse(place, "this list is empty")
-            return AllPredicates(tests) if key == "all" else AnyPredicate(tests)
+            return AllPredicates(tests, [item for _, item in items]) if key == "all" else AnyPredicate(tests)
         if key in self._matchers:
             return self._custom(key, written, place)
         if target.key_prefix is not None:
             return self.at_key(key, written, target, place)
         if advice := _INSTEAD_OF.get(key.lower().replace("_", "")):
             return self._refuse(place, f"{quoted(key)} is not a test; {advice}", on_key=True)
-        return self._refuse(place, unknown(key, "a test", [*TESTS, *self._matchers]), on_key=True)
+        return self._refuse(place, unknown(key, "a test", [*TESTS, *LIST_KEYS, *self._matchers]), on_key=True)
 
     def _under(self, written: Any, target: Target, place: Place) -> Predicate:
         if not target.may_have_parents:
@@ -174,16 +251,19 @@ class PredicateParser:
             return self._refuse(place, message, on_key=True)
         return Under(self.read(written, replace(target, spelling="reference"), place))
 
-    def _age(self, key: str, written: Any, target: Target, place: Place) -> Predicate:
+    def _on_time(self, key: str, written: Any, target: Target, place: Place) -> Predicate:
         if not target.may_be_time:
             return self._refuse(place, f"`{key}` is for a time, and '{target.name}' holds none", on_key=True)
         try:
-            length = timedelta(seconds=parse_duration(written))
+            if isinstance(written, str) and re.search(r"\{[{%]", written) and self._template:
+                return Templated(self._template(written), partial(time_test, key))
+            return time_test(key, as_text(written))
+        except Mistakes as error:
+            self._mistakes += [mistake.moved(place) for mistake in error.mistakes]
+            return _NEVER
         except ValueError as error:
-            return self._refuse(
-                place, f"{error}{'; for a date, use `gt` or `lt`' if as_time(written) else ''}"
-            )
-        return Age.within(length) if key == "within" else Age.older_than(length)
+            hint = "; for a date, use `gt` or `lt`" if as_time(written) else ""
+            return self._refuse(place, f"{error}{hint}")
 
     def _word(self, written: Any, target: Target, place: Place) -> Predicate:
         text = as_text(written) if isinstance(written, str | int | float) else ""

@@ -1,16 +1,36 @@
 """Compiles `when`, `where` and `unless`, noting every mistake on the way."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any, Literal
 
 from mcl_actions.changes.kinds import KINDS, expand
 from mcl_actions.datahub.hierarchy import NESTED_TYPES
 from mcl_actions.documents.mistakes import Mistake, Place, nearest, unknown
-from mcl_actions.filters.conditions import AllOf, AnyOf, Leaf, OfKind, OnChange, OnField
+from mcl_actions.filters.aspect_paths import fault_in_path
+from mcl_actions.filters.conditions import (
+    AllOf,
+    AnyOf,
+    Leaf,
+    OfKind,
+    OnAspects,
+    OnChange,
+    OnField,
+    OnLastQuery,
+)
 from mcl_actions.filters.fields import PROPERTY_PREFIX
-from mcl_actions.filters.parse_predicates import TESTS, PredicateParser, Target
-from mcl_actions.filters.predicates import Matcher, Spelling
-from mcl_actions.filters.vocabulary import CHOICES, FIELDS, look_up_for, near_miss
+from mcl_actions.filters.parse_predicates import LIST_KEYS, TESTS, Extensions, PredicateParser, Target
+from mcl_actions.filters.predicates import Predicate, Spelling
+from mcl_actions.filters.vocabulary import (
+    CHOICES,
+    COLUMN_FIELDS,
+    ENTITY_FIELDS,
+    FIELDS,
+    Term,
+    look_up_for,
+    look_up_for_column,
+    near_miss,
+)
 
 Clause = Literal["when", "where", "unless"]
 
@@ -20,13 +40,14 @@ def fields_of(kinds: Collection[str]) -> list[str]:
 
 
 CHANGE_FIELDS = fields_of(KINDS)
+_LEAVES: dict[str, type[OnField]] = {"aspects": OnAspects, "last_queried": OnLastQuery}
 
 
 class ConditionParser:
     """What it returns is fit for use only if it added nothing but warnings to `mistakes`."""
 
-    def __init__(self, matchers: Mapping[str, type[Matcher]], mistakes: list[Mistake]) -> None:
-        self._tests = PredicateParser(matchers, mistakes)
+    def __init__(self, extensions: Extensions, mistakes: list[Mistake]) -> None:
+        self._tests = PredicateParser(extensions, mistakes, self._on_items)
         self._mistakes = mistakes
 
     def read(self, clause: Clause, written: Any, place: Place) -> AnyOf:
@@ -87,30 +108,79 @@ class ConditionParser:
                 place=place,
                 test=test,
                 or_else_shared=shared,
-                look_ups=frozenset(look_up_for(key) if falls_back else ()),
+                look_ups=_look_ups_in(test).union(look_up_for(key) if falls_back else ()),
             )
         name, dot, inner = key.partition(".")
         if clause == "when" or name not in FIELDS or (dot and FIELDS[name].shape != "map"):
             self._mistakes.append(Mistake(place, _misplaced(clause, key, own, kinds), on_key=True))
             return None
-        target = _shared_target(name)
         keys = [inner] if dot else list(written) if isinstance(written, dict) else []
         if name == "aspects" and (not keys or TESTS.keys() & keys):
             self._mistakes.append(
                 Mistake(place, "name the aspect, as in aspects.status.removed", on_key=True)
             )
             return None
+        look_ups = look_up_for(name).union(*(look_up_for(name, each.partition(".")[0]) for each in keys))
+        for aspect in (each.partition(".")[0] for each in keys if name == "aspects"):
+            if not fault_in_path([aspect]) and (warning := near_miss(aspect, "aspect")):
+                self._mistakes.append(Mistake(place, warning, on_key=True, is_warning=True))
+        return self._leaf(key, written, _target(name, FIELDS[name]), look_ups, place)
+
+    def _leaf(self, key: str, written: Any, target: Target, look_ups: Iterable[str], place: Place) -> OnField:
+        name, dot, inner = key.partition(".")
         test = (
             self._tests.at_key(inner, written, target, place)
             if dot
             else self._tests.read(written, target, place)
         )
-        look_ups = look_up_for(name).union(*(look_up_for(name, each.partition(".")[0]) for each in keys))
-        for each in keys if name == "aspects" else ():
-            if warning := near_miss(each.partition(".")[0], "aspect"):
-                self._mistakes.append(Mistake(place, warning, on_key=True, is_warning=True))
-        shown = {inner: written} if dot else written
-        return OnField(name=name, written=shown, place=place, test=test, look_ups=frozenset(look_ups))
+        return _LEAVES.get(name, OnField)(
+            name=name,
+            written={inner: written} if dot else written,
+            place=place,
+            test=test,
+            look_ups=_look_ups_in(test).union(look_ups),
+        )
+
+    def _on_items(self, written: Any, of: Target, place: Place) -> AnyOf:
+        """The `where` or the `must` of a list."""
+        is_list = isinstance(written, list) and written
+        maps = []
+        for number, keys in enumerate(written if is_list else [written]):
+            at = (*place, number) if is_list else place
+            if not isinstance(keys, dict) or not keys:
+                example = "{description: {exists: true}}"
+                self._mistakes.append(Mistake(at, f"`{place[-1]}` needs a map such as {example}"))
+                continue
+            read = self._of_column if of.items == "columns" else self._of_reference
+            leaves = [read(key, value, (*at, key)) for key, value in keys.items()]
+            maps.append(AllOf([leaf for leaf in leaves if leaf]))
+        return AnyOf(maps)
+
+    def _of_column(self, key: str, written: Any, place: Place) -> Leaf | None:
+        name, dot, _ = key.partition(".")
+        term = COLUMN_FIELDS.get(name)
+        if term is None or (dot and term.shape != "map"):
+            return self._no_field_of_item(key, "a field of a column", COLUMN_FIELDS, place)
+        target = replace(_target(name, term), spelling="column") if name == "name" else _target(name, term)
+        return self._leaf(key, written, target, look_up_for_column(name), place)
+
+    def _of_reference(self, key: str, written: Any, place: Place) -> Leaf | None:
+        if key.partition(".")[0] not in ENTITY_FIELDS:
+            return self._no_field_of_item(key, "a field of an entity", ENTITY_FIELDS, place)
+        return self._field("where", key, written, KINDS, place)
+
+    def _no_field_of_item(self, key: str, what: str, fields: Iterable[str], place: Place) -> Leaf | None:
+        message = unknown(key, what, fields)
+        if key in LIST_KEYS:
+            message = f"`{key}` stands beside `{place[-2]}`, not within it"
+        elif key == "if":
+            message = "a list's items are tested by their fields; an `if` stands beside the list"
+        self._mistakes.append(Mistake(place, message, on_key=True))
+        return None
+
+
+def _look_ups_in(test: Predicate) -> frozenset[str]:
+    return frozenset[str]().union(*(part.look_ups for part in test.parts()))
 
 
 def _without_change(written: dict[str, Any], place: Place) -> Mistake:
@@ -148,12 +218,13 @@ def _change_target(name: str, kinds: Collection[str]) -> Target:
             each.refers_to in NESTED_TYPES or each.type in ("list", "any") for each in fields
         ),
         may_be_time=any(each.type != "boolean" and not each.refers_to for each in fields),
+        items="references" if spelling == "reference" else None,
+        is_of_change=True,
     )
 
 
-def _shared_target(name: str) -> Target:
-    term = FIELDS[name]
-    spelling: Spelling = "reference" if term.refers_to or name == "aspects" else "plain"
+def _target(name: str, term: Term) -> Target:
+    spelling: Spelling = "urn" if name == "aspects" else "reference" if term.refers_to else "plain"
     return Target(
         name,
         "column" if name == "columns" else spelling,
@@ -163,4 +234,5 @@ def _shared_target(name: str) -> Target:
         is_nested=name == "aspects",
         may_have_parents=name == "urn" or term.shape == "map" or not NESTED_TYPES.isdisjoint(term.refers_to),
         may_be_time=term.shape in ("time", "map"),
+        items="columns" if name == "columns" else "references" if term.refers_to else None,
     )

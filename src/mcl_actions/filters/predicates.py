@@ -4,23 +4,19 @@ import fnmatch
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import product
 from typing import Any, ClassVar, Literal
 
 import regex
 from pydantic import BaseModel, ConfigDict
 
 from mcl_actions.datahub.hierarchy import NESTED_TYPES
-from mcl_actions.datahub.names import NAME_ASPECTS
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.documents.mistakes import quoted
 from mcl_actions.documents.text import as_text, folded, phrases, words
 from mcl_actions.errors import Refused
-
-Truth = bool | None
+from mcl_actions.filters.context import Context, Truth
 
 
 def any_of(verdicts: Iterable[Truth]) -> Truth:
@@ -67,33 +63,23 @@ REGEX_SECONDS = 0.25
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NO_TIME = 1e8
 """Connectors write 0 for a time that they do not know, and a number this small is a count or a year."""
-_INSTANT = timedelta(milliseconds=1)
 _BETWEEN_WORDS = re.compile(r"[^a-z0-9]+")
 _LITERAL_START = re.compile(r"\^?((?:[\w -]|\\[._-])+)(?![*?{])", re.ASCII)
 
-Spelling = Literal["plain", "column", "reference"]
-"""Which other texts stand for a value: a column's last part, a reference's id and display name."""
+Spelling = Literal["plain", "column", "reference", "urn"]
+"""Which texts stand for a value. A column also goes by its last part, and a reference by its id and display
+name alone. A `urn` goes by those and by its whole text."""
+_OF_URNS = ("reference", "urn")
 
 Anchor = tuple[Literal["whole", "start", "end", "inside", "phrase"], str]
 """A piece of text that a matching value must hold, and where."""
 
 
-@dataclass(slots=True)
-class Context:
-    """What a verdict depends on beside the field's values. Judging notes here what it lacked."""
-
-    names: Mapping[str, str] = field(default_factory=dict)
-    ancestors: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    now: datetime | None = None
-    """None as an event arrives: a test on time is judged when the pipeline acts."""
-    wanted_names: set[str] = field(default_factory=set)
-    wanted_ancestors: set[str] = field(default_factory=set)
-    flips: list[datetime] = field(default_factory=list)
-    """The later moments at which a test that was judged would come out otherwise."""
-
-
 class Predicate(ABC):
     """Judges a field's values: none if it is absent, and one for each item if it is a list."""
+
+    look_ups: frozenset[str] = frozenset()
+    """What it reads of the entity beside that field."""
 
     @abstractmethod
     def judge(self, values: Sequence[Any], context: Context) -> Truth: ...
@@ -112,14 +98,6 @@ def as_values(value: Any) -> list[Any]:
     return [] if value is None or value == "" else [value]
 
 
-def values_at(value: Any, path: str) -> list[Any]:
-    """What lies at a dotted path in JSON, through any lists on the way."""
-    values = as_values(value)
-    for key in path.split("."):
-        values = as_values([each.get(key) for each in values if isinstance(each, dict)])
-    return values
-
-
 def as_time(value: Any) -> datetime | None:
     """From ISO 8601, which is in UTC unless it says otherwise, or from seconds or milliseconds since 1970."""
     try:
@@ -136,7 +114,7 @@ def as_time(value: Any) -> datetime | None:
 class _TextTest(Predicate):
     def __init__(self, written: str, spelling: Spelling, *, about_urns: bool = False) -> None:
         self.written = written
-        self.spelling: Spelling = "plain" if about_urns and spelling == "reference" else spelling
+        self.spelling: Spelling = "plain" if about_urns and spelling in _OF_URNS else spelling
 
     @abstractmethod
     def accepts(self, text: str) -> bool: ...
@@ -145,16 +123,14 @@ class _TextTest(Predicate):
         verdict: Truth = False
         for value in values:
             text = as_text(value)
-            if self.spelling == "reference" and text.startswith("urn:li:"):
-                urn = Urn.lenient(text)
-                if self.accepts(urn.name):
+            if self.spelling in _OF_URNS and text.startswith("urn:li:"):
+                if self.accepts(Urn.lenient(text).name) or (self.spelling == "urn" and self.accepts(text)):
                     return True
-                if text in context.names:
-                    if self.accepts(context.names[text]):
-                        return True
-                elif urn.type in NAME_ASPECTS:
-                    context.wanted_names.add(text)
+                name = context.name_of(text)
+                if name is None:
                     verdict = None
+                elif self.accepts(name):
+                    return True
             elif self.accepts(text) or (
                 self.spelling == "column" and "." in text and self.accepts(text.rpartition(".")[2])
             ):
@@ -165,6 +141,8 @@ class _TextTest(Predicate):
 class Glob(_TextTest):
     def __init__(self, written: str, spelling: Spelling = "plain") -> None:
         self._folded = folded(written)
+        if spelling == "reference" and re.search(r"[(),:]", written):
+            spelling = "urn"
         super().__init__(written, spelling, about_urns=self._folded.startswith("urn:li:"))
         self._pieces = re.split(r"[*?]", self._folded)
         self._pattern = None
@@ -178,7 +156,7 @@ class Glob(_TextTest):
 
     def anchors(self) -> list[Anchor] | None:
         longest = max(self._pieces, key=len)
-        if self.spelling == "reference" or not longest:
+        if self.spelling in _OF_URNS or not longest:
             return None
         if self._pattern is None:
             return [("whole", longest)]
@@ -188,7 +166,7 @@ class Glob(_TextTest):
 
 class Word(_TextTest):
     def __init__(self, written: str, spelling: Spelling) -> None:
-        super().__init__(written, "plain" if spelling == "column" else spelling)
+        super().__init__(written, "reference" if spelling in _OF_URNS else "plain")
         self._phrase = "".join(words(written))
 
     def accepts(self, text: str) -> bool:
@@ -216,7 +194,7 @@ class Regex(_TextTest):
     def anchors(self) -> list[Anchor] | None:
         """The literal text that it starts with, unless an alternative or a flag could get around that."""
         start = _LITERAL_START.match(self.written)
-        if self.spelling == "reference" or not start or "|" in self.written or "(?" in self.written:
+        if self.spelling in _OF_URNS or not start or "|" in self.written or "(?" in self.written:
             return None
         return [("inside", start[1].replace("\\", "").lower())]
 
@@ -246,31 +224,6 @@ def _as_number(value: Any) -> float | None:
         return value.timestamp() if isinstance(value, datetime) else float(value)
     except (TypeError, ValueError, OverflowError):
         return None
-
-
-@dataclass(frozen=True, slots=True)
-class Age(Predicate):
-    """Holds while the time since a value is at least `start` and less than `end`."""
-
-    start: timedelta
-    end: timedelta = timedelta.max
-
-    @classmethod
-    def within(cls, length: timedelta) -> "Age":
-        return cls(-length, length + _INSTANT)
-
-    @classmethod
-    def older_than(cls, length: timedelta) -> "Age":
-        return cls(length + _INSTANT)
-
-    def judge(self, values: Sequence[Any], context: Context) -> Truth:
-        times, now = [time for value in values if (time := as_time(value))], context.now
-        if now is None:
-            return None if times else False
-        for time, edge in product(times, (self.start, self.end)):
-            with suppress(OverflowError):  # After the year 9999 is never.
-                context.flips += [time + edge] if now - time < edge else []
-        return any(self.start <= now - time < self.end for time in times)
 
 
 @dataclass(frozen=True, slots=True)
@@ -307,12 +260,14 @@ class Under(Predicate):
         urns = [
             value for value in values if isinstance(value, str) and Urn.lenient(value).type in NESTED_TYPES
         ]
-        above = [ancestor for urn in urns for ancestor in context.ancestors.get(urn, ())]
-        verdict = any_of(self.test.judge([each], context) for each in (*urns, *above))
-        if not verdict and (unknown := {urn for urn in urns if urn not in context.ancestors}):
-            context.wanted_ancestors |= unknown
-            return None
-        return verdict
+        verdict = self._of_any(urns, context)
+        if verdict:
+            return True
+        above = [context.above(urn) for urn in urns]
+        return any_of([verdict, *(None if each is None else self._of_any(each, context) for each in above)])
+
+    def _of_any(self, urns: Iterable[str], context: Context) -> Truth:
+        return any_of(self.test.judge([urn], context) for urn in urns)
 
     def parts(self) -> Iterator[Predicate]:
         yield self
@@ -322,6 +277,8 @@ class Under(Predicate):
 @dataclass(frozen=True, slots=True)
 class _Several(Predicate):
     tests: Sequence[Predicate]
+    written: Sequence[Any] = ()
+    """Each test as its author wrote it."""
 
     def parts(self) -> Iterator[Predicate]:
         yield self
@@ -353,15 +310,25 @@ class AtKey(Predicate):
     key: Glob
     test: Predicate
     key_prefix: str = ""
+    written: Any = None
+    """The test at the end of the path."""
 
     def judge(self, values: Sequence[Any], context: Context) -> Truth:
+        found = self.values_in(values, context)
+        return None if found is None else self.test.judge(found, context)
+
+    def parts(self) -> Iterator[Predicate]:
+        yield self
+        yield from self.test.parts()
+
+    def values_in(self, values: Sequence[Any], context: Context) -> list[Any] | None:
         found: list[Any] = []
         verdicts = []
         for key, item in _entries(values):
             verdicts.append(self.key.judge([self.key_prefix + key], context))
             if verdicts[-1]:
                 found += as_values(item)
-        return None if any_of(verdicts) is None else self.test.judge(found, context)
+        return None if any_of(verdicts) is None else found
 
 
 def _entries(values: Iterable[Any]) -> Iterator[tuple[str, Any]]:

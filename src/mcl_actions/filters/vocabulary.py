@@ -1,6 +1,8 @@
 """The fields of `entity` and `event`, and the values that some of them can have."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from mcl_actions.changes.aspects import KEYS
@@ -8,7 +10,7 @@ from mcl_actions.changes.kinds import KINDS
 from mcl_actions.documents.mistakes import nearest, quoted
 from mcl_actions.events.event import TIMESERIES_ASPECTS
 
-Shape = Literal["text", "flag", "time", "list", "map"]
+Shape = Literal["text", "flag", "number", "time", "list", "map"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,7 @@ _PLATFORM_IN_AN_ASPECT = frozenset(
     """.split()  # noqa: SIM905
 )
 
+ANY_ENTITY = "entity"
 
 ENTITY_FIELDS = {
     "urn": Term("The whole URN."),
@@ -56,15 +59,37 @@ ENTITY_FIELDS = {
     "tags": Term("Its tags, not its columns'.", "list", True, ("tag",)),
     "terms": Term("Its glossary terms, not its columns'.", "list", True, ("glossaryTerm",)),
     "owners": Term("Its owners.", "list", True, ("corpuser", "corpGroup")),
-    "columns": Term("Its columns' dotted names.", "list", True, only_of=("dataset", "glossaryTerm")),
+    "columns": Term(
+        "Its columns, each of which prints and compares as its dotted name.",
+        "list",
+        True,
+        only_of=("dataset", "glossaryTerm"),
+    ),
+    "upstream": Term("What it reads from, directly or through a job.", "list", True, (ANY_ENTITY,)),
+    "downstream": Term("What reads it. A job comes with what it writes.", "list", True, (ANY_ENTITY,)),
+    "assets": Term(
+        "What an owner owns, what carries a tag or term, or what is in a domain, container or product.",
+        "list",
+        True,
+        (ANY_ENTITY,),
+    ),
     "created": Term("When its source says that it was made.", "time", True),
     "last_updated": Term(
-        "Its latest operation, else when its source says that it last changed.", "time", True
+        "The last operation on its data, else when its source says that it last changed.", "time", True
+    ),
+    "last_queried": Term(
+        "The last day with a query, in UTC. Not known while its platform reports no usage.",
+        "time",
+        True,
+        only_of=("dataset",),
+    ),
+    "rows": Term(
+        "The row count of its latest profile of the whole table.", "number", True, only_of=("dataset",)
     ),
     "decommission": Term("When it is to be taken out of use, if it is deprecated.", "time", True),
     "manager": Term("A user's manager.", "text", True, ("corpuser",), only_of=("corpuser",)),
     "active": Term(
-        "Whether a user or group is neither deactivated, suspended nor removed.",
+        "Whether a user or group exists, and is neither deactivated, suspended nor removed.",
         "flag",
         True,
         only_of=("corpuser", "corpGroup"),
@@ -85,6 +110,26 @@ EVENT_FIELDS = {
 
 FIELDS = ENTITY_FIELDS | EVENT_FIELDS
 
+COLUMN_FIELDS = {
+    "name": Term("Its dotted name. A test also sees the last part."),
+    "description": Term(
+        "The edited description, else the ingested one, else its documentation.", "text", True
+    ),
+    "tags": Term("Its tags.", "list", True, ("tag",)),
+    "terms": Term("Its glossary terms.", "list", True, ("glossaryTerm",)),
+    "properties": Term("Its structured properties, by id.", "map", True),
+    "data_type": Term("DataHub's type, such as `string` or `number`."),
+    "native_type": Term("The source's own type, such as `VARCHAR(20)`."),
+    "nullable": Term("Whether it may be null.", "flag"),
+    "key": Term("Whether it is in the primary key.", "flag"),
+}
+
+LINEAGE_FIELDS = ("upstream", "downstream")
+GRAPH_FIELDS = (*LINEAGE_FIELDS, "assets")
+_COSTLY = frozenset({"columns", "last_updated", "last_queried", "rows", *GRAPH_FIELDS})
+
+COLUMN_PREFIX = "columns."
+"""Starts a look-up for a field of the columns: `columns.tags`."""
 ASPECT_PREFIX = "aspects."
 NAMES = "names"
 """A look-up that is no field: the display names of all that a match refers to."""
@@ -99,6 +144,40 @@ def look_up_for(field: str, key: str | None = None) -> set[str]:
         return {ASPECT_PREFIX + key} if key else set()
     term = FIELDS.get(field)
     return {field} if term and (term.looked_up or term.looked_up_for) else set()
+
+
+def look_up_for_column(field: str) -> set[str]:
+    """What to ask for beside `columns`, to read this field of theirs."""
+    return {COLUMN_PREFIX + field} if COLUMN_FIELDS[field].looked_up else set()
+
+
+def field_in_words(field: str, keys: Sequence[str] = ()) -> str:
+    """Such as `last updated`, or for a key of a map `custom property team`."""
+    if not keys:
+        return field.replace("_", " ")
+    noun = "" if field == "aspects" else field_in_words(field).replace("properties", "property ")
+    return noun + ".".join(keys)
+
+
+def look_up_of_hops(field: str, hops: int) -> str:
+    """For `upstream` or `downstream`, as far as that."""
+    return f"{field}.{hops}"
+
+
+def hops_in(look_up: str) -> int:
+    return int(look_up.partition(".")[2] or 1)
+
+
+def field_behind(look_up: str) -> str:
+    """`columns` for `columns.tags`, and `container` for `container>owners`."""
+    return look_up.partition(THEN)[0].partition(".")[0]
+
+
+@lru_cache(maxsize=1024)
+def is_costly(look_up: str) -> bool:
+    """Whether it takes more than the entity's small aspects."""
+    is_series = look_up.removeprefix(ASPECT_PREFIX) in TIMESERIES_ASPECTS
+    return is_series or THEN in look_up or look_up == NAMES or field_behind(look_up) in _COSTLY
 
 
 def needs_look_up(field: str, entity_type: str) -> bool:

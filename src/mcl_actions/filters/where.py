@@ -1,6 +1,5 @@
 """A `where` inside a step, which picks among the entities that lineage reaches."""
 
-from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -12,22 +11,24 @@ from mcl_actions.documents.mistakes import Mistake, Mistakes
 from mcl_actions.filters.conditions import Facts
 from mcl_actions.filters.entity import Entity
 from mcl_actions.filters.lookups import decide, look_up
+from mcl_actions.filters.parse_predicates import Extensions
 from mcl_actions.filters.parser import ConditionParser
-from mcl_actions.filters.predicates import Matcher
 from mcl_actions.filters.vocabulary import EVENT_FIELDS
 
 
 class Where:
     """A pydantic field type: the value of `where` in `{hops, where}`. It sees the entity's fields only."""
 
-    def __init__(self, written: Any, matchers: Mapping[str, type[Matcher]] | None = None) -> None:
+    def __init__(
+        self, written: Any, extensions: Extensions | None = None, *, is_stored: bool = False
+    ) -> None:
         mistakes: list[Mistake] = []
         self.written = written
-        self.condition = ConditionParser(matchers or {}, mistakes).read("where", written, ())
+        self.condition = ConditionParser(extensions or Extensions(), mistakes).read("where", written, ())
         for leaf in self.condition.leaves():
             if leaf.name in EVENT_FIELDS or leaf.name == "url":
                 mistakes.append(Mistake(leaf.place, f"'{leaf.name}' cannot be tested here", on_key=True))
-        if not all(mistake.is_warning for mistake in mistakes):
+        if not all(mistake.is_warning or (is_stored and mistake.spares_stored) for mistake in mistakes):
             raise Mistakes(mistakes)
         self._look_ups = self.condition.look_ups
 
@@ -42,7 +43,10 @@ class Where:
     @classmethod
     def __get_pydantic_core_schema__(cls, _: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
         def validate(value: object, info: ValidationInfo) -> Where:
-            return value if isinstance(value, Where) else cls(value, (info.context or {}).get("matchers"))
+            if isinstance(value, Where):
+                return value
+            context = info.context or {}
+            return cls(value, context.get("extensions"), is_stored=context.get("is_stored", False))
 
         return core_schema.with_info_plain_validator_function(
             validate,

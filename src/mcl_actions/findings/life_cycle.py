@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from mcl_actions.changes.change import Change
 from mcl_actions.events.event import Provenance
 from mcl_actions.filters.entity import FailingCondition
-from mcl_actions.findings.judging import Verdict
+from mcl_actions.findings.verdicts import Verdict
 from mcl_actions.pipelines.tracking import Tracking
 from mcl_actions.store import ids
 from mcl_actions.store.findings.record import RELAPSE_WITHIN, FindingRecord

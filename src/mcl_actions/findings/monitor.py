@@ -9,7 +9,7 @@ from functools import partial
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.delivery.breaker import CircuitBreaker
 from mcl_actions.delivery.revisions import Revisions
-from mcl_actions.errors import DeliveryError, Refused, Unavailable
+from mcl_actions.errors import DeliveryError, Unavailable
 from mcl_actions.findings import reviewing
 from mcl_actions.findings.following_up import follow_up
 from mcl_actions.findings.judging import tracking_of
@@ -185,7 +185,7 @@ class Monitor:
             for errors in self._unjudged.values():
                 errors.pop(review.seen.urn, None)
             for name, error in review.errors.items():
-                self._unjudged[name] = {review.seen.urn: error}
+                self._unjudged[name] = {review.seen.urn: str(error)}
 
     def _note_stored(self) -> None:
         self._has_findings_to_follow.set()
@@ -223,7 +223,7 @@ class Monitor:
             [review] = await self.reviewer.load([urn])
             await self.reviewer.judge([review], rule_set, signal=(rule, signal))
             if rule.pipeline in review.errors:
-                raise review.failure or Refused(review.errors[rule.pipeline])
+                raise review.errors[rule.pipeline]
             moved = await self._database.write(partial(self._store_signal, rule, signal, review, rule_set))
             if moved is not None:
                 self._note_stored()

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from mcl_actions.datahub.catalogue import Catalogue
+from mcl_actions.datahub.field_path import column_name, field_paths
 from mcl_actions.datahub.names import is_removed
 from mcl_actions.datahub.urn import Urn
-from mcl_actions.filters.lookups import look_up
 from mcl_actions.findings.judging import Judgement
 from mcl_actions.pipelines.tracking import Tracking
 from mcl_actions.store.findings.record import FindingRecord
@@ -14,9 +13,7 @@ _GIVE_RESULTS = ("assertion", "incident")
 """Once one of these is soft-deleted, it will never close its finding, even if we never saw it exist."""
 
 
-async def orphaned(
-    records: Sequence[FindingRecord], tracking: Tracking, judgement: Judgement, catalogue: Catalogue
-) -> list[str]:
+async def orphaned(records: Sequence[FindingRecord], tracking: Tracking, judgement: Judgement) -> list[str]:
     """The ids of the unclosed findings whose part has gone.
 
     `when` may be about the very removal of the part, and a tag need not exist as an entity. So a part counts
@@ -28,7 +25,7 @@ async def orphaned(
             continue
         for name in tracking.paired_on:
             value = record.changes[0].get(name)
-            is_there, is_removed_now = await _look_for(name, value, judgement, catalogue)
+            is_there, is_removed_now = await _look_for(name, value, judgement)
             if is_there and name not in record.parts_seen:
                 record.parts_seen.append(name)
             elif not is_there and (name in record.parts_seen or (is_removed_now and name in _GIVE_RESULTS)):
@@ -36,18 +33,17 @@ async def orphaned(
     return found
 
 
-async def _look_for(
-    name: str, value: object, judgement: Judgement, catalogue: Catalogue
-) -> tuple[bool, bool]:
+async def _look_for(name: str, value: object, judgement: Judgement) -> tuple[bool, bool]:
     """Whether the part is there, and whether it is soft-deleted."""
+    catalogue = judgement.questions
     if not isinstance(value, str):
         return False, False
     if name == "column":
-        entity = await look_up(judgement.entity.urn, ["columns"], catalogue)
-        return value.casefold() in {column.casefold() for column in entity.values_of("columns")}, False
+        # Its own schema alone, since a sibling may go on listing a column that was dropped.
+        schema = await catalogue.aspects(judgement.entity.urn, ["schemaMetadata"]) or {}
+        return value.casefold() in {column_name(path).casefold() for path in field_paths(schema)}, False
     if not Urn.lenient(value).type:
         return False, False
-    judgement.reads.add(value)
     held = await catalogue.aspects(value, ["status"])
     if held is None:
         return False, False

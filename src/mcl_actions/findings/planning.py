@@ -16,9 +16,8 @@ from mcl_actions.delivery.event_planning import waits_for_ingestion
 from mcl_actions.delivery.revisions import Revisions
 from mcl_actions.delivery.step_planning import StepPlanner, stopping
 from mcl_actions.errors import DeliveryError, Refused
-from mcl_actions.filters.entity import Match
+from mcl_actions.filters.entity import Match, no_event
 from mcl_actions.filters.lookups import follow_references, look_up
-from mcl_actions.findings.judging import no_event
 from mcl_actions.findings.life_cycle import Signal
 from mcl_actions.findings.reconciling import digest_steps, steps_of, stopper_of, why_unwanted
 from mcl_actions.findings.signals import signals_in

@@ -5,25 +5,25 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import orjson
 
-from mcl_actions.datahub.catalogue import Catalogue
-from mcl_actions.datahub.entity_reader import EntityReader
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
-from mcl_actions.datahub.timeseries import TimeseriesReader
-from mcl_actions.errors import DeliveryError, InputError, Refused, Unavailable
+from mcl_actions.datahub.series import Point
+from mcl_actions.errors import DeliveryError, InputError, Refused, Unavailable, Unknowable
 from mcl_actions.findings import pairing, publishing
-from mcl_actions.findings.judging import Judgement, Known, Verdict, tracking_of
+from mcl_actions.findings.judging import Judgement, Known, tracking_of
 from mcl_actions.findings.life_cycle import Life, Signal
-from mcl_actions.findings.reading import BatchCatalogue
+from mcl_actions.findings.reading import BatchCatalogue, Logged
 from mcl_actions.findings.rules import RuleSet
+from mcl_actions.findings.verdicts import Verdict
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.tracking import Tracking
 from mcl_actions.store.database import Database
 from mcl_actions.store.findings import entities, findings, rules
-from mcl_actions.store.findings.entities import EntityState, Mark, StoredEntity
+from mcl_actions.store.findings.entities import RELINKED, EntityState, Mark, StoredEntity
 from mcl_actions.store.findings.findings import StoredFinding
 from mcl_actions.store.findings.record import FindingRecord
 from mcl_actions.store.findings.rules import Rule
@@ -31,6 +31,8 @@ from mcl_actions.store.sql import Transaction
 
 TRY_AGAIN_IN = 30.0
 """For an entity that DataHub could not serve, though it served others."""
+_GRAPH_LAGS = (5.0, 60.0, 600.0)
+"""The graph lags the log by seconds, or in a large ingestion by minutes, so we look again after these."""
 _MARKS = {"passing": Mark.PASSING, "failing": Mark.FAILING}
 
 log = logging.getLogger(__name__)
@@ -50,9 +52,12 @@ class Review:
     forgotten: list[str] = field(default_factory=list)
     to_publish: dict[str, str] = field(default_factory=dict)
     """By pipeline, the marks that have changed."""
-    errors: dict[str, str] = field(default_factory=dict)
-    """By pipeline, why it could not tell."""
+    errors: dict[str, DeliveryError] = field(default_factory=dict)
+    """By pipeline, the fault for which it could not tell."""
+    unknowable: dict[str, DeliveryError] = field(default_factory=dict)
+    """By pipeline, what DataHub was never told, so that it could not tell though nothing is broken."""
     failure: DeliveryError | None = None
+    """Why the entity could not be read at all."""
 
     @property
     def has_news(self) -> bool:
@@ -72,8 +77,7 @@ class Reviewer:
         self.database = database
         self.scope = scope
         self._delivering = delivering
-        self._reader = EntityReader(gms)
-        self._series = TimeseriesReader(gms)
+        self._gms = gms
         self._catalogue = LiveCatalogue(gms, time.monotonic)
 
     async def load(self, urns: Sequence[str]) -> list[Review]:
@@ -90,19 +94,20 @@ class Reviewer:
     ) -> None:
         """Fills them in, and stores nothing. It raises in an outage, but not for an entity's own failure."""
         known = known or Known()
-        logged = {
-            each.seen.urn: each.seen.state.logged_point for each in reviews if each.seen.state.logged_point
-        }
         others = self._catalogue.since(known.since)
-        catalogue = BatchCatalogue(self._reader, self._series, others, rule_set.judge.aspects_of, logged)
+        catalogue = BatchCatalogue(self._gms, others, rule_set.judge.aspects_of, self._logged_points)
         batch = _Batch(self.scope, rule_set, catalogue, known, self.database.now(), scan_began, signal)
         to_read = [each.seen.urn for each in reviews if rule_set.on_state or signal or each.stored_findings]
-        await catalogue.for_each(to_read if rule_set.active else [], map(batch.review, reviews))
+        await catalogue.fetch(dict.fromkeys(to_read if rule_set.active else (), ()))
+        await catalogue.for_each(map(batch.review, reviews))
 
         failures = [each.failure for each in reviews if each.failure]
         outages = [each for each in failures if not (isinstance(each, Refused) or _is_about_one_entity(each))]
         if outages and len(failures) == batch.asked:
             raise outages[0]
+
+    async def _logged_points(self, urns: Collection[str]) -> Logged:
+        return await self.database.read(partial(entities.logged_points, scope=self.scope, urns=urns))
 
     def store(
         self, tx: Transaction, reviews: Sequence[Review], rule_set: RuleSet, due_at: float | None = None
@@ -175,13 +180,16 @@ class _Batch:
                 judgement = await self.rule_set.judge.judge(
                     review.seen.urn, pipelines, self.catalogue, self.now, self.known
                 )
-                review.errors = {pipeline.name: error for pipeline, error in judgement.errors.items()}
+                for pipeline, error in judgement.errors.items():
+                    (review.unknowable if isinstance(error, Unknowable) else review.errors)[pipeline.name] = (
+                        error
+                    )
             settled = {finding for finding, stored in before.items() if stored.is_settled}
             lives = await self._live(review.seen, judgement, by_rule, settled)
         except Exception as error:
             judgement = None
             review.failure = _as_failure(review.seen.urn, error)
-            review.errors = {pipeline.name: str(review.failure) for pipeline in pipelines}
+            review.errors = {pipeline.name: review.failure for pipeline in pipelines}
 
         for life in lives:
             self._note_findings(review, life, judgement, before)
@@ -223,9 +231,7 @@ class _Batch:
             signal = self.signal[1] if self.signal and self.signal[0] == rule else None
             if rule.number in by_rule or verdict.failing or signal:
                 life = Life(rule, seen.urn, self.now, by_rule[rule.number], settled, seen.state.run_id)
-                await live(
-                    life, tracking_of(pipeline), judgement, verdict, self.catalogue, signal, self.scan_began
-                )
+                await live(life, tracking_of(pipeline), judgement, verdict, signal, self.scan_began)
                 lives.append(life)
         return lives
 
@@ -267,16 +273,34 @@ class _Batch:
                 due_times.append(judgement.flips_at)
         if is_partial and old.due_at:
             due_times.append(old.due_at)
-        if review.failure and not isinstance(review.failure, Refused):
+        may_pass = any(isinstance(error, Unavailable) for error in review.errors.values())
+        if may_pass or (review.failure and not isinstance(review.failure, Refused)):
             due_times.append(self.now + TRY_AGAIN_IN)
+        logged = self._still_ahead(review.seen)
+        if RELINKED in logged:
+            due_times.append(min(self._looks_after(logged[RELINKED])))
 
         has_findings = bool(review.records) or len(review.stored_findings) > len(review.forgotten)
         is_worth_keeping = verdicts or has_findings or due_times or reads != "[]"
         # An empty row outlives its event until the next scan, so that a scan under way sees its version move.
         if not is_worth_keeping and self.scan_began is not None:
             return None
-        point = None if review.seen.urn in self.catalogue.caught_up else old.logged_point
+        point = orjson.dumps(logged) if logged else None
         return EntityState(verdicts, published, groups, reads, point, min(due_times, default=None))
+
+    def _still_ahead(self, seen: StoredEntity) -> dict[str, Point]:
+        """What the log has said of the entity, and DataHub's indexes may not have caught up with."""
+        logged: dict[str, Point] = orjson.loads(seen.state.logged_point or b"{}")
+        if RELINKED in logged and not self._looks_after(logged[RELINKED]):
+            del logged[RELINKED]
+        return {
+            name: each
+            for name, each in logged.items()
+            if not self.catalogue.has_caught_up(seen.urn, name, each)
+        }
+
+    def _looks_after(self, relinked: Point) -> list[float]:
+        return [relinked["at"] + lag for lag in _GRAPH_LAGS if relinked["at"] + lag > self.now]
 
     def _marks(self, review: Review, judgement: Judgement | None, lives: Sequence[Life]) -> tuple[str, str]:
         """Its verdicts, and those that are published. A rule that could not tell keeps its old ones."""
@@ -307,16 +331,13 @@ async def live(
     tracking: Tracking,
     judgement: Judgement,
     verdict: Verdict,
-    catalogue: Catalogue,
     signal: Signal | None = None,
     since: float | None = None,
 ) -> None:
     """Apply a verdict to a rule's findings, and before it the signal that called for it, if one did."""
     if signal:
         life.signalled(signal)
-    orphaned = (
-        await pairing.orphaned(life.records, tracking, judgement, catalogue) if tracking.paired_on else ()
-    )
+    orphaned = await pairing.orphaned(life.records, tracking, judgement) if tracking.paired_on else ()
     life.judged(tracking, verdict, since or life.now, orphaned)
 
 

@@ -13,18 +13,17 @@ from functools import partial
 import msgspec
 
 from mcl_actions.datahub.gms import Gms
-from mcl_actions.datahub.search import scroll_on
+from mcl_actions.datahub.search import abilities, scroll_on
 from mcl_actions.delivery.breaker import CircuitBreaker
 from mcl_actions.errors import DeliveryError, Unavailable
-from mcl_actions.filters.vocabulary import CHOICES
 from mcl_actions.findings.judging import Known
 from mcl_actions.findings.reviewing import Review, Reviewer
 from mcl_actions.findings.rules import RuleRegistry, RuleSet
+from mcl_actions.findings.searches import Scroll, searches_for, types_out_of_reach
 from mcl_actions.store import ids, leases, positions
 from mcl_actions.store.findings import entities, rules, schedule, scores
 from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.sql import Transaction
-from mcl_actions.workspace.lint_writes import matched_types
 from mcl_actions.workspace.settings import Settings
 
 _PAGE = 1000
@@ -40,6 +39,9 @@ class Progress(msgspec.Struct):
     versions: list[str] = msgspec.field(default_factory=list)
     """Of the rules that it goes by."""
     saved_at: float = 0.0
+    searches_done: int = 0
+    seen_before: int = 0
+    """How many entities those searches found."""
     cursor: str | None = None
     has_searched: bool = False
     last_key: int | None = None
@@ -55,9 +57,13 @@ class Scan:
     rule_set: RuleSet
     progress: Progress
     unjudged: Counter[str] = field(default_factory=Counter)
-    """By pipeline, the entities of which it could not tell."""
+    """By pipeline, the entities of which it could not tell, for any reason."""
+    unknowable: dict[str, str] = field(default_factory=dict)
+    """By pipeline, one thing that it would need and DataHub was never told. That is no problem of ours."""
+    _faults: Counter[str] = field(default_factory=Counter)
+    _out_of_reach: dict[str, list[str]] = field(default_factory=dict)
     _examples: dict[str, str] = field(default_factory=dict)
-    """By pipeline, one of them and why."""
+    """By pipeline, one entity that a fault kept from being judged, and why."""
     _found: set[int] = field(default_factory=set)
     _known: Known = field(default_factory=Known)
 
@@ -66,7 +72,7 @@ class Scan:
         if self.rule_set.on_state:
             async for reviews in self._search():
                 yield reviews
-        # Search omits what is deleted, and also what it has yet to index or will not show us. Reading tells.
+        # Scroll omits what is deleted, and also what it has yet to index or will not show us. Reading tells.
         while stored := await self.reviewer.database.read(self._next_stored):
             reviews = await self._review([urn for key, urn in stored.items() if key not in self._found])
             self.progress.last_key = max(stored)
@@ -81,9 +87,13 @@ class Scan:
         schedule.bring_forward(tx, self.reviewer.scope, self._held_until(tx.now))
 
     def problems(self) -> dict[str, str]:
-        return {
+        unsearched = {
+            name: f"DataHub cannot search for {' or '.join(types)}, so only changed ones are judged"
+            for name, types in self._out_of_reach.items()
+        }
+        return unsearched | {
             name: f"{count:,} entities could not be judged, such as {self._examples[name]}"
-            for name, count in self.unjudged.items()
+            for name, count in self._faults.items()
         }
 
     def _held_until(self, now: float) -> float:
@@ -91,21 +101,32 @@ class Scan:
         return self.progress.began + periods * _LONGEST_HOLD
 
     async def _search(self) -> AsyncIterator[list[Review]]:
+        progress, rules = self.progress, self.rule_set.on_state
+        can = await abilities(self.gms)
+        self._out_of_reach = {each.name: types for each in rules if (types := types_out_of_reach(each, can))}
+        for search in searches_for(rules, can)[progress.searches_done :] if not progress.has_searched else ():
+            async for reviews in self._scroll(search):
+                yield reviews
+        progress.has_searched = True
+
+    async def _scroll(self, search: Scroll) -> AsyncIterator[list[Review]]:
         progress = self.progress
-        has_restarted = False
-        while not progress.has_searched:
-            page, is_restart = await scroll_on(self.gms, self._types(), progress.cursor, _PAGE)
+        number, has_restarted = progress.searches_done, False
+        while progress.searches_done == number:
+            page, is_restart = await scroll_on(self.gms, search.types, progress.cursor, _PAGE, search.filters)
             if is_restart and has_restarted:
                 raise Unavailable("DataHub's search keeps failing after its first pages")
             if is_restart:
                 has_restarted = True
-                progress.seen = 0
+                progress.seen = progress.seen_before
             new = [urn for urn in page.urns if entities.key_of(self.reviewer.scope, urn) not in self._found]
             reviews = await self._review([urn for urn in new if self.rule_set.judge.may_cover(urn)])
             progress.seen += len(page.urns)
-            progress.total = max(page.total, progress.seen)
+            progress.total = max(progress.seen_before + page.total, progress.seen)
             progress.cursor = page.cursor
-            progress.has_searched = page.cursor is None
+            if page.cursor is None:
+                progress.searches_done += 1
+                progress.seen_before = progress.seen
             yield reviews
 
     def _next_stored(self, tx: Transaction) -> dict[int, str]:
@@ -120,15 +141,14 @@ class Scan:
         await self.reviewer.judge(reviews, self.rule_set, known=self._known, scan_began=self.progress.began)
         for review in reviews:
             self._found.add(review.seen.key)
+            for name, error in review.unknowable.items():
+                self.unjudged[name] += 1
+                self.unknowable[name] = str(error)
             for name, error in review.errors.items():
                 self.unjudged[name] += 1
+                self._faults[name] += 1
                 self._examples[name] = f"{review.seen.urn}: {error}"
         return reviews
-
-    def _types(self) -> Collection[str]:
-        """None, for all that DataHub searches by default, unless every rule names a few."""
-        types = {each for pipeline in self.rule_set.on_state for each in matched_types(pipeline)}
-        return sorted(types) if len(types) < len(CHOICES["type"]) // 4 else ()
 
 
 class Scanner:

@@ -10,8 +10,9 @@ from mcl_actions.documents.mistakes import Place
 from mcl_actions.documents.text import as_text
 from mcl_actions.errors import Refused
 from mcl_actions.filters.conditions import Facts, Leaf, OfKind
+from mcl_actions.filters.context import Truth
 from mcl_actions.filters.entity import Match
-from mcl_actions.filters.predicates import Truth, as_values
+from mcl_actions.filters.predicates import as_values
 from mcl_actions.pipelines.criteria import Clause, Criteria, If
 
 _LONGEST_SHOWN = 200
@@ -27,7 +28,7 @@ class ConditionResult:
     expected: str
     actual: str
     verdict: Truth
-    """None if it could not be known, which passes."""
+    """None if it could not be known."""
     decisive: bool
     """Whether it is a reason that the change was left out."""
     file: str
@@ -38,7 +39,9 @@ class ConditionResult:
     @property
     def sentence(self) -> str:
         relation = "matches" if self.verdict else "does not match"
-        told = f"{self.field} is {self.actual}, which {relation} {self.expected}"
+        told = f"{self.field} is {self.actual}"
+        if self.verdict is not None:
+            told += f", which {relation} {self.expected}"
         return (
             f"{self.clause}: {told if self.field else f'{self.expected} is false'} ({self.file}:{self.line})"
         )
@@ -100,9 +103,13 @@ def _safely(judge: Callable[[Facts], Truth], facts: Facts) -> Truth:
 
 
 def _result(clause: Clause, leaf: Leaf, facts: Facts, counts: bool) -> ConditionResult:
+    facts.context.doubts.clear()
     verdict, values = _safely(leaf.judge, facts), leaf.actual(facts)
     names = facts.context.names
-    if values is None:
+    doubt = facts.context.doubts[-1] if verdict is None and facts.context.doubts else None
+    if doubt:
+        actual = f"not known: {doubt}"
+    elif values is None:
         actual = "not known: the entity is gone" if facts.entity and facts.entity.gone else "not looked up"
     else:
         named = [_with_name(value, names.get(value)) if isinstance(value, str) else value for value in values]
@@ -113,7 +120,7 @@ def _result(clause: Clause, leaf: Leaf, facts: Facts, counts: bool) -> Condition
         expected=shown(leaf.written),
         actual=actual,
         verdict=verdict,
-        decisive=counts and verdict is (clause.key == "unless"),
+        decisive=bool(doubt) or (counts and verdict is (clause.key == "unless")),
         **_position(clause.document, leaf.place),
     )
 

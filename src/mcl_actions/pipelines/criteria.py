@@ -9,9 +9,12 @@ from mcl_actions.changes.kinds import KINDS
 from mcl_actions.changes.subject import is_data_asset
 from mcl_actions.documents.document import Document
 from mcl_actions.documents.mistakes import Place
+from mcl_actions.errors import Unknowable
 from mcl_actions.filters.conditions import AnyOf, Facts, Leaf
+from mcl_actions.filters.context import Truth
 from mcl_actions.filters.entity import Entity, Match
-from mcl_actions.filters.predicates import Truth, all_of, any_of, negated
+from mcl_actions.filters.lists import tables_in
+from mcl_actions.filters.predicates import all_of, any_of, negated
 from mcl_actions.filters.vocabulary import ENTITY_FIELDS, needs_look_up
 from mcl_actions.templates.template import Expression, match_variables
 from mcl_actions.templates.time_limit import SharedTime
@@ -57,12 +60,22 @@ class If:
 
     def holds(self, match: Match, **extra: Any) -> bool:
         """For a match with no changes, as a rule's is."""
-        return self.expression.holds(match_variables(match) | extra)
+        return self._can_tell(match.entity) and self.expression.holds(match_variables(match) | extra)
+
+    def _can_tell(self, entity: Entity) -> bool:
+        """What DataHub was never told is no reason to act, and what it would not tell is an error."""
+        doubts = [entity.unknown[name] for name in entity.unknown.keys() & self.look_ups]
+        for doubt in doubts:
+            if not isinstance(doubt, Unknowable):
+                raise doubt
+        return not doubts
 
     def survivors(self, match: Match, **extra: Any) -> tuple[Change, ...]:
         """Raises `Refused` if the expression does."""
         if self.is_unknowable(match):
             return match.changes
+        if match.entity.unknown and not self._can_tell(match.entity):
+            return ()
         values = match_variables(match) | extra
         if "change" not in self.expression.usage.variables:
             return match.changes if self.expression.holds(values) else ()
@@ -89,6 +102,12 @@ class Criteria:
     def look_ups(self) -> frozenset[str]:
         of_clauses = (clause.condition.look_ups for clause in self.clauses)
         return frozenset().union(*of_clauses, *(each.look_ups for each in self.ifs))
+
+    @property
+    def tables(self) -> set[str]:
+        """The lookup tables that it reads."""
+        of_ifs = (each.expression.usage.tables for each in self.ifs)
+        return tables_in(leaf for _, leaf in self.leaves()).union(*of_ifs)
 
     @property
     def names_a_type(self) -> bool:

@@ -15,7 +15,8 @@ from pydantic import (
 )
 
 from mcl_actions.datahub.names import NAME_ASPECTS
-from mcl_actions.datahub.urn import Urn
+from mcl_actions.datahub.series import PROFILE, USAGE
+from mcl_actions.datahub.urn import Urn, schema_field_urn
 from mcl_actions.documents.mistakes import quoted
 from mcl_actions.errors import InputError
 from mcl_actions.filters.fields import PROPERTY_PREFIX, STAMPS_WITHIN, properties_aspect
@@ -89,6 +90,8 @@ class Column(Keys):
     """Its tags."""
     terms: list[Reference] = Field(default_factory=list)
     """Its glossary terms."""
+    properties: dict[str, list[Any]] = Field(default_factory=dict)
+    """Its structured properties, by id."""
 
     def to_field(self) -> dict[str, Any]:
         logical = next(
@@ -152,6 +155,10 @@ class State(Keys):
     """When its source made it."""
     last_updated: Time | None = None
     """When its source last changed it."""
+    last_queried: Time | None = None
+    """The last day with a query, or `null` for never. Either way, its platform then reports usage."""
+    rows: int | None = Field(None, ge=0)
+    """The row count in a profile of the whole table."""
     manager: Reference | None = None
     """A user's manager."""
     active: bool | None = None
@@ -165,7 +172,7 @@ class State(Keys):
     custom_properties: dict[str, str] | None = None
     """Custom properties."""
     upstreams: list[Reference] | None = None
-    """Datasets' names, or URNs."""
+    """What it reads directly: datasets' names, or URNs."""
     aspects: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Any other aspects, as DataHub stores them."""
 
@@ -175,9 +182,6 @@ class State(Keys):
         name_aspect = NAME_ASPECTS.get(entity_type, (described,))[-1]
         name_key = "title" if entity_type in ("chart", "dashboard", "notebook") else "name"
         text_key = "definition" if entity_type.startswith("glossary") else "description"
-        upstreams = [
-            {"dataset": urn_of("dataset", name), "type": "TRANSFORMED"} for name in self.upstreams or ()
-        ]
         parent_type, parent_key = (
             ("domain", "parentDomain") if entity_type == "domain" else ("glossaryNode", "parentNode")
         )
@@ -202,13 +206,25 @@ class State(Keys):
             **dict.fromkeys(("created", "last_updated"), (described, self._stamps(entity_type))),
             "removed": ("status", {"removed": bool(self.removed)}),
             "properties": ("structuredProperties", _properties(self.properties or {})),
-            "upstreams": ("upstreamLineage", {"upstreams": upstreams}),
+            "upstreams": reading_from(
+                entity_type, [urn_of("dataset", name) for name in self.upstreams or ()]
+            ),
+            "last_queried": (USAGE, _usage(self.last_queried)),
+            "rows": (PROFILE, {"rowCount": self.rows}),
         }
         aspects = {name: dict(value) for name, value in self.aspects.items()}
         for key, (name, value) in by_key.items():
             if key in self.model_fields_set:
                 aspects[name] = value | aspects.get(name, {})
         return aspects
+
+    def of_columns(self, urn: str) -> dict[str, dict[str, dict[str, Any]]]:
+        """By URN, the aspects of its columns' own entities."""
+        return {
+            schema_field_urn(urn, each.name): {"structuredProperties": _properties(each.properties)}
+            for each in self.columns or ()
+            if "properties" in each.model_fields_set
+        }
 
     def _stamps(self, entity_type: str) -> dict[str, Any]:
         times = {"created": self.created, "lastModified": self.last_updated}
@@ -255,6 +271,28 @@ class Other(State):
             name = "corpGroupEditableInfo" if entity_type == "corpGroup" else "corpUserEditableInfo"
             aspects[name] = {"email": self.email, "slack": self.slack} | aspects.get(name, {})
         return aspects
+
+
+def reading_from(entity_type: str, urns: list[str]) -> tuple[str, dict[str, Any]]:
+    """The aspect in which an entity of this type says that it reads these."""
+    edges = [{"destinationUrn": urn} for urn in urns]
+    if entity_type == "dashboard":
+        charts = [edge for edge in edges if edge["destinationUrn"].startswith("urn:li:chart:")]
+        return "dashboardInfo", {
+            "chartEdges": charts,
+            "datasetEdges": [it for it in edges if it not in charts],
+        }
+    if entity_type == "chart":
+        return "chartInfo", {"inputEdges": edges}
+    if entity_type == "dataJob":
+        return "dataJobInputOutput", {"inputDatasetEdges": edges}
+    return "upstreamLineage", {"upstreams": [{"dataset": urn, "type": "TRANSFORMED"} for urn in urns]}
+
+
+def _usage(last_queried: datetime | None) -> dict[str, Any]:
+    if last_queried is None:
+        return {"totalSqlQueries": 0}
+    return {"timestampMillis": milliseconds(last_queried), "totalSqlQueries": 1}
 
 
 def _logic(entity_type: str, sql: str) -> tuple[str, dict[str, Any]]:

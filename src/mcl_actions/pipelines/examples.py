@@ -98,6 +98,8 @@ class Then(Keys):
     """How much time passes first."""
     after: StateAfter = Field(default_factory=StateAfter)
     """How the entity changes then."""
+    others: dict[Reference, State] = Field(default_factory=dict)
+    """How other entities change then, by URN or a dataset's name."""
     finding: FindingStatus | None = None
     """The finding's status afterwards."""
     expect: Any = None

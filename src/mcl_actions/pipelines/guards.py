@@ -11,7 +11,8 @@ from typing import Any
 from mcl_actions.documents.text import as_text, folded, phrases
 from mcl_actions.errors import Refused
 from mcl_actions.filters.conditions import AllOf, OnChange, OnField
-from mcl_actions.filters.predicates import AnyPredicate, Context, Not, Predicate, as_values
+from mcl_actions.filters.context import Context
+from mcl_actions.filters.predicates import AnyPredicate, Not, Predicate, as_values
 from mcl_actions.filters.vocabulary import look_up_for
 from mcl_actions.pipelines.criteria import Criteria
 

@@ -8,11 +8,12 @@ from functools import cached_property, lru_cache
 from mcl_actions.actions.action import Effect, Execution
 from mcl_actions.actions.calling import call
 from mcl_actions.changes.change import Change
+from mcl_actions.changes.rows import ROWS_CHANGED
 from mcl_actions.changes.subject import needs_resolving, resolve_subject
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.names import is_removed
 from mcl_actions.documents.document import Document
-from mcl_actions.errors import Refused
+from mcl_actions.errors import Refused, Unknowable
 from mcl_actions.events.event import Event
 from mcl_actions.filters.conditions import Facts
 from mcl_actions.filters.entity import Match
@@ -59,7 +60,7 @@ class NativePipeline(Pipeline):
         try:
             changes, is_certain = self.criteria.narrow(facts, changes)
             for each in self.criteria.ifs:
-                if changes and entity and each.can_run_at_intake(entity):
+                if changes and entity and each.can_run_at_intake(entity) and not needs_resolving(event):
                     changes = each.survivors(Match(entity, event.provenance, tuple(changes)))
                 else:
                     is_certain = False
@@ -84,6 +85,8 @@ class NativePipeline(Pipeline):
     ) -> Match | Mismatch:
         match = await self._subject(event, changes, catalogue, wait=wait)
         if changes and not match.changes:
+            if changes[0].kind == ROWS_CHANGED:
+                return Mismatch("no earlier profile of the whole table has another row count")
             return Mismatch("the aspect went with its entity, which was hard-deleted")
         if reason := self._why_moot(match):
             return Mismatch(reason)
@@ -141,12 +144,20 @@ class NativePipeline(Pipeline):
         return "the entity was deleted during the wait" if is_gone else None
 
     async def narrow(self, match: Match, catalogue: Catalogue) -> list[Change]:
-        """Names and ancestors are looked up only where ids did not settle it. What cannot be known passes."""
+        """More is looked up only while it is not settled. What went with a hard-deleted entity passes."""
         facts = Facts(match.entity, match.event)
         while True:
             survivors, is_certain = self.criteria.narrow(facts, match.changes)
-            if is_certain or not await look_up_wanted(facts, catalogue):
+            if is_certain:
                 return survivors
+            if not await look_up_wanted(facts, catalogue):
+                break
+        for doubt in facts.context.doubts:
+            if not isinstance(doubt, Unknowable):
+                raise doubt
+        if not facts.context.doubts:
+            return survivors
+        return [each for each in survivors if self.criteria.narrow(facts, [each])[1]]
 
     def groups(self, match: Match) -> Sequence[str | None]:
         return groups_of(match, self.digest.by if self.digest else None)

@@ -4,27 +4,23 @@ import re
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from typing import Annotated
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from mcl_actions.durations import Duration
+from mcl_actions.weekly import known_zone, tidied, weekday_of, weekdays_in
 
 _DAY = 86400
 _A_MONDAY = date(2024, 1, 1)
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _AT = re.compile(r"(?:([a-z]{3,9})\s+)?([01]?\d|2[0-3]):([0-5]\d)")
 _CLOCK = r"(?:[01]?\d|2[0-3]):[0-5]\d|24:00"
 _HOURS = re.compile(rf"(?:([a-z][a-z ,-]*) )?({_CLOCK})-({_CLOCK})(?: (\S+))?", re.IGNORECASE)
 
 
-def _weekday(word: str) -> int | None:
-    return next((n for n, day in enumerate(_WEEKDAYS) if word[2:] and day.startswith(word.lower())), None)
-
-
 def _read_at(text: str) -> tuple[int | None, time]:
     if found := _AT.fullmatch(text.strip().lower()):
-        weekday = _weekday(found[1] or "")
+        weekday = weekday_of(found[1] or "")
         if weekday is not None or not found[1]:
             return weekday, time(int(found[2]), int(found[3]))
     raise ValueError(f'\'{text}\' is not a time; write one such as "09:00" or "Monday 09:00"')
@@ -33,13 +29,6 @@ def _read_at(text: str) -> tuple[int | None, time]:
 def _checked_at(text: str) -> str:
     _read_at(text)
     return text
-
-
-def _known_zone(name: str) -> str:
-    for zone in available_timezones():
-        if zone.lower() == name.lower():
-            return zone
-    raise ValueError(f"'{name}' is not a time zone; write one such as Europe/Berlin or America/New_York")
 
 
 class Digest(BaseModel):
@@ -51,7 +40,7 @@ class Digest(BaseModel):
     """The period. Without `at`, it starts with the first event."""
     at: Annotated[str, AfterValidator(_checked_at)] | None = None
     """A time of day, or a weekday and a time, on which periods end: `"09:00"`, `"Monday 09:00"`."""
-    timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
+    timezone: Annotated[str, AfterValidator(known_zone)] = "UTC"
     """The time zone of `at`."""
     by: str | None = None
     """A field of the entity or the event. There is one digest for each of its values."""
@@ -104,24 +93,13 @@ class Hours:
 
 
 def parse_hours(written: object) -> Hours:
-    text = re.sub(r" ?[-\u2013\u2014] ?", "-", " ".join(str(written).split()))
+    text = tidied(written)
     if not (found := _HOURS.fullmatch(text)):
         raise ValueError('write days, times and a time zone, as in "Mon-Fri 09:00-18:00 Europe/Berlin"')
-    spans = (found[1] or "mon-sun").replace(",", " ").split()
     start, end = (time(int(clock[:-3]) % 24, int(clock[-2:])) for clock in (found[2], found[3]))
     if found[2] == "24:00" or (start == end and found[3] != "24:00"):
         raise ValueError(f"{found[2]}-{found[3]} is no span of time; for whole days, write 00:00-24:00")
-    weekdays = frozenset(day for span in spans for day in _days_in(span))
-    return Hours(text, weekdays, start, end, ZoneInfo(_known_zone(found[4] or "UTC")))
-
-
-def _days_in(span: str) -> list[int]:
-    """A range may pass the week's end, as `Sun-Thu` does."""
-    start, dash, end = span.partition("-")
-    first, last = _weekday(start), _weekday(end if dash else start)
-    if first is None or last is None:
-        raise ValueError(f"'{span}' is not a day or a range of days; write them as in Mon-Fri or Sat,Sun")
-    return [(first + ahead) % 7 for ahead in range((last - first) % 7 + 1)]
+    return Hours(text, weekdays_in(found[1]), start, end, ZoneInfo(known_zone(found[4] or "UTC")))
 
 
 class Limit(BaseModel):

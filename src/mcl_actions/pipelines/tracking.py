@@ -8,6 +8,7 @@ from urllib.parse import quote
 from mcl_actions.changes.change import Change
 from mcl_actions.documents.document import Document
 from mcl_actions.filters.conditions import AllOf, AnyOf
+from mcl_actions.filters.lists import tables_in
 from mcl_actions.pipelines.criteria import Clause, Criteria, If
 from mcl_actions.pipelines.timing import Digest
 
@@ -53,6 +54,12 @@ class Tracking:
     @cached_property
     def ifs(self) -> list[If]:
         return [each.expression for each in self.must if each.expression]
+
+    @property
+    def tables(self) -> set[str]:
+        """The lookup tables that it reads."""
+        leaves = (leaf for each in self.clauses for leaf in each.condition.leaves())
+        return tables_in(leaves).union(*(each.expression.usage.tables for each in self.ifs))
 
     @cached_property
     def look_ups(self) -> frozenset[str]:

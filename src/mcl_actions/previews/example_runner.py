@@ -14,6 +14,7 @@ from mcl_actions.documents.text import as_text, folded
 from mcl_actions.events.event import Event
 from mcl_actions.filters.entity import Match
 from mcl_actions.filters.predicates import Glob
+from mcl_actions.findings.judging import tracking_of
 from mcl_actions.pipelines.condition_results import shown
 from mcl_actions.pipelines.examples import Example, Expected, Later
 from mcl_actions.pipelines.native import NativePipeline
@@ -89,12 +90,10 @@ async def _follow_finding(
     stages: list[Example | Later] = [example, *example.later]
     for stage in stages:
         if isinstance(stage, Example):
-            planned, wanted = await story.take(events, subject), stage.finding
+            planned, wanted = await story.begin(events, subject), stage.finding
         else:
             planned, wanted = await story.wait(stage.keys.wait or 0.0), stage.keys.finding
-            planned += await story.take(
-                happen(given, subject, stage.keys.after, story.now, catalogue), subject
-            )
+            planned += await story.take(happen(given, subject, stage.keys, story.now, catalogue))
         records = [record for each in story.records.values() for record in each]
         status = records[-1].status if records else "none"
         actual = [each for each in planned if not each.lacks_input]
@@ -105,9 +104,7 @@ async def _follow_finding(
             difference = [f"- finding: {wanted}", f"+ finding: {status}", *difference]
         if not all(line.startswith(" ") for line in difference):
             reasons = (
-                [verdict_in_words(story.verdict)]
-                if story.verdict and pipeline.tracking and pipeline.tracking.must
-                else []
+                [verdict_in_words(story.verdict)] if story.verdict and tracking_of(pipeline).must else []
             )
             return replace(
                 result,

@@ -12,12 +12,13 @@ from mcl_actions.changes.subject import subject_of
 from mcl_actions.changes.wording import describe, short_name
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.durations import format_duration
-from mcl_actions.errors import Misconfigured, Refused, Unavailable
+from mcl_actions.errors import Misconfigured, Refused, Unavailable, Unknowable
 from mcl_actions.events.event import Event, Undecodable
 from mcl_actions.filters.conditions import Facts
 from mcl_actions.filters.entity import Entity, Match
-from mcl_actions.findings.judging import Judge, Verdict, tracking_of
+from mcl_actions.findings.judging import Judge, tracking_of
 from mcl_actions.findings.signals import matching_until
+from mcl_actions.findings.verdicts import Verdict
 from mcl_actions.pipelines.condition_results import ConditionResult, condition_results, result_of_if
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Mismatch
@@ -148,7 +149,9 @@ async def explain(pipeline: NativePipeline, event: Event, catalogue: Catalogue) 
 
 
 async def _opening(story: FindingStory, pipeline: NativePipeline, event: Event) -> list[Intent]:
-    return await story.take([event]) + await story.wait(tracking_of(pipeline).wait)
+    return await story.begin([event], subject_of(event) or event.urn) + await story.wait(
+        tracking_of(pipeline).wait
+    )
 
 
 async def _explain_rule(
@@ -164,13 +167,17 @@ async def _explain_rule(
     except Exception as error:
         return replace(told, outcome="fails", reason=failure_of(error))
     assert story.verdict is not None
+    if isinstance(story.verdict, Unknowable):
+        return replace(told, outcome="unknown", reason=verdict_in_words(story.verdict))
     fires = story.verdict.outcome == "failing" and not story.verdict.waiver
-    is_watched = Judge([pipeline]).may_cover(event.urn)
+    is_watched = Judge([pipeline]).may_cover(subject_of(event) or event.urn)
     told = replace(told, is_watched=is_watched, reason=verdict_in_words(story.verdict), effects=effects)
     return replace(told, outcome="fires") if fires else told
 
 
-def verdict_in_words(verdict: Verdict) -> str:
+def verdict_in_words(verdict: Verdict | Unknowable) -> str:
+    if isinstance(verdict, Unknowable):
+        return f"the rule could not tell: {verdict}"
     if verdict.outcome != "failing":
         return _VERDICTS[verdict.outcome]
     failures = " ".join(failure_in_words(each, short_name) for each in verdict.failing)

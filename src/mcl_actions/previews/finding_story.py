@@ -9,25 +9,29 @@ from typing import Any
 from mcl_actions.actions.action import Effect, Execution, Group
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.ledger import NO_LEDGER
-from mcl_actions.errors import Refused
+from mcl_actions.errors import Refused, Unknowable
 from mcl_actions.events.event import Event
 from mcl_actions.findings import step_keys
-from mcl_actions.findings.judging import Judge, Known, Verdict, tracking_of
+from mcl_actions.findings.judging import Judge, Known, reads_the_clock, tracking_of
 from mcl_actions.findings.life_cycle import Life, Signal
 from mcl_actions.findings.planning import about_one, match_of
 from mcl_actions.findings.reconciling import digest_steps, reconcile
 from mcl_actions.findings.reviewing import live
 from mcl_actions.findings.signals import signals_in
+from mcl_actions.findings.verdicts import Verdict
 from mcl_actions.findings.watching import Watcher
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Mismatch
 from mcl_actions.pipelines.router import Router
 from mcl_actions.previews.rehearsal import Intent, intents_of
+from mcl_actions.store.findings.entities import Changed
 from mcl_actions.store.findings.record import FindingRecord
 from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.follow_ups import FollowUp, Place, Run, note_ending
+from mcl_actions.workspace.settings import Settings
 
-_MOST_TIMERS = 2000
+_MOST_TIMERS = 10_000
+_SCAN_EVERY = Settings().findings.scan_every
 
 
 class FindingStory:
@@ -41,8 +45,8 @@ class FindingStory:
         pipeline = replace(pipeline, mode="live", clock=lambda: self.now)
         self.now = now
         self.records: defaultdict[str, list[FindingRecord]] = defaultdict(list)
-        self.verdict: Verdict | None = None
-        """The latest."""
+        self.verdict: Verdict | Unknowable | None = None
+        """The latest, or why there was none."""
         self.watcher = Watcher(Router([pipeline]), [pipeline])
         self._pipeline = pipeline
         self._tracking = tracking_of(pipeline)
@@ -60,6 +64,10 @@ class FindingStory:
             severity=pipeline.severity or "major",
         )
         self._judge = Judge([pipeline])
+        self._began = now
+        self._reads_the_clock = reads_the_clock(pipeline)
+        self._reads: dict[str, set[str]] = {}
+        """By entity, the others that its last verdict depended on."""
         self._due: dict[str, float] = {}
         self._follow_ups: defaultdict[str, dict[str, FollowUp]] = defaultdict(dict)
         self._settled: set[str] = set()
@@ -67,12 +75,22 @@ class FindingStory:
         """By channel, the recipient as the first message named it."""
         self._digest_at = self._next_digest()
 
-    async def take(self, events: Sequence[Event], subject: str | None = None) -> list[Intent]:
-        """A rule judges `subject`, or else the entities that the events name."""
+    async def begin(self, events: Sequence[Event], subject: str) -> list[Intent]:
+        """A rule judges `subject` whatever the events, as a first scan would."""
+        return await self._review(subject) if self._tracking.must else await self.take(events)
+
+    async def take(self, events: Sequence[Event]) -> list[Intent]:
+        """A rule judges again only the entities that these events would make due in a worker."""
         found: list[Intent] = []
         if self._tracking.must:
-            for urn in [subject] if subject else dict.fromkeys(event.urn for event in events):
-                found += await self._review(urn)
+            changed = Changed("")
+            for event in events:
+                self.watcher.note(event, changed)
+            for urn, reads in list(self._reads.items()):
+                if not changed.urns.isdisjoint({urn, *reads}):
+                    found += await self._review(urn)
+                elif events:
+                    self._due[urn] = min(self._due[urn], self._next_scan())
             return found
         for event in events:
             for candidate in self.watcher.route(event)[1]:
@@ -99,19 +117,27 @@ class FindingStory:
                 return found
         raise Refused(f"more than {_MOST_TIMERS:,} things come due in that time")
 
+    def _next_scan(self) -> float:
+        return self.now + _SCAN_EVERY - (self.now - self._began) % _SCAN_EVERY
+
     def _next_digest(self) -> float:
         return self._tracking.digest.closes_after(self.now) if self._tracking.digest else math.inf
 
     async def _review(self, urn: str, signal: Signal | None = None) -> list[Intent]:
         judgement = await self._judge.judge(urn, [self._pipeline], self._catalogue, self.now, Known())
-        if self._pipeline not in judgement.verdicts:
-            raise Refused(judgement.errors.get(self._pipeline, "the rule could not tell"))
-        self.verdict = judgement.verdicts[self._pipeline]
+        self._reads[urn] = judgement.reads
+        self._due[urn] = math.inf
+        if error := judgement.errors.get(self._pipeline):
+            if not isinstance(error, Unknowable):
+                raise error
+            self.verdict = error
+            return []
+        self.verdict = verdict = judgement.verdicts[self._pipeline]
         life = Life(self._rule, urn, self.now, self.records[urn], self._settled)
-        await live(life, self._tracking, judgement, self.verdict, self._catalogue, signal)
+        await live(life, self._tracking, judgement, verdict, signal)
 
         found: list[Intent] = []
-        times = [*life.due_times, judgement.flips_at]
+        times = [*life.due_times, judgement.flips_at, self._next_scan() if self._reads_the_clock else None]
         for finding in life.records:
             finding.revision = self._rule.revision
             finding.judged_at = self.now

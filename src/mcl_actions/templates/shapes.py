@@ -7,7 +7,7 @@ from mcl_actions.changes.kinds import KINDS
 from mcl_actions.datahub.metadata_model import lacks
 from mcl_actions.datahub.names import types_of
 from mcl_actions.filters.fields import READERS
-from mcl_actions.filters.vocabulary import CHANGE_PREFIX, ENTITY_FIELDS, FIELDS, THEN
+from mcl_actions.filters.vocabulary import ANY_ENTITY, CHANGE_PREFIX, ENTITY_FIELDS, FIELDS, THEN
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,13 +52,27 @@ class MapAt:
 
 
 @dataclass(frozen=True, slots=True)
+class ColumnAt:
+    """One of the `columns` of the entity to which these prefixes lead."""
+
+    prefixes: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class InAspect:
+    """What lies at this path under `aspects`."""
+
+    path: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class ResultOf:
     """`steps.NAME`."""
 
     step: str
 
 
-Shape = str | ListOf | GroupOf | Reference | MapAt | ResultOf | None
+Shape = str | ListOf | GroupOf | Reference | MapAt | ColumnAt | InAspect | ResultOf | None
 """A text names a record, such as `change`, or is `text`, `row` or `json`. None if nothing is known."""
 
 
@@ -77,9 +91,11 @@ def shape_of_field(name: str, prefixes: frozenset[str]) -> Shape:
         return MapAt(name, prefixes)
     if term is None or term.shape not in ("text", "list"):
         return None
-    item: Shape = "text"
+    item: Shape = ColumnAt(prefixes) if name == "columns" else "text"
     if term.refers_to:
-        item = Reference(frozenset(prefix + name for prefix in prefixes), frozenset(term.refers_to))
+        item = Reference(
+            frozenset(prefix + name for prefix in prefixes), frozenset(term.refers_to) - {ANY_ENTITY}
+        )
     return ListOf(item) if term.shape == "list" else item
 
 
@@ -97,7 +113,11 @@ def shape_of_change_field(name: str) -> Shape:
 
 
 def item_of(shape: Shape) -> Shape:
-    if shape == "json" or (isinstance(shape, Reference) and not shape.is_certain):
+    if (
+        shape == "json"
+        or isinstance(shape, InAspect)
+        or (isinstance(shape, Reference) and not shape.is_certain)
+    ):
         return shape
     return shape.item if isinstance(shape, ListOf) else None
 

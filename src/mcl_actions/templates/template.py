@@ -1,5 +1,6 @@
 """Templates and `if` expressions: sandboxed Jinja, checked at load."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Protocol
@@ -91,7 +92,7 @@ class _Jinja:
         if len(source) > LONGEST_SOURCE:
             raise Mistakes([Mistake((), f"this is longer than {LONGEST_SOURCE:,} characters")])
         try:
-            tree = self._parse()
+            tree = self.tree = self._parse()
             self.usage = usage_of(tree)
             self._lookup = Lookup(tree, self.usage)
             self._is_one_expression = _is_one_expression(tree)
@@ -217,3 +218,12 @@ class Expression(_Jinja):
 
     def holds(self, values: Mapping[str, Any]) -> bool:
         return bool(self._run(values))
+
+    def variant(self, tree: nodes.Template) -> "Expression":
+        """Another that is made of pieces of this one's tree, and has its tables."""
+        other = copy.copy(self)
+        other._compiled = compile_tree(tree.set_lineno(1))  # type: ignore[arg-type]
+        return other
+
+    def output(self, values: Mapping[str, Any]) -> str:
+        return self._run(values)

@@ -7,18 +7,23 @@ from jinja2 import nodes
 
 from mcl_actions.changes.kinds import KINDS
 from mcl_actions.documents.mistakes import Mistake, Place, quoted, unknown
+from mcl_actions.filters.aspect_paths import fault_in_path
 from mcl_actions.filters.vocabulary import (
     CHOICES,
+    COLUMN_FIELDS,
     ENTITY_FIELDS,
     EVENT_FIELDS,
     FIELDS,
     NAMES,
     THEN,
     look_up_for,
+    look_up_for_column,
 )
 from mcl_actions.templates.sandbox import ENVIRONMENT
 from mcl_actions.templates.shapes import (
+    ColumnAt,
     GroupOf,
+    InAspect,
     ListOf,
     MapAt,
     Reference,
@@ -58,6 +63,8 @@ _KEEPS_A_LIST = frozenset(
 )
 _PICKS_ONE = frozenset({"first", "last", "min", "max"})
 _TAKES_TEXT_APART = (_KEEPS_A_LIST | _PICKS_ONE | {"join", "map", "length", "count"}) - {"as_list"}
+_NAMES_A_TEST = {"select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1, "map": 0}
+"""By filter, the position of that argument."""
 _OWN = frozenset({""})
 _ATTRIBUTE_FIRST = frozenset({"selectattr", "rejectattr", "groupby"})
 _REFUSED: dict[type, str] = {
@@ -92,6 +99,7 @@ class Usage:
     comparisons: list[Comparison] = field(default_factory=list)
     mistakes: list[Mistake] = field(default_factory=list)
     warnings: list[Mistake] = field(default_factory=list)
+    """With the mistakes that spare a stored pipeline."""
 
 
 def usage_of(tree: nodes.Template) -> Usage:
@@ -218,6 +226,14 @@ class _Reader:
                 self._mistake(unknown(name, f"a field of {whose}", shape.fields), name)
             case MapAt(field="aspects"):
                 self._look_up(shape.prefixes, look_up_for("aspects", name))
+                return self._in_aspect((name,))
+            case InAspect():
+                return self._in_aspect((*shape.path, name))
+            case ColumnAt() if name in COLUMN_FIELDS:
+                self._look_up(shape.prefixes, look_up_for_column(name))
+                return "json"
+            case ColumnAt() if not hasattr(str, name):
+                self._mistake(unknown(name, "a field of a column", COLUMN_FIELDS), name)
             case MapAt():
                 return Reference(frozenset(each + shape.field for each in shape.prefixes), is_certain=False)
             case GroupOf():
@@ -229,6 +245,28 @@ class _Reader:
                 # Whose field this is could not be followed, and a needless look-up is the smaller harm.
                 self._look_up(_OWN, look_up_for(name))
         return None
+
+    def _in_aspect(self, path: tuple[str, ...]) -> Shape:
+        fault = fault_in_path(path, is_exact=True)
+        is_of_any_value = path[-1] in ENTITY_FIELDS or any(
+            hasattr(kind, path[-1]) for kind in (dict, list, str)
+        )
+        if fault and not is_of_any_value:
+            self._refuse_unless_stored(fault, path[-1])
+        return None if fault else InAspect(path)
+
+    def _refuse_unless_stored(self, message: str, word: str) -> None:
+        self.usage.warnings.append(Mistake((), message, word, spares_stored=True))
+
+    def _check_named_by(self, node: nodes.Filter) -> None:
+        """`select('odd')` and its like name a test, and `map('name')` a filter."""
+        position = _NAMES_A_TEST.get(node.name)
+        if position is not None and isinstance(named := next(iter(node.args[position:]), None), nodes.Const):
+            what, known = (
+                ("filter", ENVIRONMENT.filters) if node.name == "map" else ("test", ENVIRONMENT.tests)
+            )
+            if named.value not in known:
+                self._refuse_unless_stored(unknown(named.value, f"a Jinja {what}", known), str(named.value))
 
     def _read_field(self, name: str, prefixes: frozenset[str]) -> Shape:
         self._look_up(prefixes, look_up_for("owners" if name == "owner_types" else name))
@@ -246,6 +284,8 @@ class _Reader:
             self._mistake("spell the field out, so that it can be looked up beforehand", "[")
         if isinstance(node.arg, nodes.Slice):
             return shape
+        if isinstance(shape, InAspect) and not isinstance(node.arg, nodes.Const):
+            return None  # It may be an index or a key.
         self._used_as_a_list(node.node, shape, "[")
         return item_of(shape)
 
@@ -266,6 +306,7 @@ class _Reader:
         self._read(node.iter_child_nodes(exclude=("node",)))
         if node.name not in ENVIRONMENT.filters:
             self._mistake(unknown(node.name, "a Jinja filter", ENVIRONMENT.filters), node.name)
+        self._check_named_by(node)
         if node.name in _TAKES_TEXT_APART:
             self._used_as_a_list(node.node, shape, node.name)
         first = node.args[0] if node.args else None

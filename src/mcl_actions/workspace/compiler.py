@@ -1,6 +1,6 @@
 """From YAML documents to pipelines, with every mistake noted on the way."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -22,7 +22,7 @@ from mcl_actions.workspace.definition import write_definition
 from mcl_actions.workspace.example_reader import read_examples
 from mcl_actions.workspace.forms import FilterForm, PipelineForm
 from mcl_actions.workspace.lint import lint, misnamed_fields
-from mcl_actions.workspace.lint_writes import lacking_aspects, refused_values
+from mcl_actions.workspace.lint_writes import lacking_aspects, refused_values, unreadable_aspects
 from mcl_actions.workspace.settings_file import Declared
 from mcl_actions.workspace.shared_files import SharedFiles, Used
 from mcl_actions.workspace.step_reader import Results, StepReader, read_if
@@ -84,6 +84,8 @@ class Compiler:
     shared: SharedFiles = field(default_factory=lambda: SharedFiles({}, []), kw_only=True)
     has_every_filter: bool = True
     """False if a file of filters could not be read, so that a name which is not known proves nothing."""
+    is_stored: bool = False
+    """Whether its documents come from the store, where an earlier release may have put them."""
     _filters: dict[str, _Conditions] = field(default_factory=dict)
     _pipelines: dict[str, Document] = field(default_factory=dict)
 
@@ -98,7 +100,7 @@ class Compiler:
                 for condition in read[-1].ifs:
                     mistakes += warnings_of(condition.expression.usage, KINDS, condition.place)
                 self._filters.setdefault(str(document.data.get("name", "")).casefold(), read[-1])
-            self.problems += document.locate(mistakes)
+            self.problems += document.locate(self._that_count(mistakes))
         for conditions in read:
             self._used_by(conditions)
 
@@ -118,7 +120,7 @@ class Compiler:
         form = self._form(PipelineForm, document, self._pipelines, mistakes)
         own = self._conditions(document, mistakes)
         filters = self._used_by(own)
-        reader = ConditionParser(self.registry.matchers, mistakes)
+        reader = ConditionParser(self.registry.for_conditions, mistakes)
         when = reader.read("when", written["when"], ("when",)) if "when" in written else AnyOf([])
         criteria = Criteria(
             Clause("when", when, document),
@@ -127,10 +129,8 @@ class Compiler:
         )
         tracking = None
         if keeps_findings(written):
-            tracking = read_tracking(document, form, criteria, self.registry.matchers, mistakes)
-            tables = {
-                name for each in (*criteria.ifs, *tracking.ifs) for name in each.expression.usage.tables
-            }
+            tracking = read_tracking(document, form, criteria, self.registry.for_conditions, mistakes)
+            tables = criteria.tables | tracking.tables
             documents = [each.document for each in (own, *filters)]
             tracking = replace(
                 tracking, conditions=hash_of_conditions(documents, self.shared.texts_of(Used(tables)))
@@ -141,8 +141,9 @@ class Compiler:
         is_when_sound = not any(each.place[:1] == ("when",) and not each.is_warning for each in mistakes)
         closing = tracking.until.kinds if tracking and tracking.until else frozenset()
         kinds = when.kinds | closing if when.kinds and is_when_sound else KINDS
-        mistakes += misnamed_fields(document, kinds, own.ifs, steps)
+        mistakes += misnamed_fields(document, kinds, [*own.ifs, *(tracking.ifs if tracking else ())], steps)
         mistakes += refused_values(steps) if stored is None else ()
+        mistakes = self._that_count(mistakes)
         pipeline = None
         if form and all(mistake.is_warning for mistake in mistakes):
             pipeline = NativePipeline(
@@ -166,8 +167,12 @@ class Compiler:
                 tests=tests,
             )
             mistakes += [*lint(pipeline), *lacking_aspects(pipeline)]
+            mistakes += self._that_count(unreadable_aspects(pipeline))
         self.problems += document.locate(mistakes)
         return pipeline
+
+    def _that_count(self, mistakes: Iterable[Mistake]) -> list[Mistake]:
+        return [each for each in mistakes if not (self.is_stored and each.spares_stored)]
 
     def _is_map(self, document: Document, otherwise: str) -> bool:
         if not isinstance(document.data, dict):
@@ -190,7 +195,7 @@ class Compiler:
 
     def _conditions(self, document: Document, mistakes: list[Mistake]) -> _Conditions:
         written, conditions = document.data, _Conditions(document)
-        reader = ConditionParser(self.registry.matchers, mistakes)
+        reader = ConditionParser(self.registry.for_conditions, mistakes)
         for key in ("where", "unless"):
             if written.get(key) is not None:
                 conditions.clauses.append(Clause(key, reader.read(key, written[key], (key,)), document))
@@ -231,7 +236,13 @@ class Compiler:
     ) -> tuple[list[NativeStep], Results]:
         is_disabled = str(document.data.get("mode")).lower() == "disabled"
         reader = StepReader(
-            self.registry, self.connections, document, mistakes, is_disabled, shared=self.shared
+            self.registry,
+            self.connections,
+            document,
+            mistakes,
+            is_disabled,
+            shared=self.shared,
+            is_stored=self.is_stored,
         )
         written = [*_items(document.data, "do"), *_items(document.data, "on_close")]
         steps = [

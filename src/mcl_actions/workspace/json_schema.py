@@ -9,8 +9,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 from mcl_actions.actions.action import Action
 from mcl_actions.actions.registry import Registry
 from mcl_actions.changes.kinds import KINDS
-from mcl_actions.filters.parse_predicates import TESTS
-from mcl_actions.filters.vocabulary import FIELDS
+from mcl_actions.filters.parse_predicates import LIST_KEYS, TESTS
+from mcl_actions.filters.vocabulary import COLUMN_FIELDS, ENTITY_FIELDS, FIELDS, Term
 from mcl_actions.pipelines.examples import ExampleForm
 from mcl_actions.workspace.forms import FilterForm, PipelineForm, StepForm
 from mcl_actions.workspace.settings import Settings
@@ -89,11 +89,29 @@ def _one_or_more(*choices: Schema) -> Schema:
 
 
 def _tests(registry: Registry) -> dict[str, Schema]:
-    test = {"$ref": "#/$defs/test"}
-    keys: dict[str, Schema] = {name: {"description": summary} for name, summary in TESTS.items()}
-    keys |= {name: keys[name] | test for name in ("not", "all")}
-    keys |= {name: {"description": model.__doc__ or ""} for name, model in registry.matchers.items()}
-    return {"test": {"anyOf": [_SCALAR, {"type": "array", "items": test}, _map(keys)]}}
+    """`test` is for any field. Within `columns`, `where` and `must` have a column's fields."""
+    tests = {}
+    for name, items in (("test", "entity"), ("test_of_columns", "column")):
+        test = {"$ref": f"#/$defs/{name}"}
+        keys: dict[str, Schema] = {
+            key: {"description": summary} for key, summary in (TESTS | LIST_KEYS).items()
+        }
+        keys |= {key: keys[key] | test for key in ("not", "all")}
+        keys |= {key: keys[key] | _one_or_more({"$ref": f"#/$defs/{items}"}) for key in ("where", "must")}
+        keys["at_least"] |= {"type": ["integer", "string"], "minimum": 1, "pattern": r"^[0-9.]+ ?%?$"}
+        keys["hops"] |= {"type": "integer", "minimum": 1}
+        keys |= {key: {"description": model.__doc__ or ""} for key, model in registry.matchers.items()}
+        tests[name] = {"anyOf": [_SCALAR, {"type": "array", "items": test}, _map(keys)]}
+    return tests | {"entity": _map_of_fields(ENTITY_FIELDS), "column": _map_of_fields(COLUMN_FIELDS)}
+
+
+def _map_of_fields(fields: Mapping[str, Term], more: Mapping[str, Schema] | None = None) -> Schema:
+    keys = _tested((name, term.summary) for name, term in fields.items())
+    if "columns" in keys:
+        keys["columns"]["$ref"] = "#/$defs/test_of_columns"
+    maps = [name for name, term in fields.items() if term.shape == "map"]
+    keys |= {name: {"type": "object", "description": fields[name].summary} for name in maps}
+    return _map({**(more or {}), **keys}) | {"patternProperties": {rf"^({'|'.join(maps)})\.": {}}}
 
 
 def _tested(fields: Iterable[tuple[str, str]]) -> dict[str, Schema]:
@@ -111,17 +129,13 @@ def _conditions(definitions: dict[str, Schema]) -> dict[str, Schema]:
         "change": _one_or_more(kind),
         **_tested([("initial", "Whether it is the aspect's first write.")]),
     }
-    shared = _tested((name, term.summary) for name, term in FIELDS.items())
-    maps = [name for name, term in FIELDS.items() if term.shape == "map"]
-    shared |= {name: {"type": "object", "description": FIELDS[name].summary} for name in maps}
-    dotted: Schema = {"patternProperties": {rf"^({'|'.join(maps)})\.": {}}}
     when = _one_or_more(kind, _map(of_changes) | {"required": ["change"]})
     return {
         "when": when,
         "until": when,
-        "must": _one_or_more(_map(shared | {"if": _IF}) | dotted),
-        "where": _one_or_more(_map(shared) | dotted),
-        "unless": _one_or_more(kind, _map(of_changes | shared) | dotted),
+        "must": _one_or_more(_map_of_fields(FIELDS, {"if": _IF})),
+        "where": _one_or_more(_map_of_fields(FIELDS)),
+        "unless": _one_or_more(kind, _map_of_fields(FIELDS, of_changes)),
         "if": _IF,
     }
 

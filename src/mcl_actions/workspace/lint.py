@@ -8,9 +8,10 @@ from mcl_actions.changes.kinds import KINDS
 from mcl_actions.documents.document import Document
 from mcl_actions.documents.mistakes import Mistake, Place, unknown
 from mcl_actions.filters.conditions import AllOf, OnChange, OnField
+from mcl_actions.filters.context import Context
 from mcl_actions.filters.grouping import fault_in_by
 from mcl_actions.filters.parser import fields_of
-from mcl_actions.filters.predicates import AllPredicates, Compare, Context, Exists, Glob, Not, Predicate
+from mcl_actions.filters.predicates import AllPredicates, Compare, Exists, Glob, Not, Predicate
 from mcl_actions.filters.vocabulary import FIELDS
 from mcl_actions.pipelines.criteria import If
 from mcl_actions.pipelines.native import NativePipeline

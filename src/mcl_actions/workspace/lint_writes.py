@@ -8,10 +8,11 @@ from mcl_actions.actions.writes.step import WriteStep
 from mcl_actions.actions.writes.steps import Emit
 from mcl_actions.actions.writes.targets import AssetsTarget, DownstreamTarget
 from mcl_actions.datahub.hierarchy import TYPES_WITH_ASSETS
-from mcl_actions.datahub.metadata_model import aspect_classes, entity_types
+from mcl_actions.datahub.metadata_model import aspect_classes, entity_types, lacks
 from mcl_actions.documents.mistakes import Mistake, nearest
 from mcl_actions.filters.conditions import AllOf, OnField
-from mcl_actions.filters.predicates import Context
+from mcl_actions.filters.context import Context
+from mcl_actions.filters.vocabulary import ASPECT_PREFIX
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.steps import NativeStep
 
@@ -50,6 +51,20 @@ def lacking_aspects(pipeline: NativePipeline) -> Iterator[Mistake]:
         is_chosen = len(types) <= _MOST_NAMED and not step.only_if
         if reasons and (is_chosen or len(reasons) == len(types)):
             yield Mistake(step.place, f"this write will be withheld: {reasons[0]}", is_warning=True)
+
+
+def unreadable_aspects(pipeline: NativePipeline) -> Iterator[Mistake]:
+    """Tests on an aspect that no entity of the types in `where` can have."""
+    types = matched_types(pipeline)
+    clauses = [*pipeline.criteria.clauses, *(pipeline.tracking.clauses if pipeline.tracking else ())]
+    leaves = [
+        leaf for each in clauses if each.document is pipeline.document for leaf in each.condition.leaves()
+    ]
+    for leaf in leaves if 0 < len(types) <= _MOST_NAMED else ():
+        for aspect in sorted(each.removeprefix(ASPECT_PREFIX) for each in leaf.look_ups):
+            if leaf.name == "aspects" and all(lacks(each, aspect) for each in types):
+                message = f"a {' or '.join(types)} has no aspect '{aspect}'"
+                yield Mistake(leaf.place, message, on_key=True, spares_stored=True)
 
 
 def chosen_types(pipeline: NativePipeline, action: WriteStep) -> list[str]:

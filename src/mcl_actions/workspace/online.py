@@ -23,8 +23,9 @@ from mcl_actions.documents.mistakes import Mistake, Place
 from mcl_actions.documents.problems import Problem
 from mcl_actions.errors import Refused
 from mcl_actions.filters.conditions import OnChange, OnField
+from mcl_actions.filters.lists import leaves_on_items
 from mcl_actions.filters.predicates import Glob, Under
-from mcl_actions.filters.vocabulary import FIELDS
+from mcl_actions.filters.vocabulary import COLUMN_FIELDS, FIELDS
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.workspace.checks import Check, Checker, Result, Status
 from mcl_actions.workspace.online_privileges import privilege_checks, publishing_checks
@@ -158,8 +159,13 @@ def _names(pipeline: NativePipeline, services: Services) -> Iterator[Placed]:
         *pipeline.criteria.leaves(),
         *((it, leaf) for it in more for leaf in it.condition.leaves()),
     ):
-        if isinstance(leaf, OnField) and (types := _types_behind(leaf, pipeline)) and types <= _SEARCHABLE:
-            yield from _names_in(leaf, sorted(types), clause.document, services)
+        for each in (leaf, *leaves_on_items(leaf)):
+            if (
+                isinstance(each, OnField)
+                and (types := _types_behind(each, pipeline))
+                and types <= _SEARCHABLE
+            ):
+                yield from _names_in(each, sorted(types), clause.document, services)
 
 
 def _names_in(leaf: OnField, types: list[str], document: Document, services: Services) -> Iterator[Placed]:
@@ -210,7 +216,7 @@ def _privileges(pipeline: NativePipeline, services: Services) -> Iterator[Placed
 
 def _types_behind(leaf: OnField, pipeline: NativePipeline) -> set[str]:
     if not isinstance(leaf, OnChange):
-        return set(FIELDS[leaf.name].refers_to)
+        return set((FIELDS.get(leaf.name) or COLUMN_FIELDS[leaf.name]).refers_to)
     fields = [KINDS[kind].fields.get(leaf.name) for kind in pipeline.criteria.kinds]
     return {each for field in fields if field for each in types_of(field.refers_to or "text")}
 

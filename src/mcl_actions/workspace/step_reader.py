@@ -73,6 +73,7 @@ class StepReader:
     mistakes: list[Mistake]
     is_disabled: bool = False
     shared: SharedFiles = field(default_factory=lambda: SharedFiles({}, []), kw_only=True)
+    is_stored: bool = field(default=False, kw_only=True)
     results: Results = field(default_factory=dict, kw_only=True)
 
     def read(self, written: Any, place: Place, connection: str | None = None) -> NativeStep | None:
@@ -104,10 +105,7 @@ class StepReader:
             if "template" in body and takes_wording(model):
                 self._put_wording(body, (*inside, "template"))
         connection = connection or self._connection(model, via, inside)
-        context = {
-            "connection": self.connections.settings.get(connection or ""),
-            "matchers": self.registry.matchers,
-        }
+        context = {"connection": self.connections.settings.get(connection or ""), **self._for_where}
         try:
             action = validated(model, body, context, also=_keys_read_here(model))
         except Mistakes as error:
@@ -128,6 +126,10 @@ class StepReader:
         )
         return replace(step, inputs=self._inputs(step))
 
+    @property
+    def _for_where(self) -> dict[str, Any]:
+        return {"extensions": self.registry.for_conditions, "is_stored": self.is_stored}
+
     def _approval(self, written: Approve, place: Place) -> ApprovalGate:
         kinds, via = self.connections.kinds, written.via
         if via is None and kinds is not None:
@@ -144,7 +146,7 @@ class StepReader:
 
     def _form(self, beside: dict[str, Any], place: Place) -> StepForm:
         try:
-            return validated(StepForm, beside, {"matchers": self.registry.matchers})
+            return validated(StepForm, beside, self._for_where)
         except Mistakes as error:
             self.mistakes += [mistake.moved(place + mistake.place) for mistake in error.mistakes]
             return StepForm.model_validate({})

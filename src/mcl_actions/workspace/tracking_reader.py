@@ -10,8 +10,8 @@ from mcl_actions.changes.kinds import KINDS
 from mcl_actions.documents.document import Document
 from mcl_actions.documents.mistakes import Mistake, Place
 from mcl_actions.filters.conditions import AllOf, AnyOf, OnChange, OnField
+from mcl_actions.filters.parse_predicates import Extensions
 from mcl_actions.filters.parser import ConditionParser
-from mcl_actions.filters.predicates import Matcher
 from mcl_actions.filters.vocabulary import EVENT_FIELDS
 from mcl_actions.pipelines.criteria import Clause, Criteria, If
 from mcl_actions.pipelines.examples import Example
@@ -71,10 +71,10 @@ def read_tracking(
     document: Document,
     form: PipelineForm | None,
     criteria: Criteria,
-    matchers: Mapping[str, type[Matcher]],
+    extensions: Extensions,
     mistakes: list[Mistake],
 ) -> Tracking:
-    written, parser = document.data, ConditionParser(matchers, mistakes)
+    written, parser = document.data, ConditionParser(extensions, mistakes)
     tracking = Tracking(document=document)
     if form:
         waivers = []

@@ -75,6 +75,7 @@ class Workspace:
         for connections in (self.settings_file.connections, Declared()):
             problems = []
             compiler = self._compiler(self.registry, connections, stored.files, problems)
+            compiler.is_stored = True
             _add_filters(
                 compiler, [each for part in stored.filters for each in read_documents(part, problems)]
             )
@@ -136,8 +137,7 @@ def _compile(compiler: Compiler, document: Document) -> NativePipeline | None:
         pipeline = compiler.pipeline(document)
     if pipeline is None:
         return None
-    ifs = [*pipeline.criteria.ifs, *(pipeline.tracking.ifs if pipeline.tracking else ())]
-    used.tables.update(*(each.expression.usage.tables for each in ifs))
+    used.tables.update(pipeline.criteria.tables)
     files = compiler.shared.texts_of(used)
     return replace(pipeline, definition=with_files(pipeline.definition, files)) if files else pipeline
 

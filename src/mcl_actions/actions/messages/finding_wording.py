@@ -1,6 +1,5 @@
 """The default wording for a finding: what fails, with the actual values, and since when."""
 
-import re
 from collections.abc import Callable
 from datetime import UTC
 
@@ -9,8 +8,6 @@ from mcl_actions.documents.text import as_text
 from mcl_actions.filters.entity import FailingCondition, Finding
 from mcl_actions.filters.predicates import as_values
 
-_USUAL = re.compile(r"(?P<field>\w+): \{(?:exists: true|within: (?P<within>\w+))\}")
-"""The commonest conditions, which are put in words for people who never see the YAML."""
 _REASONS = {
     "deleted": "the entity was deleted",
     "out_of_scope": "the rule no longer covers it",
@@ -37,17 +34,13 @@ def facts_of(finding: Finding, name: Callable[[str], str]) -> list[str]:
 
 def gist_of(finding: Finding, name: Callable[[str], str]) -> str:
     """For one line of a list."""
-    failures = [failure_in_words(each, name).removesuffix(".") for each in finding.failing[:2]]
+    failures = [failure_in_words(each, name).removesuffix(".") for each in finding.failing]
     return "; ".join([*failures, f"open since {finding.opened_at.astimezone(UTC):%Y-%m-%d}"])
 
 
 def failure_in_words(failing: FailingCondition, name: Callable[[str], str]) -> str:
+    if failing.message:
+        return failing.message
     texts = [as_text(value) for value in as_values(failing.actual)]
-    shown = [name(text) if text.startswith("urn:li:") else text for text in texts[:5]]
-    found = some_of(shown + texts[5:])
-    if usual := _USUAL.fullmatch(failing.condition):
-        field = usual["field"].replace("_", " ")
-        if not usual["within"]:
-            return f"It has no {field}."
-        return f"{field.capitalize()} is {found or 'unknown'}, and should be within {usual['within']}."
+    found = some_of([name(text) if text.startswith("urn:li:") else text for text in texts])
     return f"Expected {failing.condition}, but found {found or 'nothing'}."

@@ -20,6 +20,7 @@ from mcl_actions.documents.mistakes import Mistake, Mistakes, nearest, quoted, u
 from mcl_actions.documents.validation import validated
 from mcl_actions.filters.conditions import Condition
 from mcl_actions.filters.grouping import fault_in_by, look_ups_of_by
+from mcl_actions.filters.parse_predicates import Extensions
 from mcl_actions.filters.parser import ConditionParser
 from mcl_actions.filters.where import Where
 from mcl_actions.templates.template import Template
@@ -113,7 +114,9 @@ class Table(_Keys):
         self._rows = []
         for key, row in self.map.items():
             mistakes: list[Mistake] = []
-            self._rows.append((ConditionParser({}, mistakes).read("where", {self.by: key}, ()), row))
+            self._rows.append(
+                (ConditionParser(Extensions(), mistakes).read("where", {self.by: key}, ()), row)
+            )
             if wrong := [mistake for mistake in mistakes if not mistake.is_warning]:
                 raise Mistakes([Mistake(("map", key), mistake.message, on_key=True) for mistake in wrong])
         return self

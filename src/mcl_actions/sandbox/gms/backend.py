@@ -25,6 +25,10 @@ class Backend:
         self.privileges: dict[str, set[str]] = {}
         """By entity type, all that the caller may do. For a type that is not listed, anything."""
         self.cursor_generation = 0
+        self.secret_series: set[str] = set()
+        """The entities whose time series the caller may not view."""
+        self.stale_hits: set[str] = set()
+        """URNs that the search index has and the database lacks. They leave gaps in the pages of a scroll."""
 
     def holder_of(self, request: web.Request) -> str | None:
         return self.personal_tokens.get(request.headers.get("Authorization", "").removeprefix("Bearer "))

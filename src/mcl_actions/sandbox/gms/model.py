@@ -1,6 +1,6 @@
 """URNs, aspects' classes, and the ways in which the stand-in says no."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any
 from urllib.parse import quote
 
@@ -16,6 +16,9 @@ LINEAGE = frozenset(
     | {"dataProcessInstanceInput", "dataProcessInstanceOutput"}
     | {"mlModelProperties", "mlFeatureProperties", "mlPrimaryKeyProperties"}
 )
+
+RESULT_WINDOW = 10_000
+"""A search engine neither pages nor counts beyond this."""
 
 _LONGEST_URN = 512
 _KEY_FIELDS = {
@@ -73,6 +76,10 @@ class Missing(Rejection):
 
 class Forbidden(Rejection):
     restli = openapi = 403
+
+
+def total_of(hits: Sized) -> int:
+    return min(len(hits), RESULT_WINDOW)
 
 
 def entity_type(urn: str) -> str:

@@ -5,8 +5,9 @@ from typing import Any
 
 from aiohttp import web
 
+from mcl_actions.datahub.metadata_model import is_timeseries
 from mcl_actions.sandbox.gms.backend import BACKEND
-from mcl_actions.sandbox.gms.model import Json, Missing, Rejection, class_of, entity_type, key_of
+from mcl_actions.sandbox.gms.model import Json, Missing, Rejection, class_of, entity_type, key_of, total_of
 from mcl_actions.sandbox.gms.proposal import Proposal, from_fields
 
 routes = web.RouteTableDef()
@@ -17,12 +18,15 @@ _RELATIONSHIPS_A_PAGE = 10
 
 @routes.post(f"{_ENTITY}/batchGet")
 async def get_entities(request: web.Request) -> web.Response:
-    entities = [_entity(request, wanted["urn"], wanted.keys() - {"urn"}) for wanted in await request.json()]
-    backend = request.app[BACKEND]
-    for entity, wanted in zip(entities, await request.json(), strict=True):
-        for name in wanted if backend.log.layout != "0.13" else ():
-            if point := backend.store.latest.get((entity["urn"], name)):
-                entity[name] = {"value": point}
+    """Of a time series it gives the point that was reported last, and is silent if it may not."""
+    backend, entities = request.app[BACKEND], []
+    for wanted in await request.json():
+        urn = wanted.pop("urn")
+        entities.append(_entity(request, urn, wanted))
+        if backend.log.layout != "0.13" and urn not in backend.secret_series:
+            for name in filter(is_timeseries, wanted):
+                for point in backend.store.series.points(urn, name, limit=1):
+                    entities[-1][name] = {"value": point}
     return web.json_response([entity for entity in entities if len(entity) > 1])
 
 
@@ -106,7 +110,7 @@ async def get_related_entities(request: web.Request) -> web.Response:
     )
     entities = [{"relationshipType": kind, "urn": other} for kind, other in edges[start:]]
     return web.json_response(
-        {"start": start, "count": len(entities), "total": len(edges), "entities": entities}
+        {"start": start, "count": len(entities), "total": total_of(edges), "entities": entities}
     )
 
 

@@ -1,6 +1,7 @@
 """DataHub's Rest.li API."""
 
 import json
+import math
 import re
 from contextlib import suppress
 from urllib.parse import quote, unquote
@@ -9,6 +10,8 @@ from aiohttp import web
 
 from mcl_actions.sandbox.gms.backend import BACKEND, Backend
 from mcl_actions.sandbox.gms.model import (
+    RESULT_WINDOW,
+    Forbidden,
     Json,
     Missing,
     Rejection,
@@ -17,6 +20,7 @@ from mcl_actions.sandbox.gms.model import (
     entity_type,
     key_aspect,
     key_of,
+    total_of,
 )
 from mcl_actions.sandbox.gms.patches import operations_of
 from mcl_actions.sandbox.gms.proposal import from_restli, from_snapshot
@@ -26,7 +30,6 @@ routes = web.RouteTableDef()
 
 _SYNTAX = re.compile(r"[(),:']")
 _RELATIONSHIPS_A_PAGE = 100
-_RESULT_WINDOW = 10_000
 
 
 @routes.get("/config")
@@ -48,9 +51,7 @@ async def ingest_proposals(request: web.Request) -> web.Response:
     backend, body = request.app[BACKEND], await request.json()
     match request.query.get("action"):
         case "getTimeseriesAspectValues":
-            point = backend.store.latest.get((body["urn"], body["aspect"]))
-            aspect = {"value": json.dumps(point), "contentType": "application/json"}
-            return web.json_response({"value": {"values": [{"aspect": aspect}] if point else []}})
+            return web.json_response({"value": {"values": _points(backend, body)}})
         case "ingestProposal":
             sent = [body["proposal"]]
         case "ingestProposalBatch":
@@ -117,13 +118,29 @@ async def get_relationships(request: web.Request) -> web.Response:
     edges = request.app[BACKEND].store.related(urn, direction, _list(request, "types"))
     start = int(request.query.get("start", 0))
     end = start + int(request.query.get("count", _RELATIONSHIPS_A_PAGE))
-    if end > _RESULT_WINDOW:
-        raise Rejection(f"Result window is too large: from + size must be at most {_RESULT_WINDOW}")
+    if end > RESULT_WINDOW:
+        raise Rejection(f"Result window is too large: from + size must be at most {RESULT_WINDOW}")
     page = edges[start:end]
     relationships = [{"type": relationship, "entity": other} for relationship, other in page]
     return web.json_response(
-        {"start": start, "count": len(page), "total": len(edges), "relationships": relationships}
+        {"start": start, "count": len(page), "total": total_of(edges), "relationships": relationships}
     )
+
+
+def _points(backend: Backend, asked: Json) -> list[Json]:
+    if asked["urn"] in backend.secret_series:
+        raise Forbidden(f"User {backend.caller} is unauthorized to get timeseries aspects of {asked['urn']}")
+    sort = asked.get("sort") or {"field": "timestampMillis", "order": "DESCENDING"}
+    points = backend.store.series.points(
+        asked["urn"],
+        asked["aspect"],
+        limit=asked.get("limit", RESULT_WINDOW),
+        by=sort["field"],
+        descending=sort["order"] == "DESCENDING",
+        choices=(asked.get("filter") or {}).get("or", ()),
+        between=(asked.get("startTimeMillis", -math.inf), asked.get("endTimeMillis", math.inf)),
+    )
+    return [{"aspect": {"value": json.dumps(point), "contentType": "application/json"}} for point in points]
 
 
 def _entity(backend: Backend, urn: str, wanted: list[str]) -> Json:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from mcl_actions.datahub.metadata_model import lacks, violations
+from mcl_actions.datahub.metadata_model import Type, aspect_classes, lacks, type_within, violations
 from mcl_actions.sandbox.gms.model import Invalid, Json, entity_type, values_at
 
 _COLUMNS = "editableSchemaFieldInfo"
@@ -63,3 +63,17 @@ def as_stored(aspect: str, value: Json) -> Json:
             first.setdefault(column["fieldPath"], column)
         return value | {columns: list(first.values())}
     return value
+
+
+def without_unknown_fields(aspect: str, value: Any) -> Any:
+    """What the quickstart keeps of an aspect from a newer model, or from DataHub Cloud's."""
+
+    def trimmed(expected: Type | None, part: Any) -> Any:
+        if expected is None or not isinstance(part, dict | list):
+            return part
+        if isinstance(part, list):
+            return [trimmed(type_within(expected, 0), item) for item in part]
+        known = {key: inner for key in part if (inner := type_within(expected, key))}
+        return {key: trimmed(inner, part[key]) for key, inner in known.items()}
+
+    return trimmed(aspect_classes().get(aspect), value)

@@ -4,6 +4,7 @@ import json
 import ssl
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from mcl_actions.sandbox.gms.backend import BACKEND, Backend
 from mcl_actions.sandbox.gms.change_log import ChangeLog, Topics
 from mcl_actions.sandbox.gms.model import Json, Rejection
 from mcl_actions.sandbox.gms.proposal import Proposal, from_file_record
+from mcl_actions.sandbox.gms.rules import without_unknown_fields
 from mcl_actions.sandbox.server import Server
 
 EDITOR = "urn:li:corpuser:editor"
@@ -85,14 +87,20 @@ class DataHub(Server, Backend):
         self.remove(urn, aspect, actor)
 
     def load(self, path: Path) -> list[str]:
-        """Ingest a file that `datahub ingest` wrote, asynchronously as it would. Returns what was refused."""
+        """Ingest a file that `datahub ingest` wrote, as the quickstart would. Returns what was refused."""
         try:
             proposals = [
                 each for record in json.loads(path.read_bytes()) for each in from_file_record(record)
             ]
         except (OSError, ValueError, LookupError, TypeError, AttributeError, Rejection) as error:
             raise InputError(f"{path} cannot be read as the output of `datahub ingest`: {error!r}") from error
-        rejections = self.store.queue(proposals, self.caller)
+        trimmed = [
+            each
+            if each.change_type == "PATCH"
+            else replace(each, value=without_unknown_fields(each.aspect, each.value))
+            for each in proposals
+        ]
+        rejections = self.store.queue(trimmed, self.caller)
         self.log.flush()
         return [str(rejection) for rejection in rejections]
 

@@ -25,6 +25,7 @@ from mcl_actions.sandbox.gms.model import (
 )
 from mcl_actions.sandbox.gms.patches import TEMPLATES, is_generic, patched
 from mcl_actions.sandbox.gms.proposal import Proposal
+from mcl_actions.sandbox.gms.timeseries import TimeSeries
 
 _NO_RUN = "no-run-id-provided"
 
@@ -52,8 +53,7 @@ class Store:
         self._lock = threading.RLock()
         self._entities: dict[str, dict[str, Row]] = {}
         self._graph = Graph()
-        self.latest: dict[tuple[str, str], Json] = {}
-        """By URN and aspect, the newest point of each time series. Older ones are not kept."""
+        self.series = TimeSeries()
 
     def urns(self) -> list[str]:
         with self._lock:
@@ -116,6 +116,7 @@ class Store:
         """A hard delete, which outside CDC mode logs the key alone. Returns how many aspects went."""
         with self._lock:
             rows = self._entities.pop(urn, {})
+            self.series.forget(urn)
             for aspect, row in rows.items():
                 self._graph.update(urn, aspect, row.value, None)
                 if self.cdc and aspect != key_aspect(urn):
@@ -195,8 +196,7 @@ class Store:
         }
         new = Row(value, system, created)
         if is_timeseries(aspect):
-            points = (value, self.latest.get((urn, aspect), value))
-            self.latest[urn, aspect] = max(points, key=lambda point: point.get("timestampMillis") or 0)
+            self.series.add(urn, aspect, value)
         elif not unchanged:
             # An update keeps the properties of the row's first write.
             properties = (old.system if old else system).get("properties", {})

@@ -14,12 +14,16 @@ from typing import Any, NamedTuple
 import orjson
 from sqlalchemy import Executable, bindparam, delete, func, select, text, update
 
+from mcl_actions.datahub.series import Point, latest_of_each
 from mcl_actions.store import ids
 from mcl_actions.store.sql import NOW, Transaction, among, insert_into
 from mcl_actions.store.tables import dependencies, entities
 
 GROUPED_BY = ("type", "platform", "env", "domain", "container", "owners", "tags")
 """The fields that are kept of each entity, for the score."""
+
+RELINKED = "relinked"
+"""The key, among an entity's logged points, for when an edge that it depends on last changed."""
 
 _entity = entities.c
 
@@ -42,7 +46,7 @@ class EntityState(NamedTuple):
     reads: str = "[]"
     """The keys of the other entities that were read to judge it."""
     logged_point: bytes | None = None
-    """The latest event on a time series of it, while DataHub's index may still lack that."""
+    """What DataHub's indexes may still lack: by series the latest logged point, and `RELINKED`."""
     due_at: float | None = None
     run_id: str | None = None
     """The ingestion run that has made it due, if one has."""
@@ -66,14 +70,14 @@ def _identity(scope: str, urn: str) -> dict[str, Any]:
 
 def _insert_or_make_due() -> Executable:
     insert = insert_into(entities)
-    point = func.coalesce(insert.excluded.logged_point, _entity.logged_point)
-    values = {"due_at": insert.excluded.due_at, "logged_point": point, "run_id": insert.excluded.run_id}
+    values = {"due_at": insert.excluded.due_at, "run_id": insert.excluded.run_id}
     return insert.on_conflict_do_update(index_elements=["key"], set_=values)
 
 
 _INSERT_OR_MAKE_DUE = _insert_or_make_due()
-_DEPENDENTS = select(dependencies.c.entity).where(among(dependencies.c.other, name="keys"))
+_DEPENDENTS = select(dependencies).where(among(dependencies.c.other, name="keys"))
 _UPDATE_SOME = update(entities).where(among(_entity.key, name="keys"))
+_LOGGED = select(_entity.key, _entity.logged_point).where(among(_entity.key, name="keys"))
 
 
 @dataclass(slots=True)
@@ -82,27 +86,53 @@ class Changed:
 
     scope: str
     urns: set[str] = field(default_factory=set)
-    covered: dict[str, bytes | None] = field(default_factory=dict)
-    """Those of them that a rule may cover, each with its `logged_point`."""
+    covered: set[str] = field(default_factory=set)
+    """Those of them that a rule may cover."""
+    relinked: set[str] = field(default_factory=set)
+    """Those of them that have gained or lost an edge, which DataHub's graph shows only later."""
+    points: dict[str, dict[str, Point]] = field(default_factory=dict)
+    """By URN and series, the latest point."""
     run_ids: dict[str, str] = field(default_factory=dict)
     """For those of them that an ingestion run has changed."""
+
+    def log(self, urn: str, series: str, point: Point) -> None:
+        self.points[urn] = latest_of_each(self.points.get(urn, {}), {series: point})
 
     def store(self, tx: Transaction) -> None:
         if not self.urns:
             return
+        keys = {urn: key_of(self.scope, urn) for urn in self.urns}
+        links = tx.execute(_DEPENDENTS, {"keys": list(keys.values())}).all()
+        read_by_others = {link.other for link in links}
+        with_a_row = self.covered | {urn for urn in self.points if keys[urn] in read_by_others}
         rows = [
-            {
-                **_identity(self.scope, urn),
-                "due_at": tx.now,
-                "logged_point": point,
-                "run_id": self.run_ids.get(urn),
-            }
-            for urn, point in self.covered.items()
+            {**_identity(self.scope, urn), "due_at": tx.now, "run_id": self.run_ids.get(urn)}
+            for urn in sorted(with_a_row, key=keys.__getitem__)
         ]
-        tx.run(_INSERT_OR_MAKE_DUE, *sorted(rows, key=lambda row: int(row["key"])))
-        keys = {key_of(self.scope, urn) for urn in self.urns}
-        keys.update(tx.column(_DEPENDENTS, {"keys": keys}))
-        make_due(tx, keys - {row["key"] for row in rows})
+        tx.run(_INSERT_OR_MAKE_DUE, *rows)
+        make_due(tx, {*keys.values(), *(link.entity for link in links)} - {keys[urn] for urn in with_a_row})
+
+        news = {keys[urn]: points for urn, points in self.points.items()}
+        relinked = {keys[urn] for urn in self.relinked}
+        for key in relinked | {link.entity for link in links if link.other in relinked}:
+            news[key] = {**news.get(key, {}), RELINKED: {"at": tx.now}}
+        if news:
+            _log(tx, news)
+
+
+def _log(tx: Transaction, news: Mapping[int, Mapping[str, Point]]) -> None:
+    """Connectors report newest first, so a later event must not replace what an earlier one logged."""
+    rows = []
+    for key, stored in tx.execute(_LOGGED, {"keys": list(news)}).all():
+        merged = latest_of_each(orjson.loads(stored or b"{}"), news[key])
+        rows.append({"of": key, "logged_point": orjson.dumps(merged)})
+    tx.run(_SAVE, *rows)
+
+
+def logged_points(tx: Transaction, scope: str, urns: Collection[str]) -> dict[str, dict[str, Point]]:
+    by_key = {key_of(scope, urn): urn for urn in urns}
+    rows = tx.execute(_LOGGED.where(_entity.logged_point.is_not(None)), {"keys": list(by_key)})
+    return {by_key[key]: orjson.loads(stored) for key, stored in rows}
 
 
 def make_due(tx: Transaction, keys: Collection[int]) -> None:
