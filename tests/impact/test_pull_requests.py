@@ -63,6 +63,11 @@ def test_another_spelling_is_followed_at_every_hop(assess, datahub):
     assert assess(fees("fee") + takings(total="fee"), fees() + takings(total="fee"))[last] == "column"
 
 
+def test_a_measure_that_no_column_backs_casts_no_doubt_where_the_column_is_named(assess):
+    reader = takings(copy="fee", total="count")
+    assert assess(fees("fee") + reader, fees() + reader) == {TAKINGS: "column", REPORT: "other_columns"}
+
+
 def test_a_reader_of_a_struct_reads_its_members(assess):
     reader = takings(total="fee")
     assert assess(fees("fee", "fee.net") + reader, fees("fee") + reader)[TAKINGS] == "column"

@@ -149,7 +149,9 @@ class Lineage:
         judged = readers.staying | table.traced | mended | self._edits.gone | await self.twins(urn)
         reach = await downstream(self._datahub, urn, hops=1, columns=[name])
         made.update((other, column_name(path)) for other, path in reach.spots if other not in judged)
-        unknown = (readers.staying - table.traced) | table.unexplained.get(column, set())
+        # Who names this very column does not mean it by another name too.
+        untraced = readers.staying - table.traced - {other for other, _ in made}
+        unknown = untraced | table.unexplained.get(column, set())
         return ColumnUse(made, unknown, mended, table.traced)
 
 
