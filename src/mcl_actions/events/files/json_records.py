@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -18,6 +19,7 @@ Progress = Callable[[int], None]
 
 _CHUNK = 2**18
 _LOOK_AHEAD = 4096
+_USUAL_RECORD = 2**16
 # A byte order mark is left between records where files were joined, and 0x1A ends some Windows files.
 _BETWEEN_RECORDS = re.compile(r"[\s,\ufeff\x1a\x1e]*")
 _ARRAY_START = re.compile(r"\[\s*(?:[{\]]|\Z)")
@@ -78,6 +80,11 @@ class _Window:
                 return self.text[self.at : self.at + 1]
 
     def take_value(self) -> Any:
+        if end := self._likely_end():
+            with suppress(json.JSONDecodeError):
+                value = parse_json(self.text[self.at : end])
+                self.advance(end)
+                return value
         end = self._end_of_value()
         try:
             value = parse_json(self.text[self.at : end])
@@ -99,6 +106,16 @@ class _Window:
                 return True
         self.advance(found.end())
         return not self.next_character()
+
+    def _likely_end(self) -> int:
+        """Where the layout says that an object ends, or 0. To be sure of it takes parsing it twice."""
+        furthest = self.at + _USUAL_RECORD
+        if _INDENTED_OBJECT.match(self.text, self.at):
+            closing = "\n" + " " * self._column + "}"
+            found = self.text.find(closing, self.at, furthest)
+            return found + len(closing) if found >= 0 else 0
+        line_end = self.text.find("\n", self.at, furthest) if self._column == 0 else -1
+        return self.text.rfind("}", self.at, line_end) + 1 if line_end >= 0 else 0
 
     def _end_of_value(self) -> int:
         while True:

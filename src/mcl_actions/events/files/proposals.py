@@ -1,8 +1,9 @@
 """The three shapes of record in an ingestion output file, as proposals with Pegasus JSON in them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from types import UnionType
 from typing import Any
 
@@ -20,6 +21,7 @@ _MODEL_ASPECTS = frozenset(
         "CaveatsAndRecommendations",
     }
 )
+_NESTED = frozenset({dict, list})
 _AVRO_TYPES: dict[str, type | UnionType] = {
     "array": list,
     "map": dict,
@@ -102,15 +104,23 @@ def _pegasus(value: Any, field: str | None) -> Any:
         return value
     members = {}
     for name, inner in value.items():
-        is_optional = (
-            field is not None and isinstance(inner, dict) and not _UNIONS.fullmatch(f"{field}/{name}")
-        )
-        if is_optional and (name not in _FREE_KEYS or "map" in inner):
-            inner = _unwrapped(inner)
+        if type(inner) in _NESTED:
+            if field is not None and len(inner) == 1 and _may_be_wrapped(field, name, inner):
+                inner = _unwrapped(inner)
+            inner = _pegasus(inner, field and name)
         if inner is not None:
-            members[name.replace(_AVRO_NAMESPACE, _NAMESPACE)] = _pegasus(inner, field and name)
+            members[name.replace(_AVRO_NAMESPACE, _NAMESPACE)] = inner
     chosen = members.get("fieldDiscriminator")
     return {chosen: members[chosen]} if chosen in members else members
+
+
+def _may_be_wrapped(parent: str, name: str, value: Collection[Any]) -> bool:
+    return not _is_union(parent, name) and (name not in _FREE_KEYS or "map" in value)
+
+
+@lru_cache(maxsize=1024)
+def _is_union(parent: str, name: str) -> bool:
+    return bool(_UNIONS.fullmatch(f"{parent}/{name}"))
 
 
 def _unwrapped(value: Any) -> Any:
