@@ -1,6 +1,5 @@
 """`backfill`: applies a pipeline to what the catalogue already holds."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +11,7 @@ from mcl_actions.store.states import Status
 if TYPE_CHECKING:
     import asyncio
 
-    from mcl_actions.operations.backfill import Report, Walk
+    from mcl_actions.operations.backfill import Report
 
 
 def backfill(
@@ -25,6 +24,7 @@ def backfill(
     restart: Annotated[bool, typer.Option("--restart", help="Begin anew, though one is unfinished.")] = False,
 ) -> None:
     """Run a pipeline on every entity in DataHub as if it were new. Run it again to resume."""
+    from mcl_actions.cli.progress import showing
     from mcl_actions.cli.terminal import describe_counts
     from mcl_actions.operations.backfill import Backfill, backfill_pipeline, backfill_program
     from mcl_actions.runtime.engine import Engine
@@ -41,7 +41,10 @@ def backfill(
 
     async def run(stop: "asyncio.Event") -> "Report":
         async with Engine.open(loaded, scope, program=program, dry_run=dry_run) as engine:
-            return await Backfill(engine, pipeline.criteria.kinds, _show_progress).run(stop, restart=restart)
+            with showing("Backfilling", logged_as="entities") as progress:
+                kinds = pipeline.criteria.kinds
+                walking = Backfill(engine, kinds, lambda walk: progress.set(walk.seen, walk.total))
+                return await walking.run(stop, restart=restart)
 
     report = run_stoppable(run)
     print(f"{report.walk.seen} entities read; executions: {describe_counts(report.statuses)}")
@@ -51,10 +54,6 @@ def backfill(
     for line in ["dry run: nothing was sent or written"] if dry_run else advice:
         print(line)
     raise typer.Exit(1 if advice else 0)
-
-
-def _show_progress(walk: "Walk") -> None:
-    print(f"{walk.seen} of {walk.total} entities", file=sys.stderr)
 
 
 def _advice(report: "Report", name: str) -> list[str]:

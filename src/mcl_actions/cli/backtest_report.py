@@ -1,16 +1,15 @@
 """Runs a backtest over the change log, and prints what it finds."""
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 
 from mcl_actions.changes.wording import describe, short_name
 from mcl_actions.cli.explain_report import in_words
+from mcl_actions.cli.progress import showing
 from mcl_actions.cli.terminal import console, plain, print_json, say
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
@@ -44,19 +43,10 @@ async def run_backtest(
     backtest = Backtest(pipelines, LiveCatalogue(gms).since(0))
     tallies = {pipeline.name: _Tally() for pipeline in pipelines}
     unreadable = 0
-    progress = Progress(
-        *(SpinnerColumn(), TextColumn("{task.completed:,.0f} events read"), TimeElapsedColumn()),
-        console=console(stderr=True),
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),
-        disable=not sys.stderr.isatty(),
-    )
-    task, router = progress.add_task("", total=None), backtest.router
-    log = read_log(
-        settings, router.topics, router.wants, since=since, on_progress=lambda n: progress.advance(task, n)
-    )
+    router = backtest.router
     try:
-        with progress:
+        with showing("Reading events") as progress:
+            log = read_log(settings, router.topics, router.wants, since=since, on_progress=progress.advance)
             async with aclosing(log) as events:
                 async for event in events:
                     try:
@@ -72,7 +62,7 @@ async def run_backtest(
         backtest.close()
         await gms.close()
     if not as_json:
-        _print_totals(tallies, backtest.repeats, int(progress.tasks[0].completed))
+        _print_totals(tallies, backtest.repeats, progress.done)
     if unreadable:
         say(f"{counted(unreadable, 'message')} could not be decoded.", stderr=True)
     return not any(tally.failed for tally in tallies.values())

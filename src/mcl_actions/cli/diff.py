@@ -9,7 +9,7 @@ import typer
 
 from mcl_actions.cli.options import JsonOption, WorkspaceOption
 from mcl_actions.cli.progress import showing, size_of
-from mcl_actions.cli.terminal import plain
+from mcl_actions.cli.terminal import say
 
 if TYPE_CHECKING:
     from mcl_actions.events.event import Event, Undecodable
@@ -91,10 +91,10 @@ def _compared(
         if not (file.entities or file.faults):
             _note_empty(path)
     if hint := unrelated_urns(old, new):
-        typer.echo(plain(f"warning: {' '.join(hint)}"), err=True)
+        say(f"warning: {' '.join(hint)}", stderr=True)
     yield from ((f"{old_path} or {new_path}", event) for event in compare(old, new))
 
 
 def _note_empty(path: Path) -> None:
     """A failed export leaves such a file, which would otherwise pass for good or terrible news."""
-    typer.echo(plain(f"warning: {path} holds no records"), err=True)
+    say(f"warning: {path} holds no records", stderr=True)

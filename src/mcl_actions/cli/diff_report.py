@@ -3,13 +3,12 @@
 import os
 import sys
 
-import orjson
 import typer
 
 from mcl_actions.changes.change import Change
 from mcl_actions.changes.subject import subject_of
 from mcl_actions.changes.wording import describe, short_name
-from mcl_actions.cli.terminal import plain
+from mcl_actions.cli.terminal import make_room, plain, print_json, say
 from mcl_actions.events.event import Event, Undecodable
 from mcl_actions.filters.entity import Entity
 
@@ -29,7 +28,7 @@ class _Report:
     def add_fault(self, place: str, error: Undecodable) -> None:
         self.faults += 1
         if self.faults <= _MOST_FAULTS_SHOWN:
-            print(plain(f"{place}: {error}"), file=sys.stderr)
+            say(f"{place}: {error}", stderr=True)
 
     def finish(self) -> None:
         if self.faults:
@@ -49,7 +48,7 @@ class JsonReport(_Report):
                 "aspect": event.aspect,
                 "changes": [change.to_json() for change in changes],
             }
-            sys.stdout.buffer.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
+            print_json(line)
 
 
 class TextReport(_Report):
@@ -102,6 +101,7 @@ class TextReport(_Report):
 
 def _write(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
+    make_room()
     print(text.encode(encoding, errors="backslashreplace").decode(encoding))
 
 

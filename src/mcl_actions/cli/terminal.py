@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,14 @@ if TYPE_CHECKING:
 
 Part = str | tuple[str, str]
 """Text, or text and its style: `bold`, `dim`, a colour, or `bold` and a colour."""
+
+PROGRESS_IS_SHOWN = threading.Event()
+
+
+def make_room() -> None:
+    """Erase the line of progress, if there is one, before printing. It comes back below."""
+    if PROGRESS_IS_SHOWN.is_set():
+        print("\r\x1b[2K", end="", file=sys.stderr, flush=True)
 
 
 def plain(text: object) -> str:
@@ -34,6 +43,7 @@ def say(*parts: Part, stderr: bool = False) -> None:
     line = "".join(plain(part) if isinstance(part, str) else _styled(*part) for part in parts)
     encoding = (sys.stderr if stderr else sys.stdout).encoding or "utf-8"
     colour = False if os.environ.get("NO_COLOR") else None
+    make_room()
     typer.echo(line.encode(encoding, "backslashreplace").decode(encoding), err=stderr, color=colour)
 
 
@@ -44,6 +54,7 @@ def _styled(text: str, style: str) -> str:
 
 
 def print_json(value: object) -> None:
+    make_room()
     typer.echo(orjson.dumps(value, default=str, option=orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS))
 
 

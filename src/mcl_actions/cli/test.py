@@ -7,6 +7,7 @@ import typer
 
 from mcl_actions.cli.opening import open_target
 from mcl_actions.cli.options import JsonOption, PipelineOption, TargetArgument
+from mcl_actions.cli.progress import showing
 
 if TYPE_CHECKING:
     from mcl_actions.previews.example_runner import Result
@@ -26,13 +27,15 @@ def test(
     from mcl_actions.documents.problems import WorkspaceError
     from mcl_actions.previews.example_runner import run_example
 
-    workspace = open_target(target, need_secrets=False)
+    with showing("Reading the files"):
+        workspace = open_target(target, need_secrets=False)
     if len(workspace.warnings) < len(workspace.problems):
         raise WorkspaceError(workspace.problems)
     pipelines = workspace.chosen(pipeline)
     results: list[Result] = []
-    with asyncio.Runner() as runner:
+    with asyncio.Runner() as runner, showing("Testing", len(pipelines)) as progress:
         for each in pipelines:
+            progress.advance()
             if each.tests and not as_json:
                 say((each.name, "bold"))
             for example in each.tests:

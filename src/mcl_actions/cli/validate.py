@@ -8,7 +8,8 @@ import typer
 
 from mcl_actions.cli.opening import open_target
 from mcl_actions.cli.options import JsonOption, TargetArgument
-from mcl_actions.cli.terminal import console, print_json, say
+from mcl_actions.cli.progress import showing
+from mcl_actions.cli.terminal import print_json, say
 from mcl_actions.documents.phrases import counted
 from mcl_actions.documents.problems import Problem
 
@@ -25,14 +26,15 @@ def validate(
     as_json: JsonOption = False,
 ) -> None:
     """Find every mistake in a workspace, with its file, line and column."""
-    workspace = open_target(target, need_secrets=online)
-    problems = [*workspace.problems, *check_official_files(workspace)]
+    with showing("Checking the files"):
+        workspace = open_target(target, need_secrets=online)
+        problems = [*workspace.problems, *check_official_files(workspace)]
     if online and all(problem.is_warning for problem in problems):
         import asyncio
 
         from mcl_actions.workspace.online import check_online
 
-        with console(stderr=True).status("Asking DataHub and each connection"):
+        with showing("Asking DataHub and each connection"):
             problems += asyncio.run(check_online(workspace))
     if as_json:
         for problem in problems:
