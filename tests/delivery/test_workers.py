@@ -84,11 +84,11 @@ async def test_after_a_rolling_deploy_the_surviving_workers_pipelines_decide(sta
         old = await until_it_is_replaced.enter_async_context(start(TO_WEBHOOK))
         await old.feed(tagged(1))
         async with start(TO_WEBHOOK + "mode: disabled") as new:
-            await old.engine.reassert_pipelines()
+            await old.advance(5)
             await old.feed(tagged(2))
             assert "held" not in old.statuses()
             await until_it_is_replaced.aclose()
-            await new.engine.reassert_pipelines()
+            await new.advance(5)
             await new.advance(120)
             assert (new.statuses(), numbers(inbox)) == (["held", "held"], [])
 

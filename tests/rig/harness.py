@@ -87,7 +87,9 @@ async def running(
     settings = merged(settings_for(datahub=datahub, inbox=inbox), settings or {})
     workspace = load_workspace(write_workspace(root, *pipelines, settings=settings, files=files))
     clock = clock or Clock()
-    async with Engine.open(workspace, options.pop("scope", "live"), clock=clock, **options) as engine:
+    async with Engine.open(
+        workspace, options.pop("scope", "live"), clock=clock, **{"is_worker": True} | options
+    ) as engine:
         yield Rig(engine, workspace, settings, clock, datahub)
 
 

@@ -129,6 +129,8 @@ class Attempt:
     finding: str | None = None
     """The id of the finding whose step it is."""
     stage: str | None = None
+    original_name: str | None = None
+    """The pipeline's first name, for an id that must stay the same when it is renamed."""
 
 
 @dataclass(frozen=True, slots=True)

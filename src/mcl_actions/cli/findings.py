@@ -1,4 +1,4 @@
-"""`findings`: list, show, waive and close them."""
+"""`findings`: list, show, waive and close them, and retire a rule that is gone."""
 
 import sys
 from collections.abc import Sequence
@@ -257,6 +257,23 @@ def close(
         )
         count = database.write_now(lambda tx: findings.close(tx, search, who=operator()))
     _report(count, "closed", finding_ids)
+
+
+@app.command()
+def retire(
+    pipeline: Annotated[str, typer.Argument(metavar="PIPELINE", help="A rule whose file is gone.")],
+    workspace: WorkspaceOption = Path(),
+) -> None:
+    """Close the findings of a missing rule now, and not after a day."""
+    from mcl_actions.store.findings import rules
+
+    with open_store(workspace) as database:
+        check_pipeline(database, pipeline)
+        if not database.write_now(lambda tx: rules.retire(tx, pipeline, operator())):
+            raise InputError(
+                f"{pipeline} is not missing: delete its file, and let a worker or `scan` see that"
+            )
+    print(f"{pipeline} is retired; a worker or `scan` closes its findings")
 
 
 def _need_a_choice(*choices: object) -> None:

@@ -50,6 +50,9 @@ def scan(
     else:
         _print_changes(report, dry_run)
     faults = [f"{name}: {problem}" for name, problem in report.scan.problems().items()]
+    faults += [
+        f"{name}: a running worker has other files, and the scan went by those" for name in report.differing
+    ]
     faults += [] if report.is_complete else ["the scan was stopped before its end"]
     faults += [
         f"some steps are {status}: mcl-actions executions list --status {status}"

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import orjson
@@ -73,6 +74,10 @@ class EventPlanner:
 
         if pipeline.digest:
             joins = series_for(claimed.scope, claimed.dry_run, pipeline, match)
+            joins = [
+                replace(each, pipeline=claimed.pipeline, original_name=claimed.original_name)
+                for each in joins
+            ]
             decision = Decision(claimed, ExecutionState.GATHERED, digests.GATHERED, joins=joins)
         else:
             decision = await self._plan_steps(claimed, pipeline, match, catalogue)
@@ -117,6 +122,7 @@ def series_for(scope: str, dry_run: bool, pipeline: Pipeline, match: Match) -> l
             scope=scope,
             dry_run=dry_run,
             pipeline=pipeline.name,
+            original_name=pipeline.name,
             revision=pipeline.revision,
             steps=len(pipeline.steps),
             schedule=repr(digest),

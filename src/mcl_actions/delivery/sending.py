@@ -62,6 +62,7 @@ class Sender:
             earlier=_earlier(effect),
             finding=effect.finding,
             stage=effect.stage,
+            original_name=effect.original_name,
         )
         seconds = self._destinations.timeout(effect.destination)
         try:

@@ -36,7 +36,9 @@ def follow_up(tx: Transaction, rule_set: RuleSet, scope: str, delivering: str) -
         )
         for run in due.start:
             is_news_of_closing = ignores_mutes(run, steps_of(rule, pipeline))
-            rows.append(runs.row_for(finding, run, delivering, tx.now, ignores_mutes=is_news_of_closing))
+            rows.append(
+                runs.row_for(finding, run, rule, delivering, tx.now, ignores_mutes=is_news_of_closing)
+            )
         withdrawn.update(due.withdraw)
         looks.append(schedule.NextLook(finding.id, due.review_at, due.is_settled))
 
@@ -51,7 +53,7 @@ def _reconcilable(rule_set: RuleSet, stored: Sequence[Rule]) -> dict[int, tuple[
     judged = {rule.number: (rule, pipeline) for rule, pipeline in rule_set.pipelines.items()}
     found: dict[int, tuple[Rule, NativePipeline | None]] = {}
     for rule in stored:
-        if rule.state == "paused":
+        if rule.state in ("paused", "missing"):
             found[rule.number] = (rule, None)
         elif rule.number in judged:
             ours, pipeline = judged[rule.number]

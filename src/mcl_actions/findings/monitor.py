@@ -18,7 +18,6 @@ from mcl_actions.findings.reconciling import digest_steps
 from mcl_actions.findings.reviewing import Review, Reviewer
 from mcl_actions.findings.rules import RuleRegistry, RuleSet
 from mcl_actions.findings.scanner import Scanner
-from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.store import ids
 from mcl_actions.store.database import StoreUnavailable
 from mcl_actions.store.findings import entities, findings, rules, runs, schedule
@@ -43,7 +42,7 @@ class Monitor:
         self._delivering = scope
         self._on_work = on_work
         self.scope = ids.live_scope(scope) or scope
-        self.registry = RuleRegistry(revisions, self.scope, settings.delivery.lease)
+        self.registry = RuleRegistry(revisions, self.scope)
         self.reviewer = Reviewer(self._database, gms, self.scope, scope)
         self.scanner = Scanner(gms, self.reviewer, self.registry, settings, self._note_stored)
         self._breaker = CircuitBreaker("judging", trips_after=1, longest_pause=30.0)
@@ -58,12 +57,6 @@ class Monitor:
     def next_at(self) -> float:
         """When more comes due, as of the last `work_due` that found nothing to do."""
         return min(self._judge_at, self._follow_up_at)
-
-    async def load(self, pipelines: Sequence[NativePipeline], *, dry_run: bool, remove_others: bool) -> None:
-        await self.registry.register(
-            pipelines, self._delivering, dry_run=dry_run, remove_others=remove_others
-        )
-        self.wake()
 
     def wake(self) -> None:
         self._has_verdicts_to_give.set()
@@ -82,6 +75,9 @@ class Monitor:
         }
         by_rule = self.registry.unloadable | self.scanner.unjudged | latest
         found += [f"{name}: {problem}" for name, problem in by_rule.items()]
+        for name in dict.fromkeys(rule.pipeline for rule in self.registry.rules if rule.state == "missing"):
+            advice = f"they close after a day, or at `findings retire {name}`"
+            found.append(f"{name}: the rule is missing, so its findings stand still; {advice}")
         for name, age in self.registry.scan_ages().items():
             if age > 2 * self._settings.findings.scan_every:
                 found.append(f"{name}: no scan has finished for {age / 3600:.0f} hours")

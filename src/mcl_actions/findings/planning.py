@@ -19,7 +19,7 @@ from mcl_actions.errors import DeliveryError, Refused
 from mcl_actions.filters.entity import Match, no_event
 from mcl_actions.filters.lookups import follow_references, look_up
 from mcl_actions.findings.life_cycle import Signal
-from mcl_actions.findings.reconciling import digest_steps, steps_of, stopper_of, why_unwanted
+from mcl_actions.findings.reconciling import RULE_IS_MISSING, digest_steps, steps_of, stopper_of, why_unwanted
 from mcl_actions.findings.signals import signals_in
 from mcl_actions.findings.views import at_stage
 from mcl_actions.pipelines.native import NativePipeline
@@ -38,6 +38,7 @@ from mcl_actions.store.states import ExecutionState
 from mcl_actions.store.work import ClaimedExecution, Stage
 
 _LOOKED_UP_AT_ONCE = 500
+_LOOK_AGAIN_IN = 60.0
 
 Apply = Callable[[ClaimedExecution, str, Signal], Awaitable[list[FindingRecord]]]
 """Stores what a signal does to an entity, and gives the findings that it moved."""
@@ -63,6 +64,10 @@ class FindingPlanner:
         finding, rule, told = situation
         if reason := why_unwanted(finding, claimed.stage, claimed.episode):
             return Decision(claimed, ExecutionState.DISCARDED, reason)
+        if rule.state == "missing":
+            return Decision(
+                claimed, ExecutionState.PARKED, RULE_IS_MISSING, claimed.claimed_at + _LOOK_AGAIN_IN
+            )
         mute = mute_on(mutes, claimed.pipeline, finding.entity)
         if mute and not claimed.ignores_mutes:
             return Decision(claimed, ExecutionState.PARKED, mute.why, mute.until)

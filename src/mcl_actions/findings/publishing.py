@@ -90,12 +90,12 @@ def publish_verdicts(tx: Transaction, scope: str, changed: Mapping[str, Mapping[
     _start(tx, scope, rows)
 
 
-def define_test(tx: Transaction, scope: str, pipeline: Pipeline) -> None:
+def define_test(tx: Transaction, scope: str, pipeline: Pipeline, original_name: str) -> None:
     """DataHub hides the results of a test that it has no definition of."""
     info = {"name": pipeline.name, "category": "mcl-actions", "definition": {"type": "JSON"}}
     if pipeline.description:
         info["description"] = pipeline.description
-    _start(tx, scope, [_row(scope, urn_of_test(pipeline.name), "testInfo", info, tx.now)])
+    _start(tx, scope, [_row(scope, urn_of_test(original_name), "testInfo", info, tx.now)])
 
 
 def _start(tx: Transaction, scope: str, rows: Sequence[dict[str, Any]]) -> None:

@@ -17,9 +17,10 @@ from mcl_actions.store.findings.record import BY_AN_EDIT, FindingRecord
 from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.findings.runs import Unfinished
 from mcl_actions.store.follow_ups import FollowUp, Run
-from mcl_actions.store.states import Status
+from mcl_actions.store.states import ExecutionState, Status
 from mcl_actions.store.work import Stage
 
+RULE_IS_MISSING = "its rule's file is gone"
 _ROUNDING = 0.001
 _NEVER_RAN = FollowUp()
 
@@ -124,10 +125,10 @@ def reconcile(
     now: float,
     muted_until: float | None = None,
 ) -> Due:
-    """`pipeline` is the rule's. Without one, only closings follow up. A paused rule starts nothing."""
+    """`pipeline` is the rule's. Without one, only closings follow up. A rule that is off starts nothing."""
     steps = steps_of(rule, pipeline)
     due = Due(withdraw=_overtaken(finding, rule, steps, unfinished))
-    if rule.state == "paused" or finding.status in ("pending", "waived"):
+    if rule.state in ("paused", "missing") or finding.status in ("pending", "waived"):
         return due
     if finding.revision != rule.revision:  # The edit may have changed the verdict.
         due.look_again(now)
@@ -156,6 +157,8 @@ def _overtaken(
         reason = why_unwanted(finding, work.run.stage, work.run.episode)
         if rule.state == "paused":
             reason = reason or "its rule was disabled"
+        elif rule.state == "missing":  # A request for approval stays, or it would be made twice.
+            reason = reason or (None if work.state is ExecutionState.PARKED else RULE_IS_MISSING)
         elif key not in steps and work.run.stage != "closed":
             reason = reason or "its rule no longer has this step"
         if reason and work.begun_at in (None, DATAHUB):
@@ -303,8 +306,8 @@ def _must_wait(step: NativeStep, earlier: Sequence[tuple[NativeStep, Unfinished 
     for other, work in earlier:
         if work is None or other.result_name in step.inputs:
             return True
-        is_held = work.status == Status.HELD and not (other.is_write and step.is_write)
-        is_failing = work.status == Status.RETRYING and other.connection != step.connection
+        is_held = work.state.status == Status.HELD and not (other.is_write and step.is_write)
+        is_failing = work.state.status == Status.RETRYING and other.connection != step.connection
         could_be_stopped = is_failing and _may_stop_others(other) and not step.always
         if could_be_stopped or not (is_held or is_failing):
             return True

@@ -51,7 +51,7 @@ class Review:
     """Those of them whose status has changed."""
     forgotten: list[str] = field(default_factory=list)
     to_publish: dict[str, str] = field(default_factory=dict)
-    """By pipeline, the marks that have changed."""
+    """By each rule's original name, the marks that have changed."""
     errors: dict[str, DeliveryError] = field(default_factory=dict)
     """By pipeline, the fault for which it could not tell."""
     unknowable: dict[str, DeliveryError] = field(default_factory=dict)
@@ -322,7 +322,7 @@ class _Batch:
             marks[rule.number] = mark
             if published[rule.number] != to_publish:
                 published[rule.number] = to_publish
-                review.to_publish[rule.pipeline] = to_publish
+                review.to_publish[rule.original_name] = to_publish
         return "".join(marks).rstrip(Mark.UNCOVERED), "".join(published).rstrip(Mark.UNCOVERED)
 
 

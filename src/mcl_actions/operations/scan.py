@@ -9,6 +9,7 @@ from functools import partial
 from mcl_actions.delivery.metrics import Metrics
 from mcl_actions.documents.mistakes import unknown
 from mcl_actions.errors import InputError
+from mcl_actions.findings import registering
 from mcl_actions.findings.rules import RuleSet
 from mcl_actions.findings.scanner import Progress, Scan
 from mcl_actions.pipelines.native import NativePipeline
@@ -20,6 +21,7 @@ from mcl_actions.store.findings import rules, schedule
 from mcl_actions.store.findings.record import FindingRecord
 from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.leases import StoreInUse
+from mcl_actions.store.renaming import PipelineNames
 from mcl_actions.store.states import Status
 from mcl_actions.workspace.workspace import Workspace
 
@@ -32,6 +34,8 @@ class ScanReport:
     scan: Scan
     moved: list[FindingRecord] = field(default_factory=list)
     """The findings whose status changed, or in a dry run would."""
+    differing: list[str] = field(default_factory=list)
+    """The rules that a running worker has in another version than these files, or not at all."""
     is_complete: bool = False
     statuses: dict[Status, int] | None = None
     """Of the executions, unless they were left to a running worker."""
@@ -61,12 +65,14 @@ async def scan_now(
         database = engine.database
         monitor = engine.monitor
         if not (dry_run or delivers):
-            await monitor.load(chosen, dry_run=False, remove_others=False)
+            await engine.load(engine.program)
         if delivers:  # A worker's scan that was stopped will not be gone on with here.
             await database.write(partial(schedule.bring_forward, scope=ids.LIVE))
-        rule_set = await _rule_set(engine, chosen, with_removed=name is None and not dry_run)
+        rule_set = await (_as_written(engine, chosen) if dry_run else _in_force(engine, name))
         scan = Scan(engine.gms, monitor.reviewer, rule_set, Progress(database.now()))
         report = ScanReport(scan)
+        in_force = {rule.revision for rule in rule_set.active}
+        report.differing = [each.name for each in chosen if each.revision not in in_force]
         async for reviews in scan.pages():
             counted = reviews if dry_run else await database.write(partial(scan.store, reviews=reviews))
             report.moved += [record for each in counted for record in each.moved]
@@ -85,25 +91,22 @@ async def scan_now(
         return report
 
 
-async def _rule_set(engine: Engine, chosen: Sequence[NativePipeline], *, with_removed: bool) -> RuleSet:
-    known = await engine.database.read(lambda tx: rules.load(tx, ids.LIVE))
-    pipelines: dict[Rule, NativePipeline | None] = {
-        _rule_of(each, known, number): each for number, each in enumerate(chosen, len(known))
+async def _in_force(engine: Engine, name: str | None) -> RuleSet:
+    """With the removed rules too, since without a worker nothing else closes their findings."""
+    judged = await engine.monitor.registry.rule_set()
+    if name is None:
+        return judged
+    chosen: dict[Rule, NativePipeline | None] = {
+        rule: each for rule, each in judged.active.items() if rule.pipeline == name
     }
-    if with_removed:  # With no worker, nothing else closes a removed rule's findings.
-        leaving = {rule.number for rule in known if rule.state == "removed" and rule.scanned != rule.version}
-        judged = await engine.monitor.registry.rule_set()
-        pipelines |= {rule: each for rule, each in judged.pipelines.items() if rule.number in leaving}
-    is_partial = any(rule.state == "active" and rule not in pipelines for rule in known)
-    return RuleSet(pipelines, is_partial=is_partial)
+    return RuleSet(chosen, is_partial=len(chosen) < len(judged.active))
 
 
-def _rule_of(pipeline: NativePipeline, known: Sequence[Rule], new_number: int) -> Rule:
-    """A dry run registers nothing, so the store may lack the rule, or have it in another revision."""
-    key = (pipeline.name, pipeline.mode == "dry_run")
-    new = Rule(ids.LIVE, new_number, *key, pipeline.revision, "active", 0.0)
-    rule = next((each for each in known if (each.pipeline, each.dry_run) == key), new)
-    return rule._replace(revision=pipeline.revision, state="active")
+async def _as_written(engine: Engine, chosen: Sequence[NativePipeline]) -> RuleSet:
+    """A dry run registers nothing, so the store may lack a rule, or have it in another revision."""
+    known = await engine.database.read(lambda tx: rules.load(tx, ids.LIVE))
+    wanted = registering.called_for(known, chosen, PipelineNames(), ids.LIVE, 0.0, dry_run=False)
+    return RuleSet({rule: each for rule, each in wanted.items() if rule.state == "active"}, is_partial=True)
 
 
 @asynccontextmanager

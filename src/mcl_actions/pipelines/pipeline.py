@@ -93,6 +93,8 @@ class Pipeline(ABC):
     """All that it takes to build this pipeline again, named filters included. Stored, so never a secret."""
     steps: Sequence[Step]
     description: str = ""
+    formerly: Sequence[str] = ()
+    """Its earlier names."""
     mode: Mode = "live"
     severity: Severity | None = None
     """As it is written. Messages leave the default unsaid."""

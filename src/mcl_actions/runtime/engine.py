@@ -28,15 +28,17 @@ from mcl_actions.findings.monitor import Monitor
 from mcl_actions.findings.planning import FindingPlanner
 from mcl_actions.pipelines.pipeline import Pipeline
 from mcl_actions.runtime import undecodable
+from mcl_actions.runtime.deployment import Deployment, InForce
 from mcl_actions.runtime.matching import IntakeBatch
 from mcl_actions.runtime.program import Program
-from mcl_actions.store import admission, ids, pruning, queues, scopes
+from mcl_actions.store import ids, pruning, queues, scopes, workers
 from mcl_actions.store.database import Clock, Database, StoreUnavailable
 from mcl_actions.store.findings.entities import Changed
 from mcl_actions.store.leases import sole_worker
 from mcl_actions.store.ledger import StoredLedger
 from mcl_actions.store.mutes import Mute
 from mcl_actions.store.plans import Decision
+from mcl_actions.store.renaming import PipelineNames
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.states import ExecutionKind, ExecutionState
 from mcl_actions.store.transitions import transitions
@@ -44,13 +46,21 @@ from mcl_actions.store.work import ClaimedExecution
 from mcl_actions.workspace.workspace import Workspace
 
 _PATIENCE_WITH_BROKEN_SET_UP = 5.0
+_REASSERT_EVERY = 4.0
 
 log = logging.getLogger(__name__)
 
 
 class Engine:
     def __init__(
-        self, database: Database, program: Program, scope: str, metrics: Metrics, *, dry_run: bool
+        self,
+        database: Database,
+        program: Program,
+        scope: str,
+        metrics: Metrics,
+        *,
+        dry_run: bool,
+        is_worker: bool = False,
     ) -> None:
         self.database = database
         self.program = program
@@ -59,6 +69,10 @@ class Engine:
         self.dry_run = dry_run
         self.source: Source | None = None
         """Set by intake, so that a message that could not be decoded can be read again."""
+        self._deployment = Deployment(scope, dry_run, is_worker)
+        self._names = PipelineNames()
+        self._reassert_at = 0.0
+        self._deploying = asyncio.Lock()
         database.on_finished = metrics.count_finished
 
         self.gms = Gms(program.settings.datahub)
@@ -102,10 +116,18 @@ class Engine:
         program: Program | None = None,
         dry_run: bool = False,
         clock: Clock | None = None,
+        is_worker: bool = False,
     ) -> AsyncIterator["Engine"]:
         """An engine with the workspace's store to itself, for a command that runs to its end."""
         with closing(Database.open(workspace.settings.state, workspace.root, clock)) as database:
-            engine = cls(database, program or Program.of(workspace), scope, Metrics(), dry_run=dry_run)
+            engine = cls(
+                database,
+                program or Program.of(workspace),
+                scope,
+                Metrics(),
+                dry_run=dry_run,
+                is_worker=is_worker,
+            )
             async with engine.running():
                 yield engine
 
@@ -117,6 +139,7 @@ class Engine:
             if self.database.file:
                 stack.enter_context(sole_worker(self.database.file, self.scope))
                 await self.database.write(partial(queues.hand_back, scope=self.scope))
+                await self.database.write(partial(workers.forget_all, scope=self.scope))
             stack.push_async_callback(self._tidy_up)
             stack.push_async_callback(self.scheduler.close)
             await stack.enter_async_context(self.program.lifetime(self.dry_run))
@@ -128,38 +151,46 @@ class Engine:
             if self.dry_run:
                 await self.database.write(partial(scopes.abandon, scope=self.scope))
             await self.monitor.close()
+            await self.database.write(partial(workers.leave, token=self._deployment.token))
             await self.database.write(pruning.erase_secrets)
 
     async def load(self, program: Program) -> None:
         """Match with these pipelines from now on. The work of those that are gone is held."""
-        definitions = {pipeline.revision: pipeline.definition for pipeline in program.pipelines}
-
-        def store(tx: Transaction) -> int:
-            admission.remember(tx, definitions | {undecodable.REVISION: undecodable.DEFINITION})
-            return scopes.enforce_pipelines(tx, self.scope, program.running)
-
-        held = await self.database.write(store)
-        if held:
-            log.warning("%d unfinished executions are held, because their pipelines no longer run", held)
-        self._revisions.start_from(program.pipelines)
-        self.destinations.connect(program.settings)
+        async with self._deploying:
+            in_force = await self.database.write(partial(self._deployment.load, program=program))
+            self._revisions.start_from(program.pipelines)
+            self.destinations.connect(program.settings)
+            self.program = program
+            self._go_by(in_force)
         self.metrics.expect([*(pipeline.name for pipeline in program.pipelines), undecodable.UNDECODABLE])
-        if program.rules is not None:
-            await self.monitor.load(program.rules, dry_run=self.dry_run, remove_others=self.scope == ids.LIVE)
-        self.program = program
+        if in_force.held:
+            log.warning(
+                "%d unfinished executions are held, because their pipelines no longer run", in_force.held
+            )
 
-    async def reassert_pipelines(self) -> None:
-        """During a rolling deploy, a worker with other pipelines may have held or released the wrong work."""
-        running = self.program.running
-        if not await self.database.read(partial(scopes.are_enforced, scope=self.scope, running=running)):
-            await self.database.write(partial(scopes.enforce_pipelines, scope=self.scope, running=running))
+    async def reassert_if_due(self) -> None:
+        """Says that this worker is alive, and puts right what one with other files has changed or left."""
+        now = self.database.now()
+        if self._reassert_at - _REASSERT_EVERY <= now < self._reassert_at:
+            return
+        async with self._deploying:
+            self._go_by(await self.database.write(partial(self._deployment.reassert, program=self.program)))
+            are_enforced = partial(scopes.are_enforced, scope=self.scope, running=self.program.running)
+            if self.database.file is None and not await self.database.read(are_enforced):
+                await self.database.write(partial(self._deployment.load, program=self.program))
+
+    def _go_by(self, in_force: InForce) -> None:
+        self._reassert_at = self.database.now() + _REASSERT_EVERY
+        self._names = in_force.names
+        self.monitor.registry.rules = in_force.rules
+        self.monitor.wake()
 
     async def adopt_parked(self) -> None:
         if self.scope == ids.LIVE:
             await self.database.write(partial(scopes.adopt, pipelines=self.program.running.live))
 
     def new_batch(self) -> IntakeBatch:
-        return IntakeBatch(self.program, self.scope, self.dry_run, Changed(self.monitor.scope))
+        return IntakeBatch(self.program, self.scope, self.dry_run, Changed(self.monitor.scope), self._names)
 
     async def store(self, batch: IntakeBatch, *, start: bool = False) -> list[str]:
         """Returns the ids of the executions, whether they are new or were there already.
@@ -215,6 +246,8 @@ class Engine:
 
     async def run_due(self) -> None:
         """Do all that is due, and whatever that makes due."""
+        with suppress(StoreUnavailable):
+            await self.reassert_if_due()
         while True:
             while await self.scheduler.try_turn() and self.scheduler.busy:
                 await self.scheduler.wait()

@@ -17,6 +17,7 @@ from mcl_actions.runtime.program import Program
 from mcl_actions.store import admission, ids, positions
 from mcl_actions.store.findings.entities import Changed
 from mcl_actions.store.ledger import record_observations
+from mcl_actions.store.renaming import PipelineNames
 from mcl_actions.store.states import ExecutionKind
 from mcl_actions.store.transitions import Transitions
 
@@ -34,6 +35,7 @@ class IntakeBatch:
     scope: str
     dry_run: bool
     changed: Changed
+    names: PipelineNames
     matched: list[Matched] = field(default_factory=list)
     undecoded: list[admission.NewExecution] = field(default_factory=list)
     observations: list[Observation] = field(default_factory=list)
@@ -104,6 +106,7 @@ class IntakeBatch:
             ExecutionKind.SIGNAL if pipeline.tracking else ExecutionKind.EVENT,
             scope=self.scope,
             pipeline=pipeline.name,
+            original_name=self.names.original_of(pipeline.name),
             revision=pipeline.revision,
             dry_run=self.dry_run or pipeline.mode == "dry_run",
             key=event["key"],

@@ -26,6 +26,9 @@ _WATCHED = (
     "actions/*.py",
 )
 
+_CHECKS_OF_A_DELETION = 6
+"""`git checkout` and a sync take files away for a moment, in which their events must not be dropped."""
+
 log = logging.getLogger(__name__)
 
 Signature = dict[Path, tuple[int, int]]
@@ -54,14 +57,18 @@ class Reloader:
         """The same in full, for those who have signed in."""
         self._loaded = signature(workspace.root)
         self._seen = self._loaded
+        self._agreeing_checks = 0
         self._in_force = _versions(workspace)
 
     async def check(self, intake: Intake) -> None:
-        """An edit counts once two checks in a row agree, so that a half-saved file is never read."""
+        """An edit counts once checks in a row agree, so that a half-saved file is never read."""
         current = await asyncio.to_thread(signature, self.workspace.root)
-        settled = current == self._seen
+        self._agreeing_checks = self._agreeing_checks + 1 if current == self._seen else 0
         self._seen = current
-        if current == self._loaded or not settled:
+        has_lost_a_file = any(self.workspace.root / name not in current for name in self._in_force)
+        if current == self._loaded or self._agreeing_checks < (
+            _CHECKS_OF_A_DELETION if has_lost_a_file else 1
+        ):
             return
         try:
             versions = await asyncio.to_thread(_versions, self.workspace)
@@ -69,6 +76,10 @@ class Reloader:
             workspace, refused = await asyncio.to_thread(take_up, self.workspace, edited)
             if await asyncio.to_thread(signature, self.workspace.root) != current:
                 return  # It was edited again meanwhile, so `versions` may not be what was read.
+            if not (workspace.pipelines or workspace.foreign):
+                raise InputError(
+                    "pipelines/ has no pipeline; to stop them all, disable them or stop the worker"
+                )
             await intake.engine.load(Program.of(workspace))
         except InputError as error:
             log.error("no edit was taken up, and the pipelines run as before:\n%s", error)

@@ -50,7 +50,7 @@ class Worker:
         self.assignments = assignments
         self.metrics = Metrics()
         self.engines = [
-            Engine(database, each.program, each.scope, self.metrics, dry_run=each.dry_run)
+            Engine(database, each.program, each.scope, self.metrics, dry_run=each.dry_run, is_worker=True)
             for each in assignments
         ]
         self.health = Health(database, self.metrics, self.engines)
@@ -78,6 +78,7 @@ class Worker:
             if any(engine.scope == ids.LIVE for engine in self.engines):
                 stack.push_async_callback(self._buttons.close)
                 app.every(_RELOAD_EVERY, self._take_clicks)
+            app.every(_RELOAD_EVERY, self._reassert)
             app.every(_TIDY_EVERY, self._tidy)
             stack.push_async_callback(app.stop)
             await app.start()
@@ -117,6 +118,11 @@ class Worker:
                 if reloader.mistake:
                     self.health.notices["reload"] = reloader.mistake
 
+    async def _reassert(self) -> None:
+        with contextlib.suppress(StoreUnavailable):  # The schedulers report it.
+            for engine in self.engines:
+                await engine.reassert_if_due()
+
     async def _take_clicks(self) -> None:
         live = next(engine for engine in self.engines if engine.scope == ids.LIVE)
         await self._buttons.follow(live.program.settings.connection)
@@ -125,8 +131,6 @@ class Worker:
         keep = self.settings.delivery.keep_history
         with contextlib.suppress(StoreUnavailable):  # The schedulers report it.
             for engine in self.engines:
-                if not self.database.file:
-                    await engine.reassert_pipelines()
                 await engine.adopt_parked()
             await self.database.write(pruning.erase_secrets)
             for _ in range(_PRUNED_AT_A_TIME // pruning.BATCH):

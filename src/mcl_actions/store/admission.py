@@ -1,6 +1,6 @@
 """How work enters the store: new executions, their events, and the revisions of their pipelines."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +52,10 @@ def remember(tx: Transaction, definitions: Mapping[str, str]) -> None:
     tx.insert_new(revisions, rows)
 
 
+def known_revisions(tx: Transaction, candidates: Collection[str]) -> set[str]:
+    return set(tx.column(select(revisions.c.id).where(among(revisions.c.id, candidates))))
+
+
 def definition_of(tx: Transaction, revision: str) -> str:
     stored: bytes = tx.execute(select(revisions.c.definition).where(revisions.c.id == revision)).scalar_one()
     return stored.decode()
@@ -69,14 +73,17 @@ def execution_row(
     steps: int,
     changes: bytes,
     entity: str = "",
+    original_name: str | None = None,
 ) -> dict[str, Any]:
     """`key` tells it from the pipeline's other executions. Those with the same `lane` run in order."""
-    stream = ids.stream(scope, pipeline, dry_run)
+    original_name = original_name or pipeline
+    stream = ids.stream(scope, original_name, dry_run)
     return {
         "id": f"{key}-{stream}",
         "kind": kind.value,
         "scope": scope,
         "pipeline": pipeline,
+        "original_name": original_name,
         "revision": revision,
         "dry_run": dry_run,
         "lane": ids.number_of(stream, lane),
@@ -158,5 +165,13 @@ def _sequences(tx: Transaction, offered: Sequence[NewExecution]) -> dict[str, in
 
 def _ref(row: dict[str, Any], seq: int) -> ExecutionRef:
     return ExecutionRef(
-        seq, row["id"], row["lane"], row["scope"], row["pipeline"], row["dry_run"], row["kind"], finding=None
+        seq,
+        row["id"],
+        row["lane"],
+        row["scope"],
+        row["pipeline"],
+        row["original_name"],
+        row["dry_run"],
+        row["kind"],
+        finding=None,
     )

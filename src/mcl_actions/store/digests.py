@@ -50,6 +50,7 @@ class Series:
     scope: str
     dry_run: bool
     pipeline: str
+    original_name: str
     revision: str
     steps: int
     schedule: str
@@ -65,7 +66,7 @@ class Series:
 
     @property
     def lane(self) -> int:
-        return ids.number_of(ids.stream(self.scope, self.pipeline, self.dry_run), self.name)
+        return ids.number_of(ids.stream(self.scope, self.original_name, self.dry_run), self.name)
 
 
 class OpenDigest(NamedTuple):
@@ -95,6 +96,7 @@ def _new_digest(series: Series, now: float) -> dict[str, Any]:
         ExecutionKind.DIGEST,
         scope=series.scope,
         pipeline=series.pipeline,
+        original_name=series.original_name,
         revision=series.revision,
         dry_run=series.dry_run,
         key=ids.event_key(int(now * 1000), uuid.uuid4().hex),

@@ -17,7 +17,9 @@ from mcl_actions.store.tables import findings, ledger
 
 _HOUR = 3600
 
-_ENTRIES = select(ledger.c.family, ledger.c.at, ledger.c.echo, ledger.c.entry).order_by(ledger.c.seq)
+_ENTRIES = select(ledger.c.family, ledger.c.at, ledger.c.echo, ledger.c.pipeline, ledger.c.entry).order_by(
+    ledger.c.seq
+)
 _OF_FAMILIES = _ENTRIES.where(among(ledger.c.family, name="families"))
 _INSERT = insert_into(ledger)
 _UPDATE = update(ledger).where(ledger.c.id == bindparam("entry_id"))
@@ -168,4 +170,4 @@ def _row(tx: Transaction, entry: Entry) -> dict[str, Any]:
 
 
 def _entry(row: Any) -> Entry:
-    return replace(_DECODER.decode(row.entry), at=row.at)
+    return replace(_DECODER.decode(row.entry), at=row.at, pipeline=row.pipeline)

@@ -92,6 +92,7 @@ executions = table(
     required("id", Key),
     required("scope"),
     required("pipeline", ForeignText),
+    required("original_name", ForeignText),  # its pipeline's, from which ids and keys are derived
     required("revision"),
     required("dry_run", Boolean),
     required("kind"),
@@ -176,6 +177,14 @@ leases = expiring("leases")  # a job that one worker does for all
 locks = table("locks", key("key", BigInteger, autoincrement=False))  # on PostgreSQL: lanes, limits and pauses
 positions = table("positions", key("source"), key("key"), required("value"))
 
+workers = table(
+    "workers", key("token"), required("scope"), required("until", Double), required("runs", LargeBinary)
+)
+"""The workers that are alive, and what each one runs."""
+
+names = table("names", key("name"), required("original_name"), flag("is_current"))
+"""The names of the pipelines that have had more than one."""
+
 mutes = table(
     "mutes",
     key("id", RowNumber),
@@ -239,6 +248,7 @@ rules = table(
     Column("digest_at", Double),
     required("steps", LargeBinary),  # every step that it has had, with the key by which follow-ups know it
     required("severity", server_default="major"),
+    required("original_name", ForeignText),
 )
 """The pipelines that keep findings."""
 

@@ -28,7 +28,7 @@ def key_of(execution: ExecutionRef, effect: NewEffect) -> str | None:
     if not effect.thread:
         return None
     scope = ids.live_scope(execution.scope) or execution.scope
-    parts = (scope, execution.pipeline, effect.destination, effect.channel, effect.thread)
+    parts = (scope, execution.original_name, effect.destination, effect.channel, effect.thread)
     return ids.digest_of(*parts, size=16).hex()
 
 

@@ -23,6 +23,7 @@ class ExecutionRef:
     lane: int
     scope: str
     pipeline: str
+    original_name: str
     dry_run: bool
     kind: str
     finding: str | None
@@ -71,6 +72,7 @@ class Claimed:
     revision: str
     execution_id: str
     pipeline: str
+    original_name: str
     entity: str
     finding: str | None
     stage: Stage | None
@@ -107,7 +109,7 @@ class ClaimedExecution(Claimed, ExecutionRef):
 
     @property
     def stream(self) -> str:
-        return ids.stream(self.scope, self.pipeline, self.dry_run)
+        return ids.stream(self.scope, self.original_name, self.dry_run)
 
 
 @dataclass

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from mcl_actions.actions.registry import Registry
 from mcl_actions.actions.tickets.step import TICKETS_A_PERIOD
+from mcl_actions.actions.writes.propagate import Propagate
 from mcl_actions.changes.kinds import KINDS, usual_once_per
 from mcl_actions.documents.document import Document
 from mcl_actions.documents.mistakes import Mistake, Mistakes, Place, nearest, unknown
@@ -152,6 +153,15 @@ class Compiler:
                 definition=write_definition(
                     document, [each.document for each in filters], [step.connection for step in steps]
                 ),
+                formerly=[
+                    *form.formerly,
+                    *(
+                        name
+                        for it in steps
+                        if isinstance(it.action, Propagate)
+                        for name in it.action.formerly
+                    ),
+                ],
                 mode=form.mode,
                 severity=form.severity,
                 wait=0.0 if tracking else form.wait or 0.0,

@@ -14,7 +14,10 @@ from typing import Any
 import orjson
 
 from mcl_actions.documents.document import Document, YamlSource
+from mcl_actions.documents.yaml_reader import read_documents
 from mcl_actions.errors import InputError
+
+_NAMING = ("name", "formerly", "description", "tests")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,3 +61,11 @@ def read_definition(text: str) -> Definition:
     except (orjson.JSONDecodeError, KeyError, TypeError):
         pass
     raise InputError("this stored pipeline is not in a form that this version of mcl-actions reads")
+
+
+def apart_from_its_name(text: str) -> object:
+    """Equal for two stored pipelines that differ only in what they are called and how they are described."""
+    stored = read_definition(text)
+    documents = [each for source in (stored.pipeline, *stored.filters) for each in read_documents(source, [])]
+    keys = [{key: value for key, value in each.data.items() if key not in _NAMING} for each in documents]
+    return keys, stored.files

@@ -67,7 +67,7 @@ class FilterForm(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
     name: Name
-    """Its identity. A pipeline's name is in ids, metrics and history, so a renamed one is a new one."""
+    """Its identity. To rename a pipeline, see `formerly`."""
     description: str | None = None
     """What it is for."""
     where: Any = None
@@ -101,6 +101,8 @@ class WaiverForm(BaseModel):
 class PipelineForm(FilterForm):
     """What to watch for, and what to do about it."""
 
+    formerly: list[Name] = Field(default_factory=list)
+    """Its earlier name, whose findings, waivers, tickets, score, `once_per` and writes it carries over."""
     when: Any = None
     """What changed: a kind, or a map of `change` and that kind's fields. A list means any."""
     must: Any = None

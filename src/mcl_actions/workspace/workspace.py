@@ -1,7 +1,7 @@
 """A workspace: its settings, pipelines, what they share and drop-in actions, loaded and checked together."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -217,6 +217,7 @@ def inspect_workspace(
             )
         problems += found
         workspace.pipelines += filter(None, (_compile(compiler, each) for each in documents))
+    problems += _former_names_in_use(workspace.pipelines)
     problems += _stray_files(root) + settings_file.document.locate(_settings_warnings(workspace))
     in_error = {each.position for each in problems if each.line and not each.is_warning}
     problems[:] = sorted({each for each in problems if not (each.is_warning and each.position in in_error)})
@@ -285,6 +286,21 @@ def _visible_files(folder: Path) -> list[Path]:
 def _require_folder(root: Path) -> None:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder; `mcl-actions init {root}` makes a workspace")
+
+
+def _former_names_in_use(pipelines: Sequence[NativePipeline]) -> Iterator[Problem]:
+    """Two pipelines would take the same findings and writes from each other."""
+    holders = {each.name: each for each in pipelines}
+    for pipeline in pipelines:
+        for name in pipeline.formerly:
+            holder = holders.setdefault(name, pipeline)
+            if holder is not pipeline:
+                how = (
+                    "is still the name of a pipeline"
+                    if holder.name == name
+                    else f"is the former name of {holder.name} too"
+                )
+                yield from pipeline.document.locate([Mistake(("formerly",), f"'{name}' {how}")])
 
 
 def _stray_files(root: Path) -> list[Problem]:

@@ -61,7 +61,7 @@ class RaiseIncident(Action):
     async def perform(self, attempt: Attempt) -> Reply:
         writer: Writer = attempt.client
         payload = attempt.payload
-        urn = _OURS + id_from(attempt.pipeline, payload["finding"] or attempt.id)
+        urn = _OURS + id_from(attempt.original_name or attempt.pipeline, payload["finding"] or attempt.id)
         result = {"urn": urn, "url": payload["url"]}
         if "resolution" in payload:
             if await writer.update(urn, "incidentInfo", partial(_resolved, payload["resolution"])):

@@ -48,7 +48,7 @@ class Propagate(WritesToDataHub, Downstream):
     force: bool = False
     """Put back a copy that a person removed, and replace a description that a person wrote."""
     formerly: list[str] = []  # noqa: RUF012
-    """Earlier names of this pipeline, whose copies it now looks after."""
+    """The same as the pipeline's own `formerly`."""
 
     async def plan(self, execution: Execution) -> list[Effect]:
         effects: list[Effect] = []
@@ -73,7 +73,7 @@ class Propagate(WritesToDataHub, Downstream):
 
     async def _copy(self, execution: Execution, original: _Original) -> list[Effect]:
         slot, found = original.slot, await self._reach_of(execution.catalogue, original)
-        copy_of = self._copy_of(slot.entity, original.column)
+        copy_of = _copy_of(slot.entity, original.column)
         writes = [
             Write(urn, slot.facet, slot.key, original.value, column=column, force=self.force)
             for urn, column in found.spots
@@ -99,7 +99,7 @@ class Propagate(WritesToDataHub, Downstream):
         self, execution: Execution, source: str, change: Change, original: _Original | None
     ) -> list[Effect]:
         """The ledger says where the copies are. Lineage may have changed since they were made."""
-        column, names = column_name(column_of(change)), {execution.pipeline, *self.formerly}
+        column = column_name(column_of(change))
         ours: dict[tuple[Slot, str], Entry] = {}
         theirs: dict[tuple[Slot, str], Entry] = {}
         for entry in await execution.ledger.entries_from(source):
@@ -107,35 +107,34 @@ class Propagate(WritesToDataHub, Downstream):
             same_value = not original or (slot.facet, slot.key) == (original.slot.facet, original.slot.key)
             same_column = entry.source_column == column or not (original or column)
             if entry.deed is not Deed.FAILED and same_value and same_column:
-                (ours if entry.pipeline in names else theirs)[slot, entry.source_column] = entry
+                (ours if entry.pipeline == execution.pipeline else theirs)[slot, entry.source_column] = entry
         effects = [
             write_effect(
                 execution,
                 Write(slot.entity, slot.facet, slot.key, None, column=slot.field_path),
                 remove=True,
-                copy_of=self._copy_of(source, source_column),
+                copy_of=_copy_of(source, source_column),
             )
             for (slot, source_column), entry in ours.items()
             if entry.after is not None
         ]
-        return effects + await _stranded(execution.ledger, theirs.values(), names)
+        return effects + await _stranded(execution.ledger, theirs.values(), execution.pipeline)
 
     async def _put_back(self, execution: Execution, slot: Slot) -> list[Effect]:
         """Writes again a copy that ingestion overwrote, for each source that still has the value."""
         effects = []
         for wish in SlotHistory(slot, await execution.ledger.history(slot)).overruled():
-            if wish.pipeline in (execution.pipeline, *self.formerly) and wish.source:
+            if wish.pipeline == execution.pipeline and wish.source:
                 original = _Original(Slot(wish.source, slot.facet, slot.key, wish.source_column), wish.after)
                 if held := await _still_held(execution.catalogue, original):
                     write = Write(slot.entity, slot.facet, slot.key, held.value, column=slot.field_path)
-                    copy_of = self._copy_of(wish.source, held.column)
+                    copy_of = _copy_of(wish.source, held.column)
                     effects.append(write_effect(execution, write, copy_of=copy_of))
         return effects
 
-    def _copy_of(self, source: str, column: str) -> dict[str, Any]:
-        return {"source": source, "source_column": column} | (
-            {"formerly": self.formerly} if self.formerly else {}
-        )
+
+def _copy_of(source: str, column: str) -> dict[str, Any]:
+    return {"source": source, "source_column": column}
 
 
 def _original(entity: str, change: Change) -> _Original | None:
@@ -177,7 +176,7 @@ async def _is_our_copy(ledger: Ledger, original: _Original, may_be_echo: bool) -
     return bool(write and write.source)
 
 
-async def _stranded(ledger: Ledger, entries: Iterable[Entry], names: set[str]) -> list[Effect]:
+async def _stranded(ledger: Ledger, entries: Iterable[Entry], pipeline: str) -> list[Effect]:
     """A notice of the copies that stay although their source has lost the value."""
     standing = [entry for entry in entries if entry.after is not None]
     histories = await asyncio.gather(*(ledger.history(entry.slot) for entry in standing))
@@ -187,11 +186,11 @@ async def _stranded(ledger: Ledger, entries: Iterable[Entry], names: set[str]) -
         for backer in SlotHistory(entry.slot, history).backers(entry.after)
         if backer.source == entry.source
         and backer.source_column == entry.source_column
-        and backer.pipeline not in names
+        and backer.pipeline != pipeline
     )
     reasons = [
         f"the pipeline '{name}' made {count} of the copies, which are stranded unless it still runs; "
-        f"if this is its new name, add `formerly: {name}` to `propagate`"
+        f"if this is its new name, add `formerly: {name}` to it"
         for name, count in counts.items()
     ]
     for reason in reasons:

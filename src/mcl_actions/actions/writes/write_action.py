@@ -56,6 +56,7 @@ class WriteAction(WritesToDataHub):
 
 
 def author_of(attempt: Attempt) -> Author:
+    copy_of = attempt.payload.get("copy_of", {})
     return Author(
         id=attempt.id,
         pipeline=attempt.pipeline,
@@ -64,7 +65,8 @@ def author_of(attempt: Attempt) -> Author:
         finding=attempt.finding or "",
         is_closing=attempt.stage == "closed",
         only_agrees="only_agrees" in attempt.payload,
-        **attempt.payload.get("copy_of", {}),
+        source=copy_of.get("source", ""),
+        source_column=copy_of.get("source_column", ""),
     )
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -42,7 +42,7 @@ _WRITES_A_SLOT = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Author:
-    """On whose behalf a write is recorded. All but the last two are fields of a ledger entry."""
+    """On whose behalf a write is recorded. All but the last are fields of a ledger entry."""
 
     id: str
     """The same on every attempt."""
@@ -54,8 +54,6 @@ class Author:
     undoes: str = ""
     finding: str = ""
     is_closing: bool = False
-    formerly: Sequence[str] = ()
-    """The pipeline's earlier names. When it lets a copy go, so do they."""
     only_agrees: bool = False
     """It has no approval to change anything, because the value was there when it would have asked."""
 
@@ -211,7 +209,6 @@ class Writer:
         prepare: Callable[[], Awaitable[None]] | None = None,
     ) -> Reply:
         fields = {**vars(author), "id": id_from(author.id, slot)}
-        formerly = fields.pop("formerly")
         del fields["only_agrees"]
         wish = Entry(**fields, slot=slot, deed=Deed.WRITING, after=value)
         for _ in range(_MOST_RACES):
@@ -219,7 +216,7 @@ class Writer:
             if now is None:
                 return Withheld(NO_ENTITY)
             wish = replace(wish, before=now.value)
-            if reply := await self._without_writing(wish, now, force, formerly):
+            if reply := await self._without_writing(wish, now, force):
                 return reply
             if author.only_agrees:
                 return Withheld(CHANGED_SINCE)
@@ -233,9 +230,7 @@ class Writer:
                 entity = None
         raise Unavailable(f"{slot.entity} keeps changing under us", ambiguous=True)
 
-    async def _without_writing(
-        self, wish: Entry, now: Snapshot, force: bool, formerly: Sequence[str]
-    ) -> Reply:
+    async def _without_writing(self, wish: Entry, now: Snapshot, force: bool) -> Reply:
         """The outcome, if there is nothing to send: it was done before, is already so, or must give way."""
         past = await self._past(wish.slot)
         earlier = next((entry for entry in past.history if entry.id == wish.id), None)
@@ -248,9 +243,6 @@ class Writer:
             past = await self._past(wish.slot)
         if not wish.undoes and past.supersedes(wish):
             return Withheld("a later change has superseded it")
-        for name in formerly:
-            if any(entry.pipeline == name for entry in past.entries):
-                await self._note(replace(wish, pipeline=name, after=None), Deed.LET_GO)
         if not wish.undoes and is_already_so(wish, now):
             await self._note(wish, Deed.AGREED)
             return Withheld(ALREADY_SO)

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+import msgspec
 import orjson
-from sqlalchemy import delete, func, literal, or_, select, text, union_all
+from sqlalchemy import bindparam, delete, func, literal, or_, select, text, union_all, update
 
 from mcl_actions.store import audit, follow_ups, ids, tables
 from mcl_actions.store.findings import entities
 from mcl_actions.store.findings.record import RELAPSE_WITHIN, FindingRecord, FindingStatus, Waiver
+from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.ids import storable
 from mcl_actions.store.sql import Transaction, among, select_fields, unindexed
 from mcl_actions.store.tables import dependencies, findings, latest_results
@@ -70,6 +72,17 @@ def save(tx: Transaction, records: Sequence[FindingRecord], due_at: float) -> No
         for record in sorted(records, key=lambda record: record.id)
     ]
     tx.upsert(findings, rows)
+
+
+def rename(tx: Transaction, rule: Rule, name: str) -> None:
+    own = (_finding.scope == rule.scope, _finding.rule == rule.number)
+    entities.touch(tx, set(tx.column(select(_finding.entity_key).where(*own))))
+    records = map(FindingRecord.load, tx.column(select(_finding.record).where(*own)))
+    rows = [
+        {"of": each.id, "pipeline": name, "record": msgspec.structs.replace(each, pipeline=name).dump()}
+        for each in records
+    ]
+    tx.run(update(findings).where(_finding.id == bindparam("of")), *rows)
 
 
 def forget(tx: Transaction, finding_ids: Collection[str]) -> None:

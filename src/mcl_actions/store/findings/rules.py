@@ -7,12 +7,14 @@ import msgspec
 from sqlalchemy import bindparam, update
 
 from mcl_actions.filters.entity import Severity
-from mcl_actions.store import ids
+from mcl_actions.store import audit, ids
 from mcl_actions.store.sql import Transaction, select_fields
 from mcl_actions.store.tables import findings, rules
 
-RuleState = Literal["active", "paused", "removed"]
-"""A disabled pipeline is paused, and its findings stay as they are. Those of a removed one close."""
+RuleState = Literal["active", "paused", "missing", "removed"]
+"""A disabled rule is paused, and one whose file is gone is missing. Only a removed one's findings close."""
+RETIRED_AFTER = 86400.0
+"""How long a rule is missing before it is removed."""
 
 
 class KnownStep(msgspec.Struct, frozen=True):
@@ -43,6 +45,7 @@ class Rule(NamedTuple):
     scanned_at: float | None = None
     digest_at: float | None = None
     severity: Severity = "major"
+    original_name: str = ""
 
     @property
     def version(self) -> str:
@@ -51,7 +54,7 @@ class Rule(NamedTuple):
 
     @property
     def stream(self) -> str:
-        return ids.stream(self.scope, self.pipeline, self.dry_run)
+        return ids.stream(self.scope, self.original_name, self.dry_run)
 
 
 _OF_SCOPE = select_fields(Rule, rules).where(rules.c.scope == bindparam("of")).order_by(rules.c.number)
@@ -74,6 +77,17 @@ def save(tx: Transaction, changed: Sequence[Rule]) -> None:
     for rule in changed:
         own = update(findings).where(findings.c.scope == rule.scope, findings.c.rule == rule.number)
         tx.execute(own.where(~findings.c.is_settled).values(due_at=tx.now))
+
+
+def retire(tx: Transaction, name: str, who: str) -> bool:
+    """Remove a missing rule now. False if none of this name is missing."""
+    missing = [
+        rule for rule in load_to_change(tx, ids.LIVE) if (rule.pipeline, rule.state) == (name, "missing")
+    ]
+    save(tx, [rule._replace(state="removed", since=tx.now) for rule in missing])
+    if missing:
+        audit.record(tx, who, "retire", [name])
+    return bool(missing)
 
 
 def note_scan(tx: Transaction, scanned: Collection[Rule]) -> None:

@@ -13,7 +13,7 @@ from mcl_actions.store.findings.record import FindingRecord
 from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.follow_ups import Run
 from mcl_actions.store.sql import Transaction, among
-from mcl_actions.store.states import ExecutionKind, Purpose
+from mcl_actions.store.states import ExecutionKind, ExecutionState, Purpose
 from mcl_actions.store.tables import effects, executions
 
 _execution = executions.c
@@ -29,7 +29,7 @@ class Unfinished(NamedTuple):
 
     seq: int
     run: Run
-    status: str
+    state: ExecutionState
     begun_at: str | None
     """The destination at which something of it has been tried, if anything has."""
 
@@ -45,7 +45,7 @@ _IS_UNFINISHED = (
 _UNFINISHED = select(
     _execution.finding,
     _execution.seq,
-    _execution.status,
+    _execution.state,
     _TRIED_QUEUE,
     *(_execution[name] for name in Run._fields),
 ).where(_IS_UNFINISHED)
@@ -61,22 +61,23 @@ def lock(tx: Transaction, finding_ids: Collection[str]) -> None:
 def unfinished(tx: Transaction, finding_ids: Collection[str]) -> defaultdict[str, dict[str, Unfinished]]:
     """By finding and step."""
     found: defaultdict[str, dict[str, Unfinished]] = defaultdict(dict)
-    for finding, seq, status, tried_queue, *of_run in tx.run(_UNFINISHED, {"ids": finding_ids}):
+    for finding, seq, state, tried_queue, *of_run in tx.run(_UNFINISHED, {"ids": finding_ids}):
         run = Run(*of_run)
         found[finding][run.step_key] = Unfinished(
-            seq, run, status, tried_queue and ids.destination_in(tried_queue)
+            seq, run, ExecutionState(state), tried_queue and ids.destination_in(tried_queue)
         )
     return found
 
 
 def row_for(
-    finding: FindingRecord, run: Run, scope: str, now: float, *, ignores_mutes: bool
+    finding: FindingRecord, run: Run, rule: Rule, scope: str, now: float, *, ignores_mutes: bool
 ) -> dict[str, Any]:
     """`scope` is that of the engine that will deliver it."""
     row = admission.execution_row(
         ExecutionKind.FOLLOW_UP,
         scope=scope,
-        pipeline=finding.pipeline,
+        pipeline=rule.pipeline,
+        original_name=rule.original_name,
         revision=run.revision,
         dry_run=finding.dry_run,
         key=ids.event_key(int(now * 1000), uuid.uuid4().hex),
@@ -97,6 +98,7 @@ def start_list(tx: Transaction, rule: Rule, steps: Sequence[int]) -> None:
         ExecutionKind.FINDING_LIST,
         scope=rule.scope,
         pipeline=rule.pipeline,
+        original_name=rule.original_name,
         revision=rule.revision,
         dry_run=rule.dry_run,
         key=ids.event_key(int(tx.now * 1000), _LIST_LANE),

@@ -105,7 +105,7 @@ def _write_copy(rows: Iterable[Score]) -> bytes:
 
 
 def _now(tx: Transaction, scope: str, by: str | None, only: str | None = None) -> Iterator[Score]:
-    active = [each for each in rules.load(tx, scope) if each.state == "active"]
+    active = [each for each in rules.load(tx, scope) if each.state in ("active", "missing")]
     width = max((each.number + 1 for each in active), default=0)
     waived = _waived(tx, scope, by)
     for group, marks in _marks_by_group(tx, scope, by, only, width).items():
@@ -171,3 +171,13 @@ def todays_copy(tx: Transaction, scope: str) -> list[dict[str, Any]]:
 
 def keep_copy(tx: Transaction, copy: list[dict[str, Any]]) -> None:
     tx.upsert(scores, copy)
+
+
+def rename(tx: Transaction, scope: str, old: str, new: str) -> None:
+    """In the copies of past days."""
+    for copy in tx.execute(select(scores).where(scores.c.scope == scope)).mappings().all():
+        rows = (
+            replace(row, pipeline=new) if row.pipeline == old else row
+            for row in _read_copy(copy["rows"], None)
+        )
+        tx.upsert(scores, [{**copy, "rows": _write_copy(rows)}])

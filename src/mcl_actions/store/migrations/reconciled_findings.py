@@ -49,6 +49,13 @@ def _add_columns(schema: Schema) -> None:
         required("severity", default="major"),
     )
     schema.add("threads", Column("finding", SORTED_TEXT))
+    for table in ("executions", "rules"):
+        schema.add(table, required("original_name", default=""))
+        schema.run(f"UPDATE {table} SET original_name = pipeline")
+    schema.create("names", key("name"), required("original_name"), flag("is_current"))
+    schema.create(
+        "workers", key("token"), required("scope"), required("until", Double), required("runs", LargeBinary)
+    )
     schema.create_expiring("pauses")
     schema.run(
         "INSERT INTO pauses SELECT key, owner, until FROM paces WHERE owner = 'rate'",
