@@ -1,5 +1,6 @@
 name: deprecation-notice
 description: Tell the direct readers of a deprecated asset, and mark their datasets.
+mode: dry_run  # It writes to DataHub. Delete this line once its history looks right.
 when: entity.deprecated
 use: production
 do:

@@ -1,16 +1,17 @@
 name: hand-over-on-leaving
-description: When someone leaves, their manager gets what they owned, and the stewards are told once.
+description: When someone has left, their manager is asked to take over what they owned, and the stewards are told.
+mode: dry_run  # It writes to DataHub. Delete this line once its history looks right.
 when: user.deactivated
+wait: 3d  # An account that is only locked or paused is active again by then.
 do:
-  - add_owner: {owner: "{{ entity.manager }}", target: assets, force: true}
+  - replace_owner: {owner: "{{ entity.urn }}", with: "{{ entity.manager }}", target: assets}
     if: entity.manager.active
-  - remove_owner: {owner: "{{ entity.urn }}", target: assets, force: true}
-    if: entity.manager.active
+    approve: {by: "{{ entity.manager }}", expires: 14d}
   - slack:
       to: "#data-governance"
       text: >-
         {{ entity.urn | name }} has left.
-        {% if entity.manager.active %}What they owned goes to {{ entity.manager | name }}.
+        {% if entity.manager.active %}What they owned has gone to {{ entity.manager | name }}.
         {%- else %}They have no manager who could take over what they own.{% endif %}
 
 tests:
@@ -23,9 +24,8 @@ tests:
         urn:li:corpuser:meg: {active: true}
         urn:li:dataset:(urn:li:dataPlatform:hive,db.orders,PROD): {owners: [ann]}
     expect:
-      - add_owner: {owner: meg, entity: db.orders}
-      - remove_owner: {owner: ann, entity: db.orders}
-      - slack: {text: "ann has left. What they owned goes to meg."}
+      - replace_owner: {owner: ann, with: meg, entity: db.orders}
+      - slack: {text: "ann has left. What they owned has gone to meg."}
   - name: without a manager nothing is left unowned
     given:
       entity: urn:li:corpuser:ann

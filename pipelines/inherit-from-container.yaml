@@ -1,5 +1,6 @@
 name: inherit-from-container
 description: Give a new table its container's owners and domain, unless it has its own by then.
+mode: dry_run  # It writes to DataHub. Delete this line once its history looks right.
 when: entity.created
 where: {type: dataset}
 wait: 10m  # An ingestion run says where a table lies some time after it creates it.

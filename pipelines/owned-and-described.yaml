@@ -1,5 +1,6 @@
 name: owned-and-described
 description: Every production table has an owner and a description. Remind weekly, and escalate after two weeks.
+mode: dry_run  # It writes to DataHub. Delete this line once its history looks right.
 where: {type: dataset}
 use: production
 must:

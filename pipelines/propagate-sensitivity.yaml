@@ -1,5 +1,6 @@
 name: propagate-sensitivity
 description: What is made from confidential data is confidential, for as long as its source is.
+mode: dry_run  # It writes to DataHub. Delete this line once its history looks right.
 when:
   change: [tag.added, tag.removed]
   tag: urn:li:tag:confidential    # a full URN needs no look-up

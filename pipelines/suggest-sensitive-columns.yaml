@@ -1,5 +1,6 @@
 name: suggest-sensitive-columns
 description: Where a column's name only hints at something sensitive, ask the owners before tagging it.
+mode: dry_run  # It writes to DataHub. Delete this line once its history looks right.
 when:
   change: column.added
   column: {word: [salary, iban, passport, diagnosis]}

@@ -1,5 +1,6 @@
 name: tag-pii-columns
 description: Tag new columns whose names suggest personal data, and the table that holds them.
+mode: dry_run  # It writes to DataHub. Delete this line once its history looks right.
 when:
   change: column.added
   column: {word: [email, phone, ssn, date of birth]}

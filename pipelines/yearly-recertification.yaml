@@ -1,6 +1,7 @@
 # `certified_on` is a structured property of type date, which an owner sets after each review.
 name: yearly-recertification
 description: A certified table is reviewed every year, and is marked as lapsed if that is a month overdue.
+mode: dry_run  # It writes to DataHub. Delete this line once its history looks right.
 where: {type: dataset, tags: certified}
 must:
   properties.certified_on: {within: 365d}

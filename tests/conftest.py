@@ -34,6 +34,7 @@ tests.rig.official_cli.ingest(url, path) runs `datahub ingest` without its calls
 
 import gc
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -161,6 +162,12 @@ def postgres():
         _lacking("PostgreSQL's initdb is neither on the PATH nor under /usr/lib/postgresql")
     with Postgres() as server:
         yield server
+
+
+@pytest.fixture
+def needs_pgbouncer():
+    if not shutil.which("pgbouncer"):
+        _lacking("pgbouncer is not on the PATH")
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

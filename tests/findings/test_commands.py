@@ -94,6 +94,9 @@ def test_a_scan_closes_what_a_removed_rule_left_but_not_what_a_broken_file_did(c
     assert "did you mean 'where'" in cli("scan", code=1).err
     assert len(listed(cli)) == 4
     write(OWNED)
+    assert "is not missing" in cli("findings", "retire", "described", code=1).err
+    assert ("closed" in cli("scan").out, len(listed(cli))) == (False, 4)
+    cli("findings", "retire", "described")
     assert "described: 2 closed" in cli("scan").out
     assert {each["reason"] for each in cli("findings", "list", "--status", "closed", "--json")} == {
         "rule_removed"

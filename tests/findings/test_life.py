@@ -121,7 +121,7 @@ async def test_a_removed_rule_closes_its_findings_and_a_disabled_one_keeps_them(
         await rig.advance(DAY)
         assert (states(rig), tags_of(datahub)) == (["open"], ["x"])
     async with start() as rig:
-        await rig.advance(120)
+        await rig.advance(DAY)
         assert (states(rig), tags_of(datahub), told(inbox)) == (["rule_removed"], [], ["opened", "closed"])
 
 

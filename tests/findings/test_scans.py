@@ -264,7 +264,7 @@ async def test_published_results_leave_those_of_other_tests_alone(start, datahub
         await rig.follow()
         assert results() == {"passing": [ours], "failing": [theirs["test"]]}
         await rig.edit()
-        await rig.advance(120)
+        await rig.advance(86400)
         assert results() == {"passing": [], "failing": [theirs["test"]]}
 
 

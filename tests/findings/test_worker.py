@@ -31,6 +31,9 @@ def test_a_rule_through_a_change_a_scan_a_broken_edit_and_its_removal(site, inbo
         assert worker.metric("findings", pipeline="owned", status="open") == 1
 
         file.unlink()
+        worker.wait_for_problem("owned: the rule is missing")
+        assert told(inbox)[2:] == ["closed"]
+        command("findings", "retire", "owned", "-w", site.root)
         eventually(lambda: told(inbox)[2:] == ["closed"] * 2)
         assert worker.wait_until_ready().metric("scan_age_seconds") is None
     closed = json_lines("findings", "list", "-w", site.root, "--status", "closed")

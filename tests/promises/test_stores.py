@@ -26,7 +26,7 @@ from mcl_actions.sandbox.gms.stand_in import DataHub
 from mcl_actions.sandbox.inbox import Inbox
 from mcl_actions.store import mutes
 from mcl_actions.store.database import Database
-from mcl_actions.store.findings import findings
+from mcl_actions.store.findings import findings, rules
 from mcl_actions.store.leases import sole_worker
 from mcl_actions.store.migrations import HEAD, VERSION_TABLE
 from mcl_actions.store.states import UNFINISHED
@@ -222,9 +222,9 @@ def test_a_store_is_not_migrated_under_the_worker_that_is_using_it(tmp_path):
             return connection.execute(f"SELECT version_num FROM {VERSION_TABLE}").fetchone()[0]
 
     with sole_worker(file, "live"), pytest.raises(InputError, match="an older mcl-actions is running"):
-        Database.open(f"sqlite:///{file}", tmp_path)
+        Database.open(f"sqlite:///{file}", tmp_path, may_migrate=True)
     assert stored_format() == "0001"
-    Database.open(f"sqlite:///{file}", tmp_path).close()
+    Database.open(f"sqlite:///{file}", tmp_path, may_migrate=True).close()
     assert stored_format() == HEAD
 
 
@@ -285,6 +285,7 @@ async def test_half_told_findings_are_told_the_rest_and_nobody_twice(stored, tmp
         await rig.operate("release")
         assert decide(rig, waiting(rig), "approved") == "2 requests approved by olga"
         await rig.edit(*(each for each in half_told_rules() if "office" not in each))
+        rig.database.write_now(lambda tx: rules.retire(tx, "office", "olga"))
         await rig.advance(2 * HOUR)
         assert [tags_of(datahub, mcl.dataset(f"db.asking{number}")) for number in (1, 2)] == [["x"], ["x"]]
         heard()
@@ -311,7 +312,7 @@ def test_the_migrations_make_the_tables_that_the_code_declares(stored, tmp_path)
         context = MigrationContext.configure(tx.connection, opts={"version_table": VERSION_TABLE})
         return compare_metadata(context, metadata)
 
-    with closing(Database.open(stored, tmp_path)) as database:
+    with closing(Database.open(stored, tmp_path, may_migrate=True)) as database:
         assert database.read_now(differences) == []
 
 

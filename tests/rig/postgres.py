@@ -12,7 +12,7 @@ import tempfile
 import threading
 import time
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -159,3 +159,29 @@ def stored_bytes(url):
     with psycopg.connect(url) as connection:
         sizes = connection.execute("SELECT pg_total_relation_size(relid) FROM pg_stat_user_tables")
         return sum(size for (size,) in sizes)
+
+
+@contextmanager
+def pgbouncer(url):
+    """The URL of the same database through PgBouncer, in transaction mode, with few sessions to share."""
+    target, port = urlsplit(url), free_port()
+    with tempfile.TemporaryDirectory(prefix="pgbouncer-") as folder:
+        Path(folder).chmod(0o755)
+        settings = Path(folder, "pgbouncer.ini")
+        settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={target.port} user=test\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        process = subprocess.Popen([shutil.which("pgbouncer"), "--quiet", settings], **_account())
+        try:
+            eventually(lambda: _listens(port), what="PgBouncer listens")
+            yield url.replace(f":{target.port}/", f":{port}/")
+        finally:
+            process.terminate()
+            process.wait(60)
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -55,7 +55,7 @@ class Site:
 
         self.write(files)
         intake = SimpleNamespace(engine=SimpleNamespace(load=load), follow_pipelines=lambda: None)
-        for _ in range(2):
+        for _ in range(7):
             await self.reloader.check(intake)
         return loaded[-1]
 

@@ -2,62 +2,13 @@
 
 import asyncio
 import random
-from pathlib import Path
 
 import pytest
 
 from mcl_actions.sandbox.server import Reply
 from tests.rig.harness import running
-from tests.rig.mcl import STAMP, dataset, ownership, schema, tags, upstreams
-from tests.writes.support import TABLE, on_columns, tags_on
-
-HAND_OVER = (Path(__file__).parents[2] / "pipelines/hand-over-on-leaving.yaml").read_text()
-ANN, MEG = "urn:li:corpuser:ann", "urn:li:corpuser:meg"
-CHART = "urn:li:chart:(looker,1)"
-ANN_INFO = {"active": True, "displayName": "Ann", "managerUrn": MEG}
-WAYS_TO_LEAVE = {
-    "corpUserInfo": ANN_INFO | {"active": False},
-    "corpUserStatus": {"status": "SUSPENDED", "lastModified": STAMP},
-    "status": {"removed": True},
-}
-
-
-def owners_of(datahub, urn):
-    return sorted(each["owner"].rpartition(":")[2] for each in datahub.get(urn, "ownership")["owners"])
-
-
-@pytest.fixture
-def team(datahub):
-    datahub.put(ANN, "corpUserInfo", ANN_INFO)
-    datahub.put(ANN, "corpUserStatus", {"status": "ACTIVE", "lastModified": STAMP})
-    datahub.put(MEG, "corpUserInfo", {"active": True, "displayName": "Meg"})
-    datahub.put(TABLE, "ownership", ownership("ann", "bo"))
-    datahub.put(CHART, "ownership", ownership("ann", type="BUSINESS_OWNER"))
-    datahub.put(dataset("other"), "ownership", ownership("bo"))
-
-
-@pytest.mark.parametrize("first", WAYS_TO_LEAVE)
-async def test_a_leavers_assets_go_to_their_manager_and_the_stewards_hear_once(
-    tmp_path, datahub, inbox, team, first
-):
-    async with running(tmp_path, HAND_OVER, datahub=datahub, inbox=inbox) as rig:
-        for aspect in (first, *WAYS_TO_LEAVE):
-            datahub.put(ANN, aspect, WAYS_TO_LEAVE[aspect])
-            await rig.follow()
-            await rig.advance(5)
-            owners = [owners_of(datahub, urn) for urn in (TABLE, CHART, dataset("other"))]
-            assert owners == [["bo", "meg"], ["meg"], ["bo"]]
-    [message] = inbox.slack
-    assert "Ann has left. What they owned goes to Meg." in message.text
-
-
-async def test_nothing_is_handed_to_a_manager_who_has_left_too(tmp_path, datahub, inbox, team):
-    datahub.put(MEG, "status", {"removed": True})
-    async with running(tmp_path, HAND_OVER, datahub=datahub, inbox=inbox) as rig:
-        datahub.put(ANN, "status", {"removed": True})
-        await rig.follow()
-    assert datahub.proposals == []
-    assert "no manager" in inbox.slack[0].text
+from tests.rig.mcl import dataset, schema, tags, upstreams
+from tests.writes.support import on_columns, tags_on
 
 
 @pytest.mark.parametrize("delay", [0, 0.02])

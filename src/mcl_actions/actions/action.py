@@ -1,7 +1,7 @@
 """The interface of every action, built in or not: what it plans from, and what it performs."""
 
 from abc import abstractmethod
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -109,6 +109,10 @@ class Effect:
     """
 
 
+Checkpoint = Callable[[], Awaitable[None]]
+"""Ends the attempt, to be made again or not, if its work has been muted or called off since it began."""
+
+
 @dataclass(frozen=True, slots=True)
 class Attempt:
     """One try at one effect."""
@@ -131,6 +135,8 @@ class Attempt:
     stage: str | None = None
     original_name: str | None = None
     """The pipeline's first name, for an id that must stay the same when it is renamed."""
+    checkpoint: Checkpoint | None = None
+    """For an action that reads for a while before it changes anything."""
 
 
 @dataclass(frozen=True, slots=True)

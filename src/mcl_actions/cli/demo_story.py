@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from rich.panel import Panel
@@ -18,17 +19,16 @@ from mcl_actions.sandbox.inbox import Delivery
 from mcl_actions.sandbox.sandbox import Sandbox
 from mcl_actions.sandbox.shop import RECOVERY, SCENES
 from mcl_actions.store.findings import scores
-from mcl_actions.workspace.cookbook import cookbook_folder
 
 _WIDTH = 88
 
 
-async def tell(sandbox: Sandbox, stop: asyncio.Event) -> None:
+async def tell(sandbox: Sandbox, cookbook: Path, stop: asyncio.Event) -> None:
     out, datahub, inbox = console(), sandbox.datahub, sandbox.inbox
     out.print(
         "Starting the worker on the example pipelines. Kafka is embedded; DataHub and Slack are stand-ins."
     )
-    async with trial(sandbox, cookbook_folder(), stop) as running:
+    async with trial(sandbox, cookbook, stop) as running:
         for number, scene in enumerate([*SCENES, RECOVERY], 1):
             logged, delivered = len(datahub.records), len(inbox.deliveries)
             out.print(f"\n{number}. {scene.title}", style="bold")

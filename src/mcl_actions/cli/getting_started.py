@@ -15,11 +15,12 @@ def demo() -> None:
     from mcl_actions.cli.demo_story import tell
     from mcl_actions.runtime.process import configure_logging, run_stoppable
     from mcl_actions.sandbox.sandbox import Sandbox
+    from mcl_actions.workspace.cookbook import live_cookbook
 
     configure_logging(quiet=True)
-    with Sandbox() as sandbox:
+    with Sandbox() as sandbox, live_cookbook() as cookbook:
         sandbox.seed()
-        run_stoppable(lambda stop: tell(sandbox, stop))
+        run_stoppable(lambda stop: tell(sandbox, cookbook, stop))
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make it.")]) -> None:
@@ -39,7 +40,8 @@ Next:
   cd {plain(shlex.quote(str(folder)))}
   mcl-actions test                # needs no DataHub and no secrets
   mcl-actions validate --online   # once mcl-actions.yaml names your hosts
-  mcl-actions run --dry-run       # some of these pipelines write to DataHub: see what they would do"""
+  mcl-actions scan --dry-run      # a scorecard of your catalogue
+  mcl-actions run                 # recipes that write to DataHub are in dry run until you choose"""
     )
 
 

@@ -77,7 +77,9 @@ class Launch:
 
     def run(self, fleet: Fleet) -> int:
         """The exit code."""
-        with closing(Database.open(fleet.settings.state, fleet.root)) as database:
+        with closing(
+            Database.open(fleet.settings.state, fleet.root, may_migrate=not self.dry_run)
+        ) as database:
             mode = self._drain if self.drain else self._read_file if self.from_file else self._work
             return run_stoppable(partial(mode, fleet, database))
 

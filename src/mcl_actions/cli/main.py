@@ -21,6 +21,7 @@ from mcl_actions.cli import (
     sandbox,
     scan,
     score,
+    store,
     tail,
     test,
     undo,
@@ -55,6 +56,7 @@ app.add_typer(approvals.app, name="approvals", rich_help_panel=_OPERATE)
 app.command(rich_help_panel=_OPERATE)(mute.mute)
 app.command(rich_help_panel=_OPERATE)(backfill.backfill)
 app.command(rich_help_panel=_OPERATE)(undo.undo)
+app.add_typer(store.app, name="store", rich_help_panel=_OPERATE)
 app.command(rich_help_panel=_RULES)(scan.scan)
 app.add_typer(findings.app, name="findings", rich_help_panel=_RULES)
 app.command(rich_help_panel=_RULES)(score.score)

@@ -62,11 +62,13 @@ def _root_of(path: Path) -> Path:
 
 
 @contextmanager
-def open_store(workspace: Path, *, create: bool = False) -> Iterator["Database"]:
+def open_store(workspace: Path, *, create: bool = False, may_migrate: bool = False) -> Iterator["Database"]:
     from mcl_actions.store.database import Database
     from mcl_actions.workspace.workspace import load_settings
 
-    database = Database.open(load_settings(workspace, "state").state, workspace, create=create)
+    database = Database.open(
+        load_settings(workspace, "state").state, workspace, create=create, may_migrate=may_migrate
+    )
     try:
         yield database
     finally:

@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -41,7 +42,7 @@ def sandbox(
     from mcl_actions.runtime.process import configure_logging, run_stoppable
     from mcl_actions.sandbox.sandbox import Sandbox
     from mcl_actions.sandbox.shop import SCENES
-    from mcl_actions.workspace.cookbook import cookbook_folder
+    from mcl_actions.workspace.cookbook import live_cookbook
 
     async def stay_up(stop: asyncio.Event) -> None:
         if not worker:
@@ -55,9 +56,8 @@ def sandbox(
             await started.running
 
     configure_logging()
-    root = workspace or cookbook_folder()
-    connections = connections_of(root)
-    with Sandbox(port=port) as running:
+    with nullcontext(workspace) if workspace else live_cookbook() as root, Sandbox(port=port) as running:
+        connections = connections_of(root)
         if not empty:
             running.seed()
         running.inbox.on_delivery = partial(_show, running)

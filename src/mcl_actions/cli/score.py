@@ -57,7 +57,7 @@ def score(
     if as_json:
         for row in rows:
             print_json(row.to_json())
-    elif rows:
+    elif rows := [row for row in rows if any(row.counts)]:
         from mcl_actions.cli.score_report import print_table
 
         print_table(rows, _names(workspace, rows) if field in ("domain", "container") else {}, field)

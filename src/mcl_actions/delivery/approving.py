@@ -16,6 +16,7 @@ from mcl_actions.actions.messages.approvers import approvers_of
 from mcl_actions.actions.messages.finding_wording import facts_of
 from mcl_actions.actions.messages.notice import MOST_LINES, Listing, as_text, line
 from mcl_actions.actions.slack.approval import Ask, message_key
+from mcl_actions.actions.writes.hand_over import preview_hand_over
 from mcl_actions.actions.writes.slot_history import ALREADY_SO
 from mcl_actions.actions.writes.write import Write, describe_wish
 from mcl_actions.actions.writes.write_action import WritesToDataHub, refusal
@@ -202,7 +203,10 @@ class StepReview:
             return _Proposal(effect, shown | {"text": text, "payload": payload})
         write = Write(**effect.payload["write"])
         try:
-            preview = await self.destinations.writer.preview(write, is_copy="copy_of" in effect.payload)
+            if write.replaces:
+                preview = await preview_hand_over(self.destinations.writer, write)
+            else:
+                preview = await self.destinations.writer.preview(write, is_copy="copy_of" in effect.payload)
         except Refused as error:
             return _Proposal(replace(refusal(str(error)), summary=effect.summary))
         if preview == Withheld(ALREADY_SO):  # The ledger must still learn that this step wants the value.

@@ -15,7 +15,7 @@ from mcl_actions.delivery import approving, folding, pacing
 from mcl_actions.delivery.destinations import Destinations
 from mcl_actions.delivery.sending import postponed
 from mcl_actions.store import ids, mutes, pauses, queues
-from mcl_actions.store.mutes import Mute, mute_on
+from mcl_actions.store.mutes import Mute, mute_of
 from mcl_actions.store.queues import Lease, Queue
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.states import EffectState, ExecutionState
@@ -207,15 +207,13 @@ class Claim:
         return found
 
     def _set_aside(self, effect: ClaimedEffect) -> bool:
-        """True if it must not be sent now. A mute skips an event's news, but only puts off a finding's."""
-        # A digest has no entity, and is sent: its members were not muted when they joined it.
-        can_be_muted = effect.entity and not effect.ignores_mutes
-        mute = mute_on(self.active_mutes, effect.pipeline, effect.entity) if can_be_muted else None
+        """True if it must not be sent now. A mute skips one event's news, and puts off any other."""
+        mute = mute_of(self.active_mutes, effect)
         if effect.is_withdrawn:
             outcome = Outcome(
                 EffectState.SKIPPED, "the finding has moved on", effect.streak, was_attempted=False
             )
-        elif mute and effect.finding:
+        elif mute and (effect.finding or not effect.entity):
             outcome = postponed(effect, mute.why, mute.until - self.tx.now)
         elif mute:
             outcome = Outcome(EffectState.SKIPPED, mute.why, effect.streak, was_attempted=False)

@@ -8,14 +8,17 @@ from functools import partial
 import orjson
 
 from mcl_actions.actions.action import Execution, Group
+from mcl_actions.actions.writes.slot_history import SlotHistory
+from mcl_actions.actions.writes.watching import shows_undo
 from mcl_actions.datahub.catalogue import Catalogue
-from mcl_actions.datahub.ledger import Ledger
 from mcl_actions.delivery.breaker import CircuitBreaker, GuardedCatalogue
 from mcl_actions.delivery.revisions import Revisions
 from mcl_actions.delivery.step_planning import StepPlanner
+from mcl_actions.events.event import Event
 from mcl_actions.filters.entity import Match
 from mcl_actions.pipelines.pipeline import Candidate, Mismatch, Pipeline
-from mcl_actions.store import admission, digests, limits
+from mcl_actions.store import admission, digests, ids, limits
+from mcl_actions.store.ledger import StoredLedger
 from mcl_actions.store.mutes import Mute, mute_on
 from mcl_actions.store.plans import Decision
 from mcl_actions.store.scopes import INGESTION_PATIENCE
@@ -28,7 +31,7 @@ _NO_CATALOGUE = GuardedCatalogue(None, CircuitBreaker("intake"))
 class EventPlanner:
     """It only reads, but for reserving `once_per`."""
 
-    def __init__(self, revisions: Revisions, steps: StepPlanner, ledger: Ledger) -> None:
+    def __init__(self, revisions: Revisions, steps: StepPlanner, ledger: StoredLedger) -> None:
         self._revisions = revisions
         self._steps = steps
         self._ledger = ledger
@@ -60,6 +63,8 @@ class EventPlanner:
             as_it_is = await pipeline.recall(claimed.event, changes, catalogue, as_now=True)
             return await self._plan_steps(claimed, pipeline, as_it_is, catalogue)
 
+        if pipeline.may_write and await self._is_set_off_by_its_own_undo(claimed):
+            return Decision(claimed, ExecutionState.SKIPPED, "the change is an undo of this pipeline's write")
         match = await pipeline.confirm(claimed.event, changes, catalogue, wait=waits_for_ingestion(claimed))
         if isinstance(match, Mismatch):
             return Decision(claimed, ExecutionState.SKIPPED, match.reason)
@@ -84,6 +89,21 @@ class EventPlanner:
         if match.entity.urn != claimed.entity or list(match.changes) != changes:
             decision.narrowed = (match.entity.urn, match.changes)
         return decision
+
+    async def _is_set_off_by_its_own_undo(self, claimed: ClaimedExecution) -> bool:
+        """The ledger tells, since DataHub may drop the marker on our writes."""
+        undos = [
+            each for each in await self._ledger.undos_on(claimed.entity) if each.pipeline == claimed.pipeline
+        ]
+        if not undos or claimed.scope.startswith(ids.BACKFILL):
+            return False
+        event = Event.load(claimed.event)
+        for undo in undos:
+            if shows_undo(event, undo) and SlotHistory(
+                undo.slot, await self._ledger.history(undo.slot)
+            ).ends_with(undo):
+                return True
+        return False
 
     async def _plan_steps(
         self, claimed: ClaimedExecution, pipeline: Pipeline, match: Match, catalogue: Catalogue

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import orjson
@@ -17,10 +18,16 @@ from mcl_actions.delivery.revisions import Revisions
 from mcl_actions.errors import Refused, Unavailable
 from mcl_actions.pipelines.pipeline import Step
 from mcl_actions.secrets import redact
+from mcl_actions.store import outbox
 from mcl_actions.store.states import EffectState
 from mcl_actions.store.work import ClaimedEffect, Outcome
 
 _REPLY_LENGTH = 1000
+_LOOK_AGAIN_IN = 1.0
+
+
+class _CalledOff(Exception):
+    """The effect goes back to the store, where the next claim finds out what is to become of it."""
 
 
 class Sender:
@@ -28,6 +35,7 @@ class Sender:
         self.metrics = metrics
         self._revisions = revisions
         self._destinations = revisions.destinations
+        self._may_go_on = revisions.database.batched(outbox.may_go_on)
 
     async def attempt(self, effect: ClaimedEffect) -> Outcome:
         breaker = self._destinations.breaker(effect.destination)
@@ -39,11 +47,17 @@ class Sender:
                 return postponed(effect, f"waiting for {step.hours}", step.hours.opens_after(now) - now)
             outcome = _outcome(effect, step, await self._perform(effect, step))
             breaker.succeeded(now)
+        except _CalledOff:
+            return postponed(effect, "it was muted or called off before it was sent", _LOOK_AGAIN_IN)
         except FAILURES as error:
             ended_at = self._revisions.database.now()
             outcome = after_failure(effect, error, breaker, ended_at, self._destinations.delivery.retry_for)
         self.metrics.attempted(effect.destination, outcome.state.status, time.perf_counter() - began)
         return outcome
+
+    async def _checkpoint(self, effect: ClaimedEffect) -> None:
+        if not await self._may_go_on.submit(effect):
+            raise _CalledOff
 
     async def _perform(self, effect: ClaimedEffect, step: Step) -> Reply:
         if effect.folded:
@@ -63,6 +77,7 @@ class Sender:
             finding=effect.finding,
             stage=effect.stage,
             original_name=effect.original_name,
+            checkpoint=partial(self._checkpoint, effect),
         )
         seconds = self._destinations.timeout(effect.destination)
         try:

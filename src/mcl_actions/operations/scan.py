@@ -92,10 +92,15 @@ async def scan_now(
 
 
 async def _in_force(engine: Engine, name: str | None) -> RuleSet:
-    """With the removed rules too, since without a worker nothing else closes their findings."""
+    """With those just removed, since without a worker nothing else closes their findings."""
     judged = await engine.monitor.registry.rule_set()
     if name is None:
-        return judged
+        over = {
+            rule.number
+            for rule in engine.monitor.registry.rules
+            if rule.state == "removed" and rule.scanned == rule.version
+        }
+        return RuleSet({rule: each for rule, each in judged.pipelines.items() if rule.number not in over})
     chosen: dict[Rule, NativePipeline | None] = {
         rule: each for rule, each in judged.active.items() if rule.pipeline == name
     }

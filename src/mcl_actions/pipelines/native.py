@@ -163,6 +163,8 @@ class NativePipeline(Pipeline):
         return groups_of(match, self.digest.by if self.digest else None)
 
     async def plan(self, execution: Execution, steps: Sequence[int] | None = None) -> list[Planned]:
+        if self.severity:
+            execution = replace(execution, severity=self.severity)
         parts = self._by_group(execution)
         with SharedTime():
             return [

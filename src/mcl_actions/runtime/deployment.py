@@ -95,8 +95,10 @@ class Deployment:
             if rule != old and (old is None or is_edited or _version_of(old) not in others.rules):
                 changed.append(rule)
         rules.save(tx, changed)
+        in_force = {rule.revision for rule in stored.values() if rule.state == "active"}
         for rule in changed:
-            if rule.state == "active" and not rule.dry_run and tracking_of(wanted[rule]).publish:
+            is_new = rule.state == "active" and rule.revision not in in_force
+            if is_new and not rule.dry_run and tracking_of(wanted[rule]).publish:
                 publishing.define_test(tx, self.scope, wanted[rule], rule.original_name)
         return set(map(_version_of, wanted))
 

@@ -119,7 +119,9 @@ class Engine:
         is_worker: bool = False,
     ) -> AsyncIterator["Engine"]:
         """An engine with the workspace's store to itself, for a command that runs to its end."""
-        with closing(Database.open(workspace.settings.state, workspace.root, clock)) as database:
+        with closing(
+            Database.open(workspace.settings.state, workspace.root, clock, may_migrate=is_worker)
+        ) as database:
             engine = cls(
                 database,
                 program or Program.of(workspace),

@@ -81,8 +81,7 @@ class IntakeBatch:
             stored = admission.event_row(self._key_of(event, received), body)
             # Here, changes that cannot be encoded fail one event. In the transaction they would fail all.
             self.matched += [
-                Matched(each, self._execution(each, stored, len(body), event.holds_secrets))
-                for each in candidates
+                Matched(each, self._execution(each, event, stored, len(body))) for each in candidates
             ]
             self.size += len(body)
         if isinstance(program.router, Watcher):
@@ -99,7 +98,7 @@ class IntakeBatch:
         return ids.event_key(event.time_ms, copy + receipt.fingerprint)
 
     def _execution(
-        self, candidate: Candidate, event: dict[str, Any], size: int, secret: bool
+        self, candidate: Candidate, event: Event, stored: dict[str, Any], size: int
     ) -> admission.NewExecution:
         pipeline = candidate.pipeline
         row = admission.execution_row(
@@ -109,18 +108,26 @@ class IntakeBatch:
             original_name=self.names.original_of(pipeline.name),
             revision=pipeline.revision,
             dry_run=self.dry_run or pipeline.mode == "dry_run",
-            key=event["key"],
+            key=stored["key"],
             lane=pipeline.lane_of(candidate.entity),
             steps=len(pipeline.steps),
             changes=admission.encode_changes(candidate.changes),
             entity=candidate.entity,
         )
         row["size"] += size
-        row["secret"] = secret
-        return admission.NewExecution(row, event, pipeline.wait)
+        row["secret"] = event.holds_secrets
+        may_be_resent = bool(event.result_id) and not _only_closes(candidate)
+        return admission.NewExecution(row, stored, pipeline.wait, may_be_resent=may_be_resent)
 
     def store(self, moves: Transitions) -> None:
         record_observations(moves.tx, self.observations)
         positions.save(moves.tx, self.source, self.positions)
         self.changed.store(moves.tx)
         admission.admit(moves, self.executions)
+
+
+def _only_closes(candidate: Candidate) -> bool:
+    """Passing results are the many, and a finding ignores one that is older than its failure."""
+    tracking = candidate.pipeline.tracking
+    closing = tracking.until.kinds if tracking and tracking.until else ()
+    return all(change.kind in closing for change in candidate.changes)

@@ -13,11 +13,12 @@ from mcl_actions.store import ids, outbox
 from mcl_actions.store.lanes import TAIL
 from mcl_actions.store.sql import Transaction, among, insert_into
 from mcl_actions.store.states import ExecutionKind, ExecutionState
-from mcl_actions.store.tables import events, executions, revisions
+from mcl_actions.store.tables import events, executions, revisions, seen_results
 from mcl_actions.store.transitions import Transitions, transitions
 from mcl_actions.store.work import ExecutionRef, NewEffect
 
 LONGEST_INDEXED_URN = 600
+_RESULTS_REMEMBERED = 90 * 86400.0
 _WORTH_COMPRESSING = 4000
 
 _ENQUEUE = (
@@ -118,6 +119,8 @@ class NewExecution:
     wait: float = 0.0
     failure: str | None = None
     """With one, it is stored as failed."""
+    may_be_resent: bool = False
+    """Whether its event may come again after its history has been pruned."""
     effects: Sequence[NewEffect] = ()
     """Set where it could be planned at once, with nothing to look up."""
 
@@ -148,12 +151,24 @@ def admit(moves: Transitions, offered: Sequence[NewExecution]) -> None:
 
 
 def _not_yet_stored(tx: Transaction, offered: Sequence[NewExecution]) -> list[NewExecution]:
-    stored = _sequences(tx, offered)
+    stored = _sequences(tx, offered).keys() | _seen_before(tx, offered)
     new: dict[str, NewExecution] = {}
     for each in offered:
         if each.row["id"] not in stored:
             new.setdefault(each.row["id"], each)
     return list(new.values())
+
+
+def _seen_before(tx: Transaction, offered: Sequence[NewExecution]) -> set[str]:
+    """The ids of the results that have come before. Each coming makes them remembered for longer."""
+    keys = sorted({each.row["id"] for each in offered if each.may_be_resent})
+    if not keys:
+        return set()
+    seen = tx.column(select(seen_results.c.key).where(among(seen_results.c.key, keys)))
+    tx.upsert(
+        seen_results, [{"key": key, "owner": "", "until": tx.now + _RESULTS_REMEMBERED} for key in keys]
+    )
+    return set(seen)
 
 
 def _sequences(tx: Transaction, offered: Sequence[NewExecution]) -> dict[str, int]:

@@ -15,7 +15,7 @@ from sqlalchemy import Connection, exc
 from mcl_actions.batching import Batcher
 from mcl_actions.errors import InputError, Unavailable
 from mcl_actions.secrets import redact
-from mcl_actions.store.migrations import migrate
+from mcl_actions.store.migrations import HEAD, migrate, stored_format
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.tables import outcomes
 
@@ -54,7 +54,9 @@ class _Contended(StoreUnavailable):
 class Database:
     """The `work` of a write may be run more than once, so it must change nothing but the store."""
 
-    def __init__(self, engine: sqlalchemy.Engine, file: Path | None, clock: Clock | None) -> None:
+    def __init__(
+        self, engine: sqlalchemy.Engine, file: Path | None, clock: Clock | None, *, may_migrate: bool = False
+    ) -> None:
         self.file = file
         """The SQLite file, or None on PostgreSQL."""
         self.on_finished: Callable[[str, str, int], object] = lambda pipeline, status, count: None
@@ -65,21 +67,39 @@ class Database:
         """How far PostgreSQL's clock is ahead of ours."""
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="store")
         try:
-            self.write_now(lambda tx: migrate(tx, file))
+            self.format_found = self.read_now(stored_format)
+            """Before this opened it. None if it was new."""
+            self._bring_up_to_date(may_migrate)
         except Exception:
             self.close()
             raise
 
+    def _bring_up_to_date(self, may_migrate: bool) -> None:
+        if self.format_found == HEAD:
+            return
+        if self.format_found and not may_migrate:
+            advice = "stop the older workers, and then run `mcl-actions store upgrade` or start a new worker"
+            raise InputError(f"the store has the older format {self.format_found}; {advice}")
+        self.write_now(lambda tx: migrate(tx, self.file))
+
     @classmethod
-    def open(cls, url: str, root: Path, clock: Clock | None = None, *, create: bool = True) -> "Database":
-        """Connect and migrate. Without a `clock`, time is the database's, which all workers share."""
+    def open(
+        cls,
+        url: str,
+        root: Path,
+        clock: Clock | None = None,
+        *,
+        create: bool = True,
+        may_migrate: bool = False,
+    ) -> "Database":
+        """Without a `clock`, time is the database's, which all workers share."""
         if not url.startswith("sqlite:///"):
-            return cls(_postgres(url), None, clock)
+            return cls(_postgres(url), None, clock, may_migrate=may_migrate)
         file = (root / Path(url.removeprefix("sqlite:///")).expanduser()).resolve()
         if not create and not file.exists():
             advice = "`run` makes it. Is this the right workspace (-w)?"
             raise InputError(f"there is no store at {file} yet; {advice}")
-        return cls(_sqlite(file), file, clock)
+        return cls(_sqlite(file), file, clock, may_migrate=may_migrate)
 
     @classmethod
     def in_memory(cls, clock: Clock) -> "Database":
@@ -150,6 +170,8 @@ class Database:
             if isinstance(error, _OUR_BUGS) and code not in _POSTGRES_RIGHTS:
                 raise
             kind = _Contended if code in (_POSTGRES_DEADLOCK, "SQLITE_BUSY") else StoreUnavailable
+            if kind is StoreUnavailable and not self.file:
+                self._engine.dispose()  # After a failover, the pooled connections lead to a read-only server.
             text = redact(str(cause)).strip().partition("\n")[0]
             raise kind(f"the store {self.file or 'on PostgreSQL'} cannot be used: {text}") from None
 
@@ -180,9 +202,20 @@ def _postgres(url: str) -> sqlalchemy.Engine:
     try:
         address = sqlalchemy.make_url(url).set(drivername="postgresql+psycopg")
         address = address.update_query_dict({**_POSTGRES_DEFAULTS, **address.query})
-        return sqlalchemy.create_engine(address, hide_parameters=True, isolation_level="AUTOCOMMIT")
+        engine = sqlalchemy.create_engine(address, hide_parameters=True, isolation_level="AUTOCOMMIT")
     except ModuleNotFoundError as error:
         raise InputError("a PostgreSQL store needs the `postgres` extra of mcl-actions") from error
     except (exc.ArgumentError, ValueError):
         advice = "percent-encode any @, : or / in the password"
         raise InputError(f"`state` is not a PostgreSQL URL; {advice}") from None
+    sqlalchemy.event.listen(engine, "connect", _prepare_only_in_own_session)
+    return engine
+
+
+def _prepare_only_in_own_session(connection: Any, _: object) -> None:
+    """Prepared statements save a third of a turn, but behind PgBouncer the next transaction would lack them.
+
+    A pooler makes up the process id that it gives its client.
+    """
+    if connection.execute("SELECT pg_backend_pid()").fetchone()[0] != connection.info.backend_pid:
+        connection.prepare_threshold = None

@@ -47,11 +47,15 @@ def sole_worker(store: Path, scope: str) -> Iterator[None]:
         yield
 
 
-def require_no_worker(store: Path) -> None:
-    refusal = f"an older mcl-actions is running on {store}; stop it, so that this one can migrate the store"
-    for lock in store.parent.glob(f"{glob.escape(store.name)}.*.lock"):
-        with _holding(lock, refusal):
-            pass
+def has_a_worker(store: Path) -> bool:
+    """Of any scope."""
+    try:
+        for lock in store.parent.glob(f"{glob.escape(store.name)}.*.lock"):
+            with _holding(lock, ""):
+                pass
+    except StoreInUse:
+        return True
+    return False
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import bindparam, delete, select, update
+from sqlalchemy import bindparam, delete, select, text, update
 
 from mcl_actions.datahub.field_path import column_name
 from mcl_actions.datahub.ledger import MOST_VALUES, Deed, Entry, Observation, Slot, id_from, satisfies
@@ -23,7 +23,11 @@ _ENTRIES = select(ledger.c.family, ledger.c.at, ledger.c.echo, ledger.c.pipeline
 _OF_FAMILIES = _ENTRIES.where(among(ledger.c.family, name="families"))
 _INSERT = insert_into(ledger)
 _UPDATE = update(ledger).where(ledger.c.id == bindparam("entry_id"))
-_DELETE = delete(ledger).where(ledger.c.id == bindparam("entry_id"))
+# Two undos of one write share an entry, and neither may take back that the other has written.
+_IS_OPEN = ledger.c.deed != Deed.WROTE.value
+_END = _UPDATE.where(_IS_OPEN)
+_DELETE = delete(ledger).where(ledger.c.id == bindparam("entry_id"), _IS_OPEN)
+_UNDOS = _ENTRIES.where(among(ledger.c.entity, name="entities"), text("is_undo"))
 _DECODER = msgspec.json.Decoder(Entry)
 
 
@@ -38,6 +42,7 @@ class StoredLedger:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._reads = database.batched(_histories)
+        self._undos = database.batched(_undos)
         self._writes = database.batched(_record, writes=True)
 
     async def history(self, slot: Slot) -> Sequence[Entry]:
@@ -45,6 +50,9 @@ class StoredLedger:
 
     async def entries_on(self, entity: str) -> Sequence[Entry]:
         return await self._database.read(lambda tx: entries(tx, ledger.c.entity == id_from(entity)))
+
+    async def undos_on(self, entity: str) -> Sequence[Entry]:
+        return await self._undos.submit(entity)
 
     async def entries_from(self, source: str) -> Sequence[Entry]:
         return await self._database.read(lambda tx: entries(tx, ledger.c.source == id_from(source)))
@@ -80,6 +88,13 @@ def entries(tx: Transaction, *conditions: Any, most: int | None = None) -> list[
 def _histories(tx: Transaction, slots: Sequence[Slot]) -> list[list[Entry]]:
     rows = _rows_by_family(tx, slots)
     return [[_entry(row) for row in rows[_family(slot)]] for slot in slots]
+
+
+def _undos(tx: Transaction, entities: Sequence[str]) -> list[list[Entry]]:
+    found: dict[str, list[Entry]] = {entity: [] for entity in entities}
+    for entry in map(_entry, tx.execute(_UNDOS, {"entities": [id_from(entity) for entity in found]})):
+        found[entry.slot.entity].append(entry)
+    return [found[entity] for entity in entities]
 
 
 def record_observations(tx: Transaction, observations: Sequence[Observation]) -> None:
@@ -131,8 +146,8 @@ def _record(tx: Transaction, recordings: Sequence[_Recording]) -> list[bool]:
         else:
             begun[entry.id] = _row(tx, entry)
     tx.run(_DELETE, *[{"entry_id": key} for key in begun])
-    tx.run(_INSERT, *begun.values())
-    tx.run(_UPDATE, *ended)
+    tx.insert_new(ledger, list(begun.values()))
+    tx.run(_END, *ended)
     return answers
 
 
@@ -165,6 +180,7 @@ def _row(tx: Transaction, entry: Entry) -> dict[str, Any]:
         "execution_id": entry.execution_id,
         "deed": entry.deed.value,
         "at": tx.now,
+        "is_undo": bool(entry.undoes),
         "entry": msgspec.json.encode(entry),
     }
 

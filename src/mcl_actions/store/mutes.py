@@ -12,6 +12,7 @@ from mcl_actions.store import audit, ids
 from mcl_actions.store.sql import NOW, Transaction, one_of
 from mcl_actions.store.states import EffectState, ExecutionState
 from mcl_actions.store.tables import effects, executions, findings, mutes
+from mcl_actions.store.work import ClaimedEffect
 
 _LOCK = ids.number_of("mutes")
 _ACTIVE = select(mutes).where(mutes.c.until > NOW).order_by(mutes.c.id)
@@ -44,6 +45,13 @@ def mute_on(active: Sequence[Mute], pipeline: str, urn: str) -> Mute | None:
     """Of those that cover it, the one that ends last."""
     covering = [mute for mute in active if mute.covers_pipeline(pipeline) and mute.covers_entity(urn)]
     return max(covering, key=lambda mute: mute.until, default=None)
+
+
+def mute_of(active: Sequence[Mute], effect: ClaimedEffect) -> Mute | None:
+    """A digest's members were not muted when they joined it, so only its writes obey a mute."""
+    if effect.ignores_mutes or not (effect.entity or effect.is_write):
+        return None
+    return mute_on(active, effect.pipeline, effect.entity)
 
 
 def active(tx: Transaction, *, locking: bool = False) -> list[Mute]:

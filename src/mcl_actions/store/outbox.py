@@ -4,18 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import orjson
-from sqlalchemy import bindparam, update
+from sqlalchemy import bindparam, select, update
 
-from mcl_actions.store import ids, limits, threads
+from mcl_actions.store import ids, limits, mutes, threads
 from mcl_actions.store.lanes import move
-from mcl_actions.store.sql import Transaction, among, insert_into
-from mcl_actions.store.states import EFFECT_MOVES, EffectState, ExecutionState, Purpose, Status
-from mcl_actions.store.tables import effects, executions
+from mcl_actions.store.sql import Transaction, among, insert_into, one_of
+from mcl_actions.store.states import EFFECT_MOVES, UNDER_WAY, EffectState, ExecutionState, Purpose, Status
+from mcl_actions.store.tables import effects, executions, rules
 from mcl_actions.store.transitions import Transitions, move_executions
-from mcl_actions.store.work import ClaimedEffect, ExecutionRef, NewEffect, Outcome, Streak
-
-_REPLIES_KEPT = 20
+from mcl_actions.store.work import ClaimedEffect, ExecutionRef, NewEffect, Outcome, Streak, with_reply
 
 _execution = executions.c
 _effect = effects.c
@@ -67,7 +64,7 @@ def _row(tx: Transaction, execution: ExecutionRef, effect: NewEffect, number: in
         "payload": effect.payload,
         "size": len(effect.payload),
         "reason": effect.reply,
-        "replies": _with_reply(None, tx.now, effect.state, effect.reply or "") if is_finished else None,
+        "replies": with_reply(None, tx.now, effect.state, effect.reply or "") if is_finished else None,
         "attempts": 1 if is_finished and effect.state.status is not Status.SKIPPED else 0,
     }
 
@@ -113,18 +110,9 @@ def _outcome_row(
         "tried": effect.tried or outcome.was_attempted,
         "result": outcome.result,
         "reason": None if to is EffectState.DONE else outcome.reply,
-        "replies": _with_reply(effect.replies, now, outcome.state, outcome.reply),
+        "replies": with_reply(effect.replies, now, outcome.state, outcome.reply),
         **streak._asdict(),
     }
-
-
-def _with_reply(replies: bytes | None, now: float, state: EffectState, reply: str) -> bytes:
-    """An effect's log of replies, which keeps the first and the latest few."""
-    log = orjson.loads(replies) if replies else []
-    log.append({"time": now, "status": state.status.value, "reply": ids.storable(reply)})
-    if len(log) > _REPLIES_KEPT:
-        del log[1]
-    return orjson.dumps(log)
 
 
 def end_parked(tx: Transaction, done: Mapping[int, NewEffect]) -> None:
@@ -132,3 +120,26 @@ def end_parked(tx: Transaction, done: Mapping[int, NewEffect]) -> None:
     is_parked = _execution.state == ExecutionState.PARKED.value
     ended = move_executions(tx, ExecutionState.DONE, among(_execution.seq, done), is_parked)
     add(tx, [(each, [done[each.seq]]) for each in ended])
+
+
+_GOING_ON = select(_execution.seq).where(
+    among(_execution.seq, name="seqs"), one_of(_execution.state, UNDER_WAY), ~_execution.is_withdrawn
+)
+
+_RULES_THAT_ARE_OFF = select(rules.c.pipeline).where(
+    rules.c.scope == ids.LIVE, ~rules.c.dry_run, one_of(rules.c.state, ["paused", "missing"])
+)
+
+
+def may_go_on(tx: Transaction, claimed: Sequence[ClaimedEffect]) -> list[bool]:
+    """Whether each is still wanted, and not muted."""
+    active_mutes = mutes.active(tx)
+    going_on = set(tx.column(_GOING_ON, {"seqs": {effect.execution for effect in claimed}}))
+    # Reconciling withdraws the steps of these rules, but may take a moment to reach them all.
+    off = set(tx.column(_RULES_THAT_ARE_OFF))
+    return [
+        effect.execution in going_on
+        and not (effect.finding and effect.pipeline in off)
+        and not mutes.mute_of(active_mutes, effect)
+        for effect in claimed
+    ]

@@ -172,6 +172,9 @@ digest_members = table(
 
 repeats = expiring("repeats")  # for `once_per`: a change, and the execution that acts on it
 written = expiring("written")  # for `limit`: an entity, and the pipeline that wrote to it
+seen_results = expiring(
+    "seen_results"
+)  # an execution on a check's or a run's result, which connectors resend
 pauses = expiring("pauses")  # a destination or channel that takes nothing more for now
 leases = expiring("leases")  # a job that one worker does for all
 locks = table("locks", key("key", BigInteger, autoincrement=False))  # on PostgreSQL: lanes, limits and pauses
@@ -227,7 +230,9 @@ ledger = table(
     required("deed"),
     required("at", Double),
     Column("echo", Text),  # for a removal of ours, the observation that showed it
+    flag("is_undo"),
     required("entry", LargeBinary),
+    partial_index("ledger_undos", "entity", where="is_undo"),
     Index("ledger_id", "id", unique=True),
     *(Index(f"ledger_{name}", name) for name in ("entity", "family", "source")),
     Index("ledger_execution", "execution_id"),

@@ -27,7 +27,7 @@ from mcl_actions.store.states import (
     State,
 )
 from mcl_actions.store.tables import digest_members, effects, executions
-from mcl_actions.store.work import ExecutionRef
+from mcl_actions.store.work import ExecutionRef, with_reply
 
 _execution = executions.c
 _effect = effects.c
@@ -53,7 +53,7 @@ _BLOCK = (
 _STOP = (
     move(EffectState.STOPPED)
     .where(_effect.execution == bindparam("of"), _effect.step == bindparam("stopped"))
-    .values(reason=bindparam("why"))
+    .values(reason=bindparam("why"), replies=bindparam("log"))
 )
 _LETS_LATER_STEPS_PASS = (ExecutionState.HELD, ExecutionState.RETRYING, ExecutionState.DRAINING_RETRYING)
 
@@ -125,7 +125,9 @@ class Transitions:
             self.channels.update(tx.column(_BLOCK, {"seqs": stopping}))
 
     def _stop(self, seq: int, reasons: dict[int, str]) -> None:
-        self.tx.run(_STOP, *[{"of": seq, "stopped": step, "why": why} for step, why in reasons.items()])
+        for step, why in reasons.items():
+            log = with_reply(None, self.tx.now, EffectState.STOPPED, why)
+            self.tx.run(_STOP, {"of": seq, "stopped": step, "why": why, "log": log})
         self.touched.add(seq)
 
     def _make_moves(self) -> None:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, NamedTuple
 
+import orjson
+
 from mcl_actions.store import ids
 from mcl_actions.store.states import EffectState, Purpose
 
@@ -125,6 +127,7 @@ class ClaimedEffect(Claimed):
     lane: int
     fold_key: str | None
     target: int | None
+    is_write: bool
     thread: str | None
     tried: bool
     replies: bytes | None
@@ -153,3 +156,15 @@ class Outcome(NamedTuple):
     delay: float = 0.0
     result: bytes | None = None
     was_attempted: bool = True
+
+
+_REPLIES_KEPT = 20
+
+
+def with_reply(replies: bytes | None, now: float, state: EffectState, reply: str) -> bytes:
+    """An effect's log of replies, which keeps the first and the latest few."""
+    log = orjson.loads(replies) if replies else []
+    log.append({"time": now, "status": state.status.value, "reply": ids.storable(reply)})
+    if len(log) > _REPLIES_KEPT:
+        del log[1]
+    return orjson.dumps(log)

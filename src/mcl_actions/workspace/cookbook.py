@@ -1,6 +1,10 @@
 """The example workspace, which `init` copies and `demo` runs."""
 
+import re
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mcl_actions.errors import InputError
@@ -13,12 +17,23 @@ _PARTS = (
     "templates/*.j2",
     "actions/*.py",
 )
+_DRY_RUN = re.compile(r"^mode: dry_run\b.*\n", re.MULTILINE)
 
 
 def cookbook_folder() -> Path:
     """Inside the package where it was installed from a wheel, and the repository's root in a checkout."""
     package = Path(__file__).resolve().parent.parent
     return package / "cookbook" if (package / "cookbook").is_dir() else package.parent.parent
+
+
+@contextmanager
+def live_cookbook() -> Iterator[Path]:
+    """A copy in which no recipe is in dry run, for the stand-ins."""
+    with tempfile.TemporaryDirectory(prefix="mcl-actions-") as folder:
+        copy_cookbook(Path(folder))
+        for recipe in Path(folder).glob("pipelines/*.yaml"):
+            recipe.write_text(_DRY_RUN.sub("", recipe.read_text("utf-8")), "utf-8")
+        yield Path(folder)
 
 
 def copy_cookbook(target: Path) -> list[Path]:

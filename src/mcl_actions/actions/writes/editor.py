@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,6 +35,10 @@ class Snapshot:
     @property
     def value(self) -> Any:
         return self.place.shape.get(self.aspect, self.slot)
+
+    def of(self, slot: Slot) -> "Snapshot":
+        """The same, for another slot in the same place."""
+        return self if slot == self.slot else replace(self, slot=slot, elsewhere=None)
 
     def differs_from(self, later: "Snapshot | None") -> bool:
         return later is None or (later.version, later.aspect) != (self.version, self.aspect)
@@ -87,9 +91,14 @@ class Overtaken(Exception):
 
 @dataclass(slots=True, eq=False)
 class _Edit:
-    seen: Snapshot
-    value: Any
+    """Values for slots of one aspect, which are written together or not at all."""
+
+    values: Sequence[tuple[Snapshot, Any]]
     outcome: Snapshot | Exception | None = None
+
+    @property
+    def seen(self) -> Snapshot:
+        return self.values[0][0]
 
 
 class Editor:
@@ -106,9 +115,9 @@ class Editor:
         self._turn = asyncio.Lock()
         self._written: set[tuple[str, str]] = set()
 
-    async def edit(self, seen: Snapshot, value: Any) -> Snapshot | None:
-        """Sends the value if the slot still holds what was `seen`, and gives what DataHub then shows."""
-        return await self._batcher.submit(_Edit(seen, value))
+    async def edit(self, values: Sequence[tuple[Snapshot, Any]]) -> Snapshot | None:
+        """Sends the values if their slots still hold what was seen, and gives what DataHub then shows."""
+        return await self._batcher.submit(_Edit(values))
 
     async def _take_turn(self, edits: list[_Edit]) -> list[Snapshot | Exception | None]:
         """Whoever gets the turn sends all that waits, so these may have been sent by the time it comes."""
@@ -170,11 +179,13 @@ def _combined(base: Snapshot, edits: list[_Edit]) -> tuple[Proposal | None, list
     aspect: Json | None = base.aspect
     patches, included = [], []
     for edit in edits:
-        shape, slot, held = edit.seen.place.shape, edit.seen.slot, aspect or {}
-        if shape.get(held, slot) == edit.seen.value:
-            patches.append(shape.patch(held, slot, edit.value))
-            aspect = shape.changed(held, slot, edit.value)
-            included.append(edit)
+        shape = edit.seen.place.shape
+        if any(shape.get(aspect or {}, seen.slot) != seen.value for seen, _ in edit.values):
+            continue
+        for seen, value in edit.values:
+            patches.append(shape.patch(aspect or {}, seen.slot, value))
+            aspect = shape.changed(aspect or {}, seen.slot, value)
+        included.append(edit)
     would_merge = base.place.shape.would_merge
     can_patch = all(patches) and not would_merge(base.aspect) and not would_merge(aspect or {})
     patch = [step for steps in patches for step in steps or ()] if can_patch else None

@@ -69,7 +69,7 @@ class RaiseIncident(Action):
             return Withheld("the finding has no active incident")
         if not await writer.exists(payload["info"]["entities"][0]):
             return Withheld(NO_ENTITY)
-        is_new = await writer.update(urn, "incidentInfo", partial(_raised, payload))
+        is_new = await writer.update(urn, "incidentInfo", partial(_raised, payload), attempt.checkpoint)
         return Performed(f"raised {urn}" if is_new else f"{urn} was raised already", result)
 
     async def _effect(self, execution: Execution, names: DisplayNames) -> Effect:

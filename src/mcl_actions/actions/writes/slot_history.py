@@ -53,6 +53,11 @@ class SlotHistory:
         last = changes[-1]
         return last if last.deed is Deed.WRITING or last.after == value else None
 
+    def ends_with(self, change: Entry) -> bool:
+        """Whether nothing has changed the slot since."""
+        changes = [each for each in self.history if each.slot == change.slot and each.deed in _CHANGES]
+        return bool(changes) and changes[-1].id == change.id
+
     def backers(self, value: Any) -> list[Entry]:
         """For a value of ours, the last word of each pipeline and source that still wants it."""
         write = self.write_of(value)

@@ -88,6 +88,21 @@ class RemoveOwner(AddOwner):
         return [{**wanted, "value": None} for wanted in super().wanted(render)]
 
 
+class ReplaceOwner(WriteStep):
+    """Put one owner in the place of another, with the same roles, in one write to each entity."""
+
+    facet = "owner"
+
+    owner: Text
+    """The user or group that goes, by name or URN, whoever made them an owner."""
+    with_: Text = Field(alias="with")
+    """Who takes over. For a user who has left too, it is their nearest manager who has not."""
+
+    def wanted(self, render: Render) -> Wanted:
+        owner = render.text(self.owner)
+        return _keyed(render.text(self.with_), replaces=owner) if owner else []
+
+
 class RemoveLink(WriteStep):
     """Remove a link that mcl-actions added. Other links stay."""
 
@@ -253,7 +268,7 @@ class Emit(WriteStep):
 
 
 WRITE_ACTIONS: tuple[type[Action], ...] = (
-    *(AddTag, RemoveTag, AddTerm, RemoveTerm, AddOwner, RemoveOwner, AddLink, RemoveLink),
+    *(AddTag, RemoveTag, AddTerm, RemoveTerm, AddOwner, RemoveOwner, ReplaceOwner, AddLink, RemoveLink),
     *(SetDomain, SetProperty, SetDescription, Deprecate, Undeprecate, SoftDelete, Restore),
     *(Propagate, Emit, RaiseIncident),
 )

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from mcl_actions.actions.action import Action
-from mcl_actions.actions.writes.places import slots_in
+from mcl_actions.actions.writes.places import places_of, slots_in
 from mcl_actions.actions.writes.propagate import Propagate
 from mcl_actions.actions.writes.step import WriteStep
 from mcl_actions.actions.writes.write_action import WriteAction, WritesToDataHub
 from mcl_actions.changes.change import Change
-from mcl_actions.datahub.ledger import Observation, id_from
+from mcl_actions.datahub.ledger import Deed, Entry, Observation, id_from, satisfies
 from mcl_actions.datahub.urn import split_schema_field
 from mcl_actions.events.event import Event
 
@@ -24,6 +24,7 @@ _REMOVALS = {
     "removed": {"entity.restored"},
     "aspect": set(),
 }
+_CLOCKS_DIFFER_BY = 3600.0
 _DELETED = "entity.deleted"
 _WATCHED = {_DELETED}.union(*_REMOVALS.values())
 
@@ -67,3 +68,13 @@ def observe(event: Event, changes: Sequence[Change]) -> list[Observation]:
         for slot, value in slots_in(entity, path, event.aspect, event.before or {})
         if slot not in kept
     ]
+
+
+def shows_undo(event: Event, undo: Entry) -> bool:
+    """Whether the event is the change that an undo made. The same long afterwards is someone else's."""
+    place = places_of(undo.slot)[0]
+    if (place.urn, place.aspect) != (event.urn, event.aspect) or undo.deed is Deed.FAILED:
+        return False
+    before, after = (place.shape.get(aspect or {}, undo.slot) for aspect in (event.before, event.after))
+    is_timely = abs(event.time_ms / 1000 - undo.at) < _CLOCKS_DIFFER_BY
+    return is_timely and before != after and satisfies(after, undo.after)

@@ -30,6 +30,8 @@ class Write:
     """A column's name or field path."""
     role: str = ""
     """An owner's type."""
+    replaces: str = ""
+    """Another owner, whose roles this one takes over."""
     force: bool = False
     """Whether it overrides what a person chose."""
 
@@ -53,7 +55,9 @@ class Write:
     def summary(self) -> dict[str, Any]:
         """In the words of the step that would ask for it."""
         words: dict[str, Any] = {}
-        if self.facet == "link":
+        if self.replaces:
+            words = {"owner": self.replaces, "with": self.key}
+        elif self.facet == "link":
             words = {"url": self.key, **({"label": self.value} if isinstance(self.value, str) else {})}
         elif self.facet in _KEYED:
             words[self.facet] = self.key
@@ -96,6 +100,8 @@ def describe_write(entry: Entry) -> str:
 def describe_wish(write: Write, before: Any) -> str:
     """For someone who is asked to approve it, so its value is not cut short."""
     slot, is_removal = write.slot, write.value is None
+    if write.replaces:
+        return f"replace owner {write.replaces} with {write.key}"
     if slot.facet in _SWITCHES:
         details = write.value if isinstance(write.value, dict) else {}
         return ", ".join([_WISHES[slot.facet][is_removal], *(f"{key}: {it}" for key, it in details.items())])

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from mcl_actions.actions.action import Action, Attempt, Effect, Execution, Reply
 from mcl_actions.actions.calling import call, in_thread
 from mcl_actions.actions.connection import DATAHUB
+from mcl_actions.actions.writes.hand_over import hand_over
 from mcl_actions.actions.writes.places import why_unwritable
 from mcl_actions.actions.writes.write import Write
 from mcl_actions.actions.writes.writer import Author, Writer
@@ -26,7 +27,10 @@ class WritesToDataHub(Action):
         if "refusal" in attempt.payload:
             raise Refused(attempt.payload["refusal"])
         writer: Writer = attempt.client
-        return await writer.write(Write(**attempt.payload["write"]), author_of(attempt))
+        write = Write(**attempt.payload["write"])
+        if write.replaces:
+            return await hand_over(writer, write, author_of(attempt))
+        return await writer.write(write, author_of(attempt))
 
     def references(self) -> list[tuple[str, str]]:
         """The entity types and short names in the step, which must resolve when it runs."""
@@ -64,6 +68,7 @@ def author_of(attempt: Attempt) -> Author:
         received_at=attempt.received_at,
         finding=attempt.finding or "",
         is_closing=attempt.stage == "closed",
+        checkpoint=attempt.checkpoint,
         only_agrees="only_agrees" in attempt.payload,
         source=copy_of.get("source", ""),
         source_column=copy_of.get("source_column", ""),
@@ -80,6 +85,8 @@ def write_effect(
     if execution.digest or write.entity != execution.entity.urn:
         summary["entity"] = write.entity
     payload = {"write": asdict(write), **({"copy_of": copy_of} if copy_of else {})}
+    if not write.replaces:  # Requests for approval keep a hash of the payload, and older ones lack this key.
+        del payload["write"]["replaces"]
     if reason := why_unwritable(write.slot):
         return Effect(payload, summary, withheld=reason)
     return Effect(payload, summary, writes_to=write.entity)

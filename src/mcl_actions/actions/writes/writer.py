@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import orjson
 from cachetools import TTLCache
 
-from mcl_actions.actions.action import Reply, Withheld
+from mcl_actions.actions.action import Checkpoint, Reply, Withheld
 from mcl_actions.actions.connection import Limits
 from mcl_actions.actions.writes.editor import Editor, Overtaken, Snapshot, aspects_for, take_snapshot
 from mcl_actions.actions.writes.places import why_unwritable
@@ -35,14 +35,14 @@ from mcl_actions.datahub.proposals import ABSENT, UNNUMBERED, Proposal, Proposer
 from mcl_actions.errors import Misconfigured, Refused, Unavailable
 from mcl_actions.events.event import OWN_APP_SOURCE
 
-_MOST_RACES = 5
+MOST_RACES = 5
 _WRITES_A_SLOT = 3
 """Writes share their requests, which `Gms` keeps within `concurrency`, and their trips to the store."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Author:
-    """On whose behalf a write is recorded. All but the last are fields of a ledger entry."""
+    """On whose behalf a write is recorded."""
 
     id: str
     """The same on every attempt."""
@@ -56,6 +56,23 @@ class Author:
     is_closing: bool = False
     only_agrees: bool = False
     """It has no approval to change anything, because the value was there when it would have asked."""
+    checkpoint: Checkpoint | None = None
+
+    def wish(self, slot: Slot, value: Any) -> Entry:
+        return Entry(
+            id=id_from(self.id, slot),
+            slot=slot,
+            deed=Deed.WRITING,
+            after=value,
+            pipeline=self.pipeline,
+            execution_id=self.execution_id,
+            received_at=self.received_at,
+            source=self.source,
+            source_column=self.source_column,
+            undoes=self.undoes,
+            finding=self.finding,
+            is_closing=self.is_closing,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +85,7 @@ class Preview:
     """What else bears on it: whether the entity is soft-deleted, and the column's type."""
 
 
-def _key_of(slot: Slot, value: Any) -> str:
+def write_key(slot: Slot, value: Any) -> str:
     """A deprecation's date may count from the event, so any two deprecations are the same write."""
     value = value is not None if slot.facet == "deprecation" else value
     text = orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()
@@ -79,8 +96,8 @@ class Writer:
     def __init__(self, gms: Gms, ledger: Ledger) -> None:
         self.ledger = ledger
         self._gms = gms
-        self._reader = EntityReader(gms)
-        self._resolver = Resolver(gms)
+        self.reader = EntityReader(gms)
+        self.resolver = Resolver(gms)
         self._proposer = Proposer(gms, OWN_APP_SOURCE)
         self._locks: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
         self._editors: WeakValueDictionary[str, Editor] = WeakValueDictionary()
@@ -99,10 +116,10 @@ class Writer:
         await self._gms.close()
 
     async def read(self, slot: Slot) -> Snapshot | None:
-        return await take_snapshot(self._reader, slot, written_only=True)
+        return await take_snapshot(self.reader, slot, written_only=True)
 
     async def write(self, write: Write, author: Author) -> Reply:
-        async with self._turn_at(write.slot):
+        async with self.turn_at(write.slot):
             if isinstance(found := await self._resolve(write), Withheld):
                 return found
             entity, resolved = found
@@ -123,51 +140,57 @@ class Writer:
             return found
         entity, resolved = found
         slot, value = resolved.slots[0], resolved.value
-        if (now := await take_snapshot(self._reader, slot, entity)) is None:
+        if (now := await take_snapshot(self.reader, slot, entity)) is None:
             return Withheld(NO_ENTITY)
         wish = Entry(id="", slot=slot, deed=Deed.WRITING, after=value)
         if is_already_so(wish, now):
             return Withheld(ALREADY_SO)
         # Whether a copy may go is known only once its source has let it go, which is part of the write.
         is_judged_later = is_copy and now.value is not None
-        if not is_judged_later and (
-            reason := objection(wish, now, await self._past(slot), force=write.force)
-        ):
+        if not is_judged_later and (reason := objection(wish, now, await self.past(slot), force=write.force)):
             return Withheld(reason)
         fields = entity.aspects.get("schemaMetadata", {}).get("fields", ()) if slot.field_path else ()
         types = [each.get("nativeDataType") for each in fields if each["fieldPath"] == slot.field_path]
         before = now.elsewhere if now.value is None else now.value
-        return Preview(_key_of(slot, value), before, value, (is_removed(entity.aspects), types))
+        return Preview(write_key(slot, value), before, value, (is_removed(entity.aspects), types))
 
     async def _resolve(self, write: Write, *more_aspects: str) -> tuple[Stored, Resolved] | Withheld:
         if reason := why_unwritable(write.slot):
             return Withheld(reason)
         names = {*aspects_for(write.slot), *more_aspects}
-        entity = await self._reader.read(write.entity, names | {"schemaMetadata"} if write.column else names)
+        entity = await self.reader.read(write.entity, names | {"schemaMetadata"} if write.column else names)
         if entity is None:
             return Withheld(NO_ENTITY)
         path = find_column(entity.aspects, write.column) if write.column else ""
         if path is None:
             return Withheld(f"the schema has no column '{write.column}'")
-        return entity, await self._resolver.resolve(write, path, entity.aspects)
+        return entity, await self.resolver.resolve(write, path, entity.aspects)
 
     async def put(self, slot: Slot, value: Any, author: Author) -> Reply:
         """A write whose slot is known exactly, even if its column has left the schema."""
-        async with self._turn_at(slot):
+        async with self.turn_at(slot):
             return await self._settle(slot, value, author)
 
     async def exists(self, urn: str) -> bool:
-        return await self._reader.read(urn, ["status"]) is not None
+        return await self.reader.read(urn, ["status"]) is not None
 
-    async def update(self, urn: str, aspect: str, change: Callable[[Any], dict[str, Any] | None]) -> bool:
+    async def update(
+        self,
+        urn: str,
+        aspect: str,
+        change: Callable[[Any], dict[str, Any] | None],
+        checkpoint: Checkpoint | None = None,
+    ) -> bool:
         """For records of our own, which the ledger does not follow. False if `change` gave nothing to write.
 
         `change` gets the aspect as it is, or None, and is asked again if someone else writes first.
         """
-        for _ in range(_MOST_RACES):
+        for _ in range(MOST_RACES):
             held, version = await self._versioned(urn, aspect)
             if (value := change(held)) is None:
                 return False
+            if checkpoint:
+                await checkpoint()
             refusal = Refused(f"DataHub accepted the write, but {aspect} of {urn} does not show it")
             try:
                 await self._proposer.propose(Proposal(urn, aspect, value, if_version=version))
@@ -181,13 +204,13 @@ class Writer:
         raise Unavailable(f"{urn} keeps changing under us", ambiguous=True)
 
     async def _versioned(self, urn: str, aspect: str) -> tuple[dict[str, Any] | None, str]:
-        stored = await self._reader.read(urn, [aspect], assume_exists=True)
+        stored = await self.reader.read(urn, [aspect], assume_exists=True)
         if stored is None or aspect not in stored.aspects:
             return None, ABSENT
         return stored.aspects[aspect], stored.system[aspect].get("version", UNNUMBERED)
 
     @asynccontextmanager
-    async def _turn_at(self, slot: Slot) -> AsyncIterator[None]:
+    async def turn_at(self, slot: Slot) -> AsyncIterator[None]:
         """Writes to one slot go in order. The entity's editor lives while any write to the entity does."""
         key = (slot.entity, slot.facet, slot.key.split(":", 3)[-1].casefold(), column_name(slot.field_path))
         async with self._locks.setdefault(key, asyncio.Lock()):
@@ -196,7 +219,7 @@ class Writer:
 
     def _editor(self, entity: str) -> Editor:
         return self._editors.get(entity) or self._editors.setdefault(
-            entity, Editor(self._reader, self._proposer)
+            entity, Editor(self.reader, self._proposer)
         )
 
     async def _settle(
@@ -208,11 +231,9 @@ class Writer:
         entity: Stored | None = None,
         prepare: Callable[[], Awaitable[None]] | None = None,
     ) -> Reply:
-        fields = {**vars(author), "id": id_from(author.id, slot)}
-        del fields["only_agrees"]
-        wish = Entry(**fields, slot=slot, deed=Deed.WRITING, after=value)
-        for _ in range(_MOST_RACES):
-            now = await take_snapshot(self._reader, slot, entity)
+        wish = author.wish(slot, value)
+        for _ in range(MOST_RACES):
+            now = await take_snapshot(self.reader, slot, entity)
             if now is None:
                 return Withheld(NO_ENTITY)
             wish = replace(wish, before=now.value)
@@ -225,22 +246,24 @@ class Writer:
             if prepare:
                 await prepare()
             try:
-                return await self._send(wish, now)
+                return await self.send([wish], now, author)
             except Overtaken:
                 entity = None
         raise Unavailable(f"{slot.entity} keeps changing under us", ambiguous=True)
 
     async def _without_writing(self, wish: Entry, now: Snapshot, force: bool) -> Reply:
         """The outcome, if there is nothing to send: it was done before, is already so, or must give way."""
-        past = await self._past(wish.slot)
+        past = await self.past(wish.slot)
         earlier = next((entry for entry in past.history if entry.id == wish.id), None)
         if earlier and earlier.deed is Deed.WROTE:
             return describe_write(earlier)
-        if earlier and earlier.deed is Deed.WRITING:
+        # Of two undos at once, the one that lost the race has marked the entry that they share as failed.
+        may_have_arrived = earlier and (earlier.deed is Deed.WRITING or wish.undoes)
+        if earlier and may_have_arrived:
             if satisfies(now.value, wish.after):
-                return await self._confirmed(earlier, now)
+                return await self.confirm(earlier, now)
             await self.ledger.record(replace(earlier, deed=Deed.FAILED))
-            past = await self._past(wish.slot)
+            past = await self.past(wish.slot)
         if not wish.undoes and past.supersedes(wish):
             return Withheld("a later change has superseded it")
         if not wish.undoes and is_already_so(wish, now):
@@ -252,7 +275,7 @@ class Writer:
         if wish.source and now.value is not None:
             # Recorded before it is judged, so that of two sources that let go at once, one sees both.
             await self._note(replace(wish, after=None), Deed.LET_GO)
-            past = await self._past(wish.slot)
+            past = await self.past(wish.slot)
         reason = objection(wish, now, past, force=force)
         return Withheld(reason) if reason else None
 
@@ -260,31 +283,43 @@ class Writer:
         others = past.findings_against(wish)
         return bool(others) and await self.ledger.any_stands(others)
 
-    async def _send(self, wish: Entry, now: Snapshot) -> str:
-        cap = self._gms.settings.loop_cap
-        if not await self.ledger.record(wish, hourly_cap=None if wish.undoes else cap):
-            raise Refused(
-                f"loop stopped before we {describe_write(wish)} on {wish.slot.entity}: within an hour it got "
-                f"this value {cap} times, or any {cap * MOST_VALUES} times; look for pipelines or an "
-                "ingestion that undo each other, or a pipeline that sets itself off"
-            )
+    async def send(self, wishes: Sequence[Entry], now: Snapshot, author: Author) -> str:
+        """For slots of the aspect that `now` shows, in one proposal. Raises `Overtaken` in a race."""
+        if author.checkpoint:
+            await author.checkpoint()
         try:
-            then = await self._editor(wish.slot.entity).edit(now, wish.after)
+            await self._announce(wishes)
+            values = [(now.of(wish.slot), wish.after) for wish in wishes]
+            then = await self._editor(now.slot.entity).edit(values)
         except (Overtaken, Refused, Misconfigured):
-            await self.ledger.record(replace(wish, deed=Deed.FAILED))
+            await self._record_failure(wishes)
             raise
-        if then and satisfies(then.value, wish.after):
-            return await self._confirmed(wish, then)
+        if then and all(satisfies(then.of(wish.slot).value, wish.after) for wish in wishes):
+            return "; ".join([await self.confirm(wish, then) for wish in wishes])
         if now.differs_from(then):
             raise Overtaken
-        await self.ledger.record(replace(wish, deed=Deed.FAILED))
+        await self._record_failure(wishes)
         raise Refused(
             f"DataHub accepted the write, but {now.place.aspect} of {now.place.urn} does not show it; "
             "DataHub's own log says why it was skipped"
         )
 
-    async def _confirmed(self, wish: Entry, now: Snapshot) -> str:
-        await self.ledger.record(replace(wish, deed=Deed.WROTE, after=now.value))
+    async def _announce(self, wishes: Sequence[Entry]) -> None:
+        cap = self._gms.settings.loop_cap
+        for wish in wishes:
+            if not await self.ledger.record(wish, hourly_cap=None if wish.undoes else cap):
+                raise Refused(
+                    f"loop stopped before we {describe_write(wish)} on {wish.slot.entity}: within an hour "
+                    f"it got this value {cap} times, or any {cap * MOST_VALUES} times; look for pipelines "
+                    "or an ingestion that undo each other, or a pipeline that sets itself off"
+                )
+
+    async def _record_failure(self, wishes: Sequence[Entry]) -> None:
+        for wish in wishes:
+            await self.ledger.record(replace(wish, deed=Deed.FAILED))
+
+    async def confirm(self, wish: Entry, now: Snapshot) -> str:
+        await self.ledger.record(replace(wish, deed=Deed.WROTE, after=now.of(wish.slot).value))
         return describe_write(wish)
 
     async def _note(self, wish: Entry, deed: Deed) -> None:
@@ -292,12 +327,12 @@ class Writer:
         note_id = id_from(wish.slot, wish.pipeline, wish.source or wish.finding, wish.source_column)
         await self.ledger.record(replace(wish, id=note_id, deed=deed))
 
-    async def _past(self, slot: Slot) -> SlotHistory:
+    async def past(self, slot: Slot) -> SlotHistory:
         return SlotHistory(slot, await self.ledger.history(slot))
 
     async def _ensure_tag(self, urn: str, name: str) -> None:
         """Writes that need the same new tag share its creation."""
-        if await self._resolver.has_tag(urn):
+        if await self.resolver.has_tag(urn):
             return
         creation = self._new_tags.get(urn)
         if creation is None or (creation.done() and creation.exception()):
@@ -306,10 +341,10 @@ class Writer:
 
     async def _create_tag(self, urn: str, name: str) -> None:
         has_no_conditions = self._gms.settings.write == "platform"
-        if has_no_conditions and await self._resolver.has_tag(urn, since=time.time()):
+        if has_no_conditions and await self.resolver.has_tag(urn, since=time.time()):
             return
         try:
             await self._proposer.propose(Proposal(urn, "tagProperties", {"name": name}, if_version=ABSENT))
         except Refused:
-            if not await self._resolver.has_tag(urn, since=time.time()):
+            if not await self.resolver.has_tag(urn, since=time.time()):
                 raise

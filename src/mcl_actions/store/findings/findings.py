@@ -18,7 +18,7 @@ from mcl_actions.store.ids import storable
 from mcl_actions.store.sql import Transaction, among, select_fields, unindexed
 from mcl_actions.store.tables import dependencies, findings, latest_results
 
-_RESULTS_REMEMBERED = 30 * 86400.0
+_RESULTS_REMEMBERED = 400 * 86400.0
 
 _finding = findings.c
 

@@ -59,28 +59,34 @@ def score(
     scope: str = ids.LIVE,
     group: str | None = None,
 ) -> list[Score]:
-    """An entity with several values of the field counts in each of their groups. `group` picks one."""
+    """An entity with several values of the field counts in each of their groups. `group` picks one.
+
+    With `since`, a rule that no longer counts is there with its past, so that past totals stay as they were.
+    """
     if by == "severity":
         return _by_severity(tx, since, scope, group)
     found = {(each.pipeline, each.group): each for each in _now(tx, scope, by, group)}
     if since is not None:
+        groups = {group, *(each.group for each in found.values())}
         copies = select(scores.c.day, scores.c.rows).where(
             scores.c.scope == scope, scores.c.field == (by or "")
         )
         for day, copy in tx.execute(copies.where(scores.c.day >= since // DAY).order_by(scores.c.day)):
             for past in _read_copy(copy, group):
-                if (past.pipeline, past.group) in found:
-                    found[past.pipeline, past.group].trend[day * DAY] = past.counts
+                if past.group in groups:
+                    row = found.setdefault((past.pipeline, past.group), replace(past, counts=Counts()))
+                    row.trend[day * DAY] = past.counts
         today = int(tx.now // DAY) * DAY
         for each in found.values():
             each.trend[today] = each.counts
-    return sorted(found.values(), key=lambda each: (each.pipeline, each.group is None, each.group))
+    counted = [each for each in found.values() if any(each.counts) or len(each.trend) > 1]
+    return sorted(counted, key=lambda each: (each.pipeline, each.group is None, each.group))
 
 
 def _by_severity(tx: Transaction, since: float | None, scope: str, only: str | None) -> list[Score]:
     """It belongs to the rule, not to the entity."""
     severity_of = {rule.pipeline: rule.severity for rule in rules.load(tx, scope)}
-    rows = [replace(row, group=severity_of[row.pipeline]) for row in score(tx, since=since, scope=scope)]
+    rows = [replace(row, group=severity_of.get(row.pipeline)) for row in score(tx, since=since, scope=scope)]
     return sorted((row for row in rows if only in (None, row.group)), key=lambda row: row.group or "")
 
 

@@ -48,6 +48,8 @@ def _add_columns(schema: Schema) -> None:
         *map(flag, ("awaits_verdict", "is_settled")),
         required("severity", default="major"),
     )
+    schema.add("ledger", flag("is_undo"))
+    schema.create_expiring("seen_results")
     schema.add("threads", Column("finding", SORTED_TEXT))
     for table in ("executions", "rules"):
         schema.add(table, required("original_name", default=""))
@@ -158,6 +160,8 @@ def _drop_the_old(schema: Schema) -> None:
     schema.run(
         """CREATE UNIQUE INDEX executions_follow_up ON executions (finding, step_key)
             WHERE finding IS NOT NULL AND finished_at IS NULL""",
+        "CREATE INDEX ledger_undos ON ledger (entity) WHERE is_undo",
+        "UPDATE latest_results SET until = until + 370 * 86400",
         "CREATE INDEX entities_claimed ON entities (scope) WHERE is_claimed",
         "CREATE INDEX findings_due ON findings (scope, due_at) WHERE due_at IS NOT NULL",
         "CREATE INDEX findings_review ON findings (scope, review_at) WHERE review_at IS NOT NULL",
