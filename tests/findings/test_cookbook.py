@@ -1,5 +1,7 @@
 """The recipes in the engine, for what their own tests cannot show: threads, tickets and DataHub's state."""
 
+import re
+
 import pytest
 
 from mcl_actions.sandbox.jira import Jira
@@ -17,7 +19,8 @@ def recipe(tmp_path, datahub, inbox, clock):
     own(datahub, "ann")
 
     def start(name, **settings):
-        text = (cookbook_folder() / f"pipelines/{name}.yaml").read_text().replace("mode: disabled\n", "")
+        text = (cookbook_folder() / f"pipelines/{name}.yaml").read_text()
+        text = re.sub("mode: (disabled|dry_run)", "", text)
         files = {"filters/production.yaml": (cookbook_folder() / "filters/production.yaml").read_text()}
         settings["findings"] = {"scan_every": "90d"}
         return running(

@@ -22,7 +22,8 @@ MARCH_FIRST = 1_772_323_200_000
 
 
 def recipe(name):
-    return {file: (ROOT / file).read_text() for file in (f"pipelines/{name}.yaml", "filters/production.yaml")}
+    files = (f"pipelines/{name}.yaml", "filters/production.yaml")
+    return {file: (ROOT / file).read_text().replace("mode: dry_run", "") for file in files}
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Writes stop when people say so, stay undone, and come off again after a bad ingestion run."""
 
 import asyncio
+import threading
 import time
 from functools import partial
 
@@ -10,6 +11,7 @@ from mcl_actions.actions.writes.writer import Writer
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.events.event import Event
 from mcl_actions.operations.undo import Selection, Undo
+from mcl_actions.sandbox.server import Reply
 from mcl_actions.store import mutes, past_writes, pruning
 from mcl_actions.store.findings import findings
 from mcl_actions.store.ledger import StoredLedger
@@ -84,7 +86,10 @@ async def test_the_writes_of_a_closing_stop_too_and_go_on_later(start, datahub, 
         if how == "muted":
             mute(rig, 600)
         else:
+            may_answer = threading.Event()
+            datahub.respond = lambda request: None if may_answer.wait(30) else Reply(504)
             await rig.edit(TAGGING + "mode: disabled")
+            may_answer.set()
         await rig.run_due()
         assert datahub.proposals == []
         await rig.edit(TAGGING)

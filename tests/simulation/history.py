@@ -5,6 +5,7 @@ import itertools
 import random
 from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
+from functools import partial
 from unittest import mock
 
 from mcl_actions.events.event import Event
@@ -14,7 +15,7 @@ from mcl_actions.sandbox.jira import Jira
 from mcl_actions.sandbox.server import Reply
 from mcl_actions.store import mutes, pruning
 from mcl_actions.store.database import StoreUnavailable
-from mcl_actions.store.findings import findings
+from mcl_actions.store.findings import findings, rules
 from mcl_actions.store.states import UNFINISHED
 from tests.rig import mcl
 from tests.rig.approvals import decide, waiting
@@ -39,8 +40,12 @@ MOVES = {
     "release": 1,
     "close_ticket": 1,
     "edit": 3,
+    "rename": 1,
+    "retire": 1,
+    "move_files": 1,
     "prune": 1,
     "fail": 4,
+    "refuse_writes": 1,
     "recover": 2,
     "die": 3,
     "join": 1,
@@ -323,10 +328,17 @@ class History:
         seconds = self.random.choice((5, 10 * MINUTE, 5 * HOUR, 30 * DAY))
         self.note(f"  {pipeline} on {entity} for {seconds}")
         mute = self.write(
-            lambda tx: mutes.add(tx, pipeline=pipeline, entity=entity, seconds=seconds, who="ann")
+            lambda tx: mutes.add(
+                tx, pipeline=self._stored_name(pipeline), entity=entity, seconds=seconds, who="ann"
+            )
         )
         self.model.mutes[mute.id] = (pipeline, entity, mute.until)
         self._note_muted()
+
+    def _stored_name(self, name):
+        """As people would find it in the store, which a rule that is deleted keeps from before."""
+        stored = self.rig.database.read_now(lambda tx: rules.load(tx, "live"))
+        return next((each.pipeline for each in stored if each.original_name == name), name)
 
     async def lift(self):
         for number in list(self.model.mutes):
@@ -338,14 +350,21 @@ class History:
         until = self.clock() + self.random.choice((30, 30 * MINUTE, 4 * HOUR))
         self.note(f"  {table.name} for {rule}, {until - self.clock():.0f} s")
         self.model.waivers[rule, table.name] = until
-        search = findings.Search(pipeline=rule, entity=table.urn)
+        search = findings.Search(pipeline=self._stored_name(rule), entity=table.urn)
         self.write(lambda tx: findings.waive(tx, search, reason="Later", until=until, who="ann"))
 
     async def answer(self):
         asked = waiting(self.rig)[:2]
         verdict = self.random.choice(("approved", "approved", "approved", "rejected"))
         if verdict == "rejected":
-            self.model.refused.update(each.pipeline for each in asked)
+            self.model.refused.update(each.pipeline.partition("-")[0] for each in asked)
+        self._decide(asked, verdict)
+
+    def _decide(self, asked, verdict):
+        if verdict == "approved":
+            self.model.yeses.update(
+                (each.pipeline.partition("-")[0], each.request.entity["name"]) for each in asked
+            )
         decide(self.rig, asked, verdict)
 
     async def release(self):
@@ -366,7 +385,7 @@ class History:
         rule = self.random.choice(self.rules)
         rule.edits += 1
         self.model.upsets[rule.name] += 1
-        change = self.random.choice(("live", "live", "typo", "disabled", "deleted", "add", "drop"))
+        change = self.random.choice(("live", "live", "typo", "disabled", "deleted", "add", "drop", "narrow"))
         self.note(f"  {rule.name}: {change}")
         droppable = [step for step in rule.steps[1:] if step.action != "add_tag"]
         if change == "add" and len(rule.steps) < 4:
@@ -375,11 +394,44 @@ class History:
         elif change == "drop" and droppable and rule.state == "live":
             rule.steps.remove(droppable[0])
             rule.dropped.append(droppable[0])
+        elif change == "narrow":
+            rule.is_narrowed = not rule.is_narrowed
         elif change not in ("add", "drop"):
             rule.state = change
             for table in self.tables:
                 table.is_unsure = True
         await self._reload()
+
+    async def rename(self):
+        rule = self.random.choice(self.rules)
+        if rule.state != "deleted":
+            rule.renames += 1
+            await self._reload()
+            await self._catch_up()
+
+    async def retire(self):
+        for rule in self.rules:
+            name = self._stored_name(rule.name)
+            if self.write(partial(rules.retire, name=name, who="ann")):
+                self.model.upsets[rule.name] += 1
+
+    async def move_files(self):
+        """The rules are away for a moment. No table changes, so nobody should hear of it."""
+        await self.work()
+        heard = self.model.closings
+        kept = [plans.ordinary_pipeline(name) for name in self.model.ordinary or ["plain"]]
+        for each in self.workers:
+            await each.edit(*kept)
+        await self.work()
+        await self._reload()
+        await self._catch_up()
+        await self.work()
+        self.model.require(self.model.closings == heard, "a missing file was heard of as a closing")
+
+    async def _catch_up(self):
+        """In place of the seconds in which each worker learns of the others' reloads."""
+        for each in self.workers if len(self.workers) > 1 else ():
+            await each.edit(*self.texts())
 
     async def _reload(self):
         for each in self.workers:
@@ -402,6 +454,11 @@ class History:
             server.respond = lambda request: Reply(500) if bad in f"{request.target} {request.body}" else None
         else:
             server.fail(status, times=times, retry_after=90 if status == 429 else None)
+
+    async def refuse_writes(self):
+        self.datahub.respond = lambda request: (
+            Reply(422) if b"globalTags" in request.body and "ingestProposal" in request.target else None
+        )
 
     async def recover(self):
         for server in (self.inbox, self.datahub, self.jira):
@@ -432,7 +489,7 @@ class History:
             self.clock.now += DAY + (12 * HOUR - self.clock.now) % DAY
             await self.advance(MINUTE, most_timers=100)
             while waiting(self.rig) or self.rig.entries(statuses=["held"]):
-                decide(self.rig, waiting(self.rig), "approved")
+                self._decide(waiting(self.rig), "approved")
                 await self.release()
                 await self.advance(MINUTE, most_timers=100)
         self._judge()

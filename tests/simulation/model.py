@@ -48,6 +48,9 @@ class Model:
         """By rule, what may have opened or closed a finding."""
         self.refused = set()
         """The rules of which a request for approval was rejected, or lapsed."""
+        self.yeses = Counter()
+        """By pipeline and table, the approvals that were given."""
+        self.closings = 0
         self.retried = set()
         """The pipelines of which a person retried failed work, which then goes after later work."""
         self.words = defaultdict(list)
@@ -88,7 +91,18 @@ class Model:
             self.require(
                 not step.hours or self._is_within(step.hours), f"{place} heard of {table} outside its hours"
             )
+        if is_open and step in rule.steps and not step.always:
+            self._require_its_turn(rule, step, table)
+        self.closings += not is_open
         words.append(Word(self.clock(), is_open, self.doubts))
+
+    def _require_its_turn(self, rule, step, table):
+        """Nothing follows a step that still lacks its yes. One that has `after` may not have been due."""
+        for earlier in rule.steps[: rule.steps.index(step)]:
+            needs_a_yes = earlier.asks and earlier.action != "add_tag" and not (earlier.after or rule.edits)
+            self.require(
+                not needs_a_yes or self.yeses[rule.name, table], f"{step.place} went on without a yes"
+            )
 
     def hear_in_slack(self, channel, text):
         if channel == "approvers":
@@ -106,6 +120,11 @@ class Model:
         for event in body["data"].get("events", [body["data"]]):
             number = int(event["run_id"])
             self.arrivals[path].append((number, self.clock(), self.doubts))
+            yeses = self.yeses["gated", self.events[number][0]]
+            arrived = {
+                each for each, _, _ in self.arrivals[path] if self.events[each][0] == self.events[number][0]
+            }
+            self.require(path != "gated" or len(arrived) <= yeses, f"event {number} went on without a yes")
             is_muted = path != "digest" and self.is_muted(path, self.events[number][0])
             self.require(not is_muted, f"{path} got event {number} under a mute")
 
@@ -211,11 +230,13 @@ class Model:
             by_table[self.events[number][0]].append(number)
         for numbers in by_table.values():
             self.require(
-                numbers == sorted(numbers) or name in self.retried,
+                numbers == sorted(numbers) or name in (*self.retried, "gated"),
                 f"{name} got events out of order: {numbers}",
             )
 
         due = set(self.events) - self.maybe_muted[name]
+        if name == "gated":
+            return  # A request may be rejected, or expire, and holds up no later one.
         if name != "once":
             self.require(due <= first.keys(), f"{name} never got events {sorted(due - first.keys())}")
             return

@@ -19,6 +19,7 @@ ORDINARY = {
     "plain": {"do": [{"webhook": {"path": "/plain"}}]},
     "office": {"do": [{"webhook": {"path": "/office"}, "hours": "10:00-13:00"}]},
     "once": {"once_per": f"{ONCE_PER}s", "do": [{"webhook": {"path": "/once"}}]},
+    "gated": {"do": [{"log": "asks", "approve": "#approvers"}, {"webhook": {"path": "/gated"}}]},
     "digest": {"digest": {"every": "10m"}, "do": [{"webhook": {"path": "/digest"}}]},
 }
 
@@ -32,6 +33,7 @@ class Step:
     hours: str | None = None
     asks: bool = False
     is_by_team: bool = False
+    always: bool = False
 
     def written(self):
         bodies = {
@@ -46,6 +48,7 @@ class Step:
             "every": self.every and f"{self.every}s",
             "hours": self.hours,
             "approve": self.asks and "#approvers",
+            "always": self.always,
         }
         return {self.action: bodies[self.action], **{key: value for key, value in beside.items() if value}}
 
@@ -59,8 +62,15 @@ class Rule:
     tells_of_closing: bool
     dropped: list[Step] = field(default_factory=list)
     state: str = "live"
-    """Or `typo`, `disabled` or `deleted`."""
+    """Or `typo`, `disabled` or `deleted`, which is missing until it is retired."""
     edits: int = 0
+    renames: int = 0
+    is_narrowed: bool = False
+    """An edit to its conditions that changes no verdict."""
+
+    @property
+    def current_name(self):
+        return f"{self.name}-{self.renames}" if self.renames else self.name
 
     @property
     def tags(self):
@@ -68,10 +78,12 @@ class Rule:
 
     def written(self):
         rule = {
-            "name": self.name,
+            "name": self.current_name,
+            "formerly": self.renames and self.name,
             "description": f"edit {self.edits}",
             "where": {"type": "dataset", "env": "DEV" if self.state == "typo" else "PROD", "name": "db.*"},
             **CONDITIONS[self.name],
+            "unless": self.is_narrowed and {"name": "db.tmp*"},
             "do": [step.written() for step in self.steps],
             "on_close": [{"remove_tag": TAG}] * self.tags
             + [{"slack": f"#{self.name}done"}] * self.tells_of_closing,
@@ -91,6 +103,7 @@ def made_up_step(random, rule, action, number):
         hours=random.choice((None, None, None, *HOURS)) if action != "add_tag" else None,
         asks=random.random() < 0.08,
         is_by_team=random.random() < 0.4,
+        always=random.random() < 0.15,
     )
 
 
