@@ -20,7 +20,7 @@ from mcl_actions.store.work import Stage
 Ending = Literal["done", "failed", "declined", "stopped", "withdrawn"]
 """A step that had nothing to do is `done`. One that got no approval, or was discarded, is `declined`.
 
-One that did not run because of an earlier step is `stopped`, and runs once that is put right.
+One that did not run because of an earlier step is `stopped`, and runs as soon as nothing stops it.
 """
 
 _execution = executions.c
@@ -108,6 +108,8 @@ def note_ending(
         record.episode = run.episode
         record.relapses = run.relapses
         record.revision = run.revision
+    elif record.ending in ("failed", "declined"):  # A person's retry was cut short, and is still owed.
+        record.ending = "stopped"
 
 
 def _close(places: Sequence[Place], records: Mapping[str, FollowUp]) -> None:
