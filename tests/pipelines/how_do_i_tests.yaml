@@ -117,7 +117,7 @@ manager-takes-over:
       lookups:
         urn:li:dataset:(urn:li:dataPlatform:hive,db.orders,PROD): {owners: [ann]}
     expect:
-      - add_owner: {owner: meg, entity: db.orders}
+      - replace_owner: {owner: ann, with: meg, entity: db.orders}
 
 needs-an-owner:
   - given:

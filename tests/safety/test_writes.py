@@ -9,6 +9,7 @@ import pytest
 
 from mcl_actions.actions.writes.writer import Writer
 from mcl_actions.datahub.gms import Gms
+from mcl_actions.errors import InputError
 from mcl_actions.events.event import Event
 from mcl_actions.operations.undo import Selection, Undo
 from mcl_actions.sandbox.server import Reply
@@ -20,7 +21,7 @@ from mcl_actions.workspace.cookbook import copy_cookbook
 from mcl_actions.workspace.workspace import load_workspace
 from tests.findings.support import DAY, check, first_messages, own, rule, tags_of
 from tests.rig import mcl
-from tests.rig.harness import running
+from tests.rig.harness import running, write_workspace
 from tests.rig.stories import put_tables, tagged
 from tests.writes.support import TABLE, tags_on
 
@@ -185,3 +186,21 @@ async def test_one_bad_ingestion_run_and_its_rerun(tmp_path, datahub, inbox):
         assert "2,000 findings fixed" in inbox.slack[-1].text
         assert (len(first_messages(inbox)) <= 2, rig.entries(statuses=UNFINISHED)) == (True, [])
     assert not any(tags_of(datahub, urn) for urn in urns)
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        "when: tag.added\nwhere:",
+        "when: tag.added\nif: \"'gold' not in entity.tags\"",
+        "when: tag.added\nunless: {description: {exists: false, regex: x}}",
+        "must: {owners: true}",
+    ],
+)
+def test_a_slip_that_lets_everything_in_is_an_error_where_it_would_write(tmp_path, slip):
+    def load(steps):
+        return load_workspace(write_workspace(tmp_path, f"name: p\n{slip}\ndo: {steps}", settings={}))
+
+    assert len(load("[log]").warnings) == 1
+    with pytest.raises(InputError, match="a pipeline that writes to DataHub does not run like this"):
+        load("[soft_delete]")

@@ -23,7 +23,12 @@ from mcl_actions.workspace.definition import write_definition
 from mcl_actions.workspace.example_reader import read_examples
 from mcl_actions.workspace.forms import FilterForm, PipelineForm
 from mcl_actions.workspace.lint import lint, misnamed_fields
-from mcl_actions.workspace.lint_writes import lacking_aspects, refused_values, unreadable_aspects
+from mcl_actions.workspace.lint_writes import (
+    lacking_aspects,
+    refused_values,
+    stricter_for_writes,
+    unreadable_aspects,
+)
 from mcl_actions.workspace.settings_file import Declared
 from mcl_actions.workspace.shared_files import SharedFiles, Used
 from mcl_actions.workspace.step_reader import Results, StepReader, read_if
@@ -178,6 +183,8 @@ class Compiler:
             )
             mistakes += [*lint(pipeline), *lacking_aspects(pipeline)]
             mistakes += self._that_count(unreadable_aspects(pipeline))
+            if stored is None:
+                mistakes = stricter_for_writes(pipeline, mistakes)
         self.problems += document.locate(mistakes)
         return pipeline
 

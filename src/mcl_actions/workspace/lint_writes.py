@@ -1,6 +1,7 @@
 """The writes that DataHub's model rules out, as far as a pipeline's text can tell."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from mcl_actions.actions.writes.places import why_unwritable
 from mcl_actions.actions.writes.resolving import fault_in
@@ -9,7 +10,7 @@ from mcl_actions.actions.writes.steps import Emit
 from mcl_actions.actions.writes.targets import AssetsTarget, DownstreamTarget
 from mcl_actions.datahub.hierarchy import TYPES_WITH_ASSETS
 from mcl_actions.datahub.metadata_model import aspect_classes, entity_types, lacks
-from mcl_actions.documents.mistakes import Mistake, nearest
+from mcl_actions.documents.mistakes import Mistake, Place, nearest
 from mcl_actions.filters.conditions import AllOf, OnField
 from mcl_actions.filters.context import Context
 from mcl_actions.filters.vocabulary import ASPECT_PREFIX
@@ -102,3 +103,20 @@ def _admits(alternatives: Sequence[AllOf], entity_type: str) -> bool:
         )
         for conditions in alternatives
     )
+
+
+def stricter_for_writes(pipeline: NativePipeline, mistakes: Sequence[Mistake]) -> list[Mistake]:
+    """A condition that cannot work as it is written may let the whole catalogue be written to."""
+    if pipeline.mode != "live" or not any(step.is_write for step in pipeline.steps):
+        return list(mistakes)
+    advice = "a pipeline that writes to DataHub does not run like this"
+    return [
+        replace(each, message=f"{each.message}; {advice}", is_warning=False)
+        if each.is_warning and _may_widen(each.place)
+        else each
+        for each in mistakes
+    ]
+
+
+def _may_widen(place: Place) -> bool:
+    return place == ("where",) or place[:1] in (("unless",), ("must",)) or (place[-1:] == ("if",))
