@@ -1,4 +1,4 @@
-"""What rules cost: a scan of twenty rules, a rescan, the score, and how soon a finding follows its change.
+"""What rules cost: scans and rescans, rules over lists, the score, and how soon a finding follows its change.
 
 The stand-ins run here and the engine in a process of its own, so CPU and memory are the engine's alone.
 """
@@ -55,6 +55,19 @@ PIPELINES = [
     f"name: rule{number}\nwhere: {where}\nmust: {must}\ndo: [{{slack: '#rule{number}'}}]"
     for number, (where, must) in enumerate(RULES)
 ]
+
+
+OVER_LISTS = """\
+name: over-lists
+where: {type: dataset}
+must:
+  columns: {must: {description: {exists: true}, tags: {not: pii}}}
+  owners: {must: {active: true}, at_least: 1}
+  upstream: {must: {deprecated: false}}
+  downstream: {must: {env: PROD}}
+  last_queried: {within: 90d}
+"""
+ON_A_PLATFORM = "name: hive\nwhere: {type: dataset, platform: hive}\nmust: {owners: {exists: true}}"
 
 
 def populate(datahub, count, now_ms):
@@ -130,6 +143,35 @@ def scan(size):
         return cost.answer | {"peak MB": round(cost.peak_megabytes), "Slack messages": len(inbox.slack)}
 
 
+def over_lists(size, columns, readers):
+    """Each table reads one other, and one in `readers` is read. Half had no query yesterday, but earlier."""
+    with DataHub() as datahub, Inbox() as inbox:
+        urns = [mcl.dataset(f"analytics.sales.daily_orders_{number}") for number in range(size)]
+        schema = mcl.schema(*({"fieldPath": f"c{each}", "description": "Text"} for each in range(columns)))
+        for number, urn in enumerate(urns):
+            put = partial(datahub.put, urn)
+            put("schemaMetadata", schema)
+            put("ownership", mcl.ownership(f"owner{number % 49}"))
+            put("upstreamLineage", mcl.upstreams(urns[number // readers]))
+            for days_ago, queries in ((5, 3), (1, number % 2)):
+                point = {"timestampMillis": mcl.TIME_MS - days_ago * 86_400_000, "totalSqlQueries": queries}
+                put("datasetUsageStatistics", point)
+            datahub.put(f"urn:li:corpuser:owner{number % 49}", "corpUserInfo", {"active": True})
+            datahub.records.clear()
+        figures = measure(scan_twice, size, [OVER_LISTS, TO_WEBHOOK], datahub=datahub, inbox=inbox).answer
+        return {name: figures[name] for name in ("first scan", "rescan")}
+
+
+def on_a_platform(size):
+    """Half of the catalogue is on it."""
+    with DataHub() as datahub, Inbox() as inbox:
+        populate(datahub, size, mcl.TIME_MS)
+        measure(scan_twice, size, [ON_A_PLATFORM, TO_WEBHOOK], datahub=datahub, inbox=inbox)
+        searches = sum(b"scrollAcrossEntities" in each.body for each in datahub.requests)
+        read = sum(len(each.json) for each in datahub.requests if each.path.endswith("batchGet"))
+        return {"pages of search a scan": searches // 2, "entities read a scan": read // 2}
+
+
 def follow(size, changes=40):
     """A real worker on Kafka. Seconds from a change in DataHub to the webhook, during a scan and after it."""
     timed = "name: timed\nwhere: {name: 'timed.*'}\nmust: {owners: {exists: true}}\ndo: [webhook]"
@@ -175,6 +217,9 @@ def main():
     sizes = parser.parse_args().sizes
     for size in sizes:
         print(f"{size:,} entities:", json.dumps(scan(size), indent=2))
+    print(f"a rule on one platform of {sizes[0]:,}:", json.dumps(on_a_platform(sizes[0])))
+    for shape in ((1000, 20, 10), (10_000, 20, 10), (1000, 200, 10), (1000, 20, 100)):
+        print("{:,} tables, {} columns, {} readers:".format(*shape), json.dumps(over_lists(*shape), indent=2))
     print("seconds from a change to its webhook:", json.dumps(follow(sizes[0]), indent=2))
 
 

@@ -4,12 +4,15 @@ import pytest
 
 from mcl_actions.events.event import Event
 from mcl_actions.findings import scanner
+from mcl_actions.findings.judging import Judge
 from mcl_actions.sandbox.server import Reply
 from tests.findings.support import DAY, HOUR, ORDERS, own, rule, score, states
 from tests.rig import mcl
 
 USAGE = "datasetUsageStatistics"
 MODEL = mcl.dataset(platform="dbt")
+RAW = mcl.dataset("db.raw", "s3")
+TAX = "urn:li:domain:7c1f"
 USED = rule("[soft_delete]", must="{last_queried: {within: 30d}}", name="used")
 FRESH = rule(must="{last_updated: {within: 1d}}", name="fresh")
 RARELY = {"findings": {"scan_every": "365d"}}
@@ -299,3 +302,73 @@ async def test_they_are_not_read_of_what_where_leaves_out(start, datahub):
     assert [
         word for word in ("schemaMetadata", "Lineage", "relationships", "Usage", "usage") if word in asked
     ] == []
+
+
+RESCANNED = {
+    "its own aspect": (
+        "{description: {exists: false}}",
+        ORDERS,
+        "datasetProperties",
+        {"description": "Text"},
+    ),
+    "a sibling": ("{tags: {not: old}}", MODEL, "globalTags", mcl.tags("old")),
+    "an owner": ("{owners: {must: {active: true}}}", "urn:li:corpuser:ann", "status", {"removed": True}),
+    "a reference in an `if`": ("{if: not entity.domain.owners}", TAX, "ownership", mcl.ownership("bo")),
+    "a name": ("{domain: {not: Fees}}", TAX, "domainProperties", {"name": "Fees"}),
+    "a name in an `if`": ("{if: entity.domain | name != 'Fees'}", TAX, "domainProperties", {"name": "Fees"}),
+    "a parent": ("{domain: {not: {under: x}}}", TAX, "domainProperties", {"parentDomain": "urn:li:domain:x"}),
+    "a series": ("{rows: {exists: false}}", ORDERS, "datasetProfile", {"timestampMillis": 1, "rowCount": 1}),
+    "a new reader": ("{downstream: {exists: false}}", RAW, "upstreamLineage", mcl.upstreams(ORDERS)),
+    "a column": (
+        "{columns: {must: {tags: {not: old}}}}",
+        f"urn:li:schemaField:({ORDERS},id)",
+        "globalTags",
+        mcl.tags("old"),
+    ),
+}
+
+
+@pytest.fixture
+def judged(monkeypatch):
+    """The URN of each entity that is judged."""
+    urns, judge = [], Judge.judge
+    monkeypatch.setattr(Judge, "judge", lambda self, urn, *more: urns.append(urn) or judge(self, urn, *more))
+    return urns
+
+
+@pytest.mark.parametrize(("must", "urn", "aspect", "value"), RESCANNED.values(), ids=RESCANNED)
+async def test_a_rescan_judges_only_when_something_changed(start, datahub, judged, must, urn, aspect, value):
+    """The worker is not given the change's event."""
+    datahub.put("urn:li:corpuser:ann", "corpUserInfo", {"active": True})
+    datahub.put(MODEL, "siblings", {"siblings": [ORDERS]})
+    datahub.put(ORDERS, "siblings", {"siblings": [MODEL]})
+    datahub.put(ORDERS, "domains", {"domains": [TAX]})
+    datahub.put(ORDERS, "schemaMetadata", mcl.schema("id"))
+    own(datahub, "ann")
+    async with start(rule(must=must).replace("env: PROD", "platform: hive")) as rig:
+        await rig.advance(7 * HOUR)
+        assert (judged, states(rig)) == ([ORDERS], [])
+        datahub.put(urn, aspect, value)
+        await rig.advance(12 * HOUR)
+        assert (judged.count(ORDERS), states(rig, entity=ORDERS)) == (2, ["open"])
+
+
+async def test_a_rescan_sees_a_renaming_bring_all_that_are_alike_into_scope(start, datahub):
+    urns = tables(datahub, 3)
+    for urn in urns:
+        datahub.put(urn, "domains", {"domains": [TAX]})
+    async with start(rule().replace("env: PROD", "domain: Fees")) as rig:
+        await rig.run_due()
+        datahub.put(TAX, "domainProperties", {"name": "Fees"})
+        await rig.advance(6 * HOUR)
+        assert open_on(rig) == set(urns)
+
+
+@pytest.mark.parametrize("must", ["{created: {within: 1h}}", "{if: (now - entity.created).seconds < 3600}"])
+async def test_a_rescan_sees_what_time_has_changed(start, datahub, clock, must):
+    datahub.put(ORDERS, "datasetProperties", {"created": {"time": round(clock.now * 1000)}})
+    async with start(rule(must=must)) as rig:
+        await rig.run_due()
+        clock.now += 6 * HOUR
+        await rig.engine.monitor.scan_if_due()
+        assert states(rig) == ["open"]

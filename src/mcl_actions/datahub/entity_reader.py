@@ -10,13 +10,13 @@ from mcl_actions.batching import Batcher, chunks
 from mcl_actions.datahub.catalogue import Aspects
 from mcl_actions.datahub.gms import Gms, each_on_its_own_merits, escape, restli_list
 from mcl_actions.datahub.metadata_model import lacks
-from mcl_actions.datahub.urn import Urn
+from mcl_actions.datahub.urn import Urn, type_of
 from mcl_actions.errors import DeliveryError
 
 _LONGEST_ID_LIST = 6000  # Proxies commonly refuse a request line of more than 8 KiB.
 _FEW = 50
 _MOST_POSTED = 250
-_MOST_FIELDS = 5000
+_MOST_FIELDS = 10_000
 """A column's entity is small, and most columns have none."""
 _LATEST: dict[str, Any] = {}
 
@@ -58,7 +58,7 @@ class EntityReader:
         """
         by_type: defaultdict[str, dict[str, frozenset[str]]] = defaultdict(dict)
         for urn, names in wanted.items():
-            by_type[Urn.lenient(urn).type][urn] = names
+            by_type[type_of(urn)][urn] = names
         in_bulk = (
             self._post(entity_type, dict(some), existing)
             for entity_type, own in by_type.items()
@@ -85,11 +85,14 @@ class EntityReader:
     ) -> dict[str, Aspects | None]:
         """None for an entity that it leaves out, and no entry for one of which it proves nothing."""
         key = _key_aspect(entity_type)
-        asked_for = {
-            names: [key, *(name for name in names if not lacks(entity_type, name))]
-            for names in set(wanted.values())
+        possible = {
+            names: [it for it in names if not lacks(entity_type, it)] for names in set(wanted.values())
         }
-        asked = {urn: asked_for[names] for urn, names in wanted.items()}
+        # To ask for no aspect would be to ask for all.
+        asked = {
+            urn: possible[names] if urn in existing and possible[names] else [key, *possible[names]]
+            for urn, names in wanted.items()
+        }
         entities = await batch_get(self._gms, entity_type, asked)
         if entities is None:
             return {}

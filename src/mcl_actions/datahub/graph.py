@@ -12,6 +12,7 @@ from mcl_actions.datahub.urn import Urn
 from mcl_actions.errors import DeliveryError, Refused, Unavailable
 
 _FEW = 2
+_AT_ONCE = 500
 _PAGE = 1000
 _MOST_COUNTED = 10_000
 """The graph's index stops counting and paging here, so this total means "this many or more"."""
@@ -65,7 +66,8 @@ async def _in_bulk(
 ) -> dict[Edges, list[str]]:
     """Only the lists that came whole. GraphQL has no entity for a type that it does not know."""
     asked = {"types": sorted(types), "direction": direction, "start": 0, "count": _PAGE}
-    entities = await fields_of_each(gms, urns, _RELATIONSHIPS, {"edges": ("RelationshipsInput!", asked)})
+    variables = {"edges": ("RelationshipsInput!", asked)}
+    entities = await fields_of_each(gms, urns, _RELATIONSHIPS, variables, at_once=_AT_ONCE)
     answers = {}
     for urn, entity in entities.items():
         if page := entity.get("relationships"):

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.field_path import column_name, find_column
 from mcl_actions.datahub.names import is_removed
-from mcl_actions.datahub.urn import Urn, schema_field_urn, split_schema_field
+from mcl_actions.datahub.urn import schema_field_urn, split_schema_field, type_of
 from mcl_actions.errors import Unavailable
 from mcl_actions.retry import retry
 
@@ -77,7 +77,7 @@ class _Node(NamedTuple):
 
 async def siblings(catalogue: Catalogue, urn: str) -> list[str]:
     """The other entities for the same thing, such as a table's dbt model."""
-    if _type_of(urn) != "dataset":
+    if type_of(urn) != "dataset":
         return []
     aspects = await catalogue.aspects(urn, ["siblings"]) or {}
     return [other for other in aspects.get("siblings", {}).get("siblings", ()) if other != urn]
@@ -85,11 +85,11 @@ async def siblings(catalogue: Catalogue, urn: str) -> list[str]:
 
 async def readers_of(catalogue: Catalogue, urn: str) -> list[str]:
     """The entities one edge downstream."""
-    entity_type = _type_of(urn)
+    entity_type = type_of(urn)
     found = list(await catalogue.related(urn, "INCOMING", TO_ANY + INCOMING.get(entity_type, ())))
     if entity_type in OUTGOING:
         found += await catalogue.related(urn, "OUTGOING", OUTGOING[entity_type])
-    return [other for other in found if _type_of(other) not in ("dataProcessInstance", "schemaField")]
+    return [other for other in found if type_of(other) not in ("dataProcessInstance", "schemaField")]
 
 
 async def downstream(
@@ -196,14 +196,14 @@ class _Walk:
             for other in await self.catalogue.related(column, "INCOMING", _TO_A_COLUMN):
                 # A table has an edge to each column that it reads, beside the edges from its own columns.
                 urn, path = _spot(other)
-                if path or _type_of(urn) in _USE_COLUMNS:
-                    found.append(_Node(urn, "" if _type_of(urn) in _USE_COLUMNS else path))
+                if path or type_of(urn) in _USE_COLUMNS:
+                    found.append(_Node(urn, "" if type_of(urn) in _USE_COLUMNS else path))
         return found
 
     async def _guesses(self, node: _Node) -> list[_Node]:
         """Where the column may be in the readers that do not say which columns of its table they read."""
         name, readers = column_name(node.path), await readers_of(self.catalogue, node.urn)
-        jobs = [reader for reader in readers if _type_of(reader) == "dataJob"]
+        jobs = [reader for reader in readers if type_of(reader) == "dataJob"]
         produced = await for_each(lambda job: self.catalogue.related(job, "OUTGOING", ["Produces"]), jobs)
         outputs = {
             job: [urn for urn in urns if not _spot(urn)[1]] for job, urns in zip(jobs, produced, strict=True)
@@ -249,7 +249,7 @@ class _Walk:
         return edges + [(read, (urn, "")) for read in map(_spot, shown) if read[0] != urn]
 
     async def _namesake(self, urn: str, column: str) -> str:
-        if _type_of(urn) != "dataset":
+        if type_of(urn) != "dataset":
             return ""
         return find_column(await self.catalogue.aspects(urn, ["schemaMetadata"]) or {}, column) or ""
 
@@ -266,10 +266,6 @@ class _Walk:
 
 def _spot(urn: str) -> Spot:
     return split_schema_field(urn) or (urn, "")
-
-
-def _type_of(urn: str) -> str:
-    return Urn.lenient(urn).type
 
 
 def _folded(path: str) -> str:

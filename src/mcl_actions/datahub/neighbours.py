@@ -12,7 +12,7 @@ from mcl_actions.datahub.catalogue import Aspects, Catalogue
 from mcl_actions.datahub.lineage import INCOMING, OUTGOING, TO_ANY, readers_of
 from mcl_actions.datahub.metadata_model import aspects_of, relationships_in, values_at
 from mcl_actions.datahub.names import is_removed
-from mcl_actions.datahub.urn import Urn
+from mcl_actions.datahub.urn import type_of
 from mcl_actions.errors import Refused
 
 MOST_NEIGHBOURS = 10_000
@@ -65,20 +65,20 @@ async def _walk(catalogue: Catalogue, urn: str, hops: int, hop: _Hop, way: str) 
 
 async def _sources(catalogue: Catalogue, urn: str) -> list[str]:
     """Its own aspects are read in place of the graph, which lags and has an edge for every column."""
-    relationship = _FROM_MAKERS.get(_type_of(urn))
+    relationship = _FROM_MAKERS.get(type_of(urn))
     if relationship is None:
         return await _inputs(catalogue, urn)
     inputs, makers = await asyncio.gather(
         _inputs(catalogue, urn), catalogue.related(urn, "INCOMING", [relationship])
     )
     jobs = await _present(catalogue, _jobs_among(makers))
-    others = [each for each in makers if _type_of(each) not in ("dataJob", *_NO_ASSETS)]
+    others = [each for each in makers if type_of(each) not in ("dataJob", *_NO_ASSETS)]
     of_jobs = await _from_each(catalogue, _inputs, jobs)
-    return [*inputs, *sorted(others), *(each for each in of_jobs if _type_of(each) != "dataJob")]
+    return [*inputs, *sorted(others), *(each for each in of_jobs if type_of(each) != "dataJob")]
 
 
 async def _inputs(catalogue: Catalogue, urn: str) -> list[str]:
-    names = input_aspects(_type_of(urn))
+    names = input_aspects(type_of(urn))
     aspects = await catalogue.aspects(urn, names) if names else None
     return [
         other
@@ -86,7 +86,7 @@ async def _inputs(catalogue: Catalogue, urn: str) -> list[str]:
         for path, relationship in relationships_in(name).items()
         if relationship in TO_INPUTS and not path.startswith("fineGrained")
         for other in values_at(aspect, path)
-        if _type_of(other) not in _NO_ASSETS
+        if type_of(other) not in _NO_ASSETS
     ]
 
 
@@ -94,7 +94,7 @@ async def _consumers(catalogue: Catalogue, urn: str) -> list[str]:
     direct = sorted(await readers_of(catalogue, urn))
     jobs = await _present(catalogue, _jobs_among(direct))
     written = await _from_each(catalogue, readers_of, jobs)
-    return [*direct, *sorted(each for each in written if _type_of(each) != "dataJob")]
+    return [*direct, *sorted(each for each in written if type_of(each) != "dataJob")]
 
 
 async def _from_each(catalogue: Catalogue, hop: _Hop, urns: Collection[str]) -> list[str]:
@@ -109,7 +109,7 @@ async def _present(catalogue: Catalogue, urns: Collection[str]) -> list[str]:
 
 
 async def _with_siblings(catalogue: Catalogue, urns: Collection[str]) -> list[str]:
-    held = await _aspect_of_each(catalogue, [urn for urn in urns if _type_of(urn) == "dataset"], "siblings")
+    held = await _aspect_of_each(catalogue, [urn for urn in urns if type_of(urn) == "dataset"], "siblings")
     siblings = [other for aspects in held for other in aspects.get("siblings", {}).get("siblings", ())]
     return list(dict.fromkeys([*urns, *await _present(catalogue, siblings)]))
 
@@ -119,8 +119,4 @@ async def _aspect_of_each(catalogue: Catalogue, urns: Iterable[str], name: str) 
 
 
 def _jobs_among(urns: Iterable[str]) -> list[str]:
-    return sorted(urn for urn in urns if _type_of(urn) == "dataJob")
-
-
-def _type_of(urn: str) -> str:
-    return Urn.lenient(urn).type
+    return sorted(urn for urn in urns if type_of(urn) == "dataJob")

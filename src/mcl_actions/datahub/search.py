@@ -49,7 +49,6 @@ _ALWAYS_SEARCHABLE = frozenset(
 )
 _TRIES = 3
 _LONGEST_WAIT = 4.0
-_MOST_ENTITIES = 250
 
 Filters = Sequence[Sequence[Mapping[str, Any]]]
 """A hit meets all the conditions of one of these."""
@@ -140,7 +139,12 @@ async def abilities(gms: Gms) -> Abilities:
 
 
 async def fields_of_each(
-    gms: Gms, urns: Sequence[str], selection: str, variables: Mapping[str, tuple[str, object]]
+    gms: Gms,
+    urns: Sequence[str],
+    selection: str,
+    variables: Mapping[str, tuple[str, object]],
+    *,
+    at_once: int,
 ) -> dict[str, dict[str, Any]]:
     """By URN, these fields, leaving out the entities of a request that fails in any way.
 
@@ -158,7 +162,7 @@ async def fields_of_each(
             return []
         return [] if answer.get("errors") else (answer["data"] or {}).get("entities") or []
 
-    answers = await asyncio.gather(*map(ask, chunks(urns, _MOST_ENTITIES)))
+    answers = await asyncio.gather(*map(ask, chunks(urns, at_once)))
     return {entity["urn"]: entity for entities in answers for entity in entities if entity}
 
 

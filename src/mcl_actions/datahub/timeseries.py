@@ -139,7 +139,9 @@ async def _listed(gms: Gms, aspect: str, urns: Sequence[str]) -> dict[str, list[
     """By URN, the latest points, for the datasets whose series we are allowed to see."""
     # DataHub keeps an answer on usage for a day, but not for a start that it has not been asked for.
     since = {"since": ("Long", round(time.time() * 1000) - _USAGE_LOOK_BACK_MS)} if aspect == USAGE else {}
-    datasets = await fields_of_each(gms, urns, f"... on Dataset {{ {_LISTINGS[aspect]} }}", since)
+    datasets = await fields_of_each(
+        gms, urns, f"... on Dataset {{ {_LISTINGS[aspect]} }}", since, at_once=_AT_ONCE
+    )
     listed = {}
     for urn, dataset in datasets.items():
         if (buckets := (dataset.get("usageStats") or {}).get("buckets")) is not None:

@@ -72,6 +72,11 @@ class Urn:
         return _read(text)[0]
 
 
+def type_of(urn: str) -> str:
+    """As `Urn.lenient` has it, but without taking apart the URN of a column, of which there are millions."""
+    return "schemaField" if urn.startswith(_FIELD_PREFIX) else Urn.lenient(urn).type
+
+
 def ui_url(base: str, urn: str) -> str:
     """The entity's page. A field has none, so it gets its parent's."""
     parsed = Urn.lenient(urn)

@@ -14,6 +14,7 @@ from mcl_actions.datahub.live_catalogue import LiveCatalogue
 from mcl_actions.datahub.series import Point
 from mcl_actions.errors import DeliveryError, InputError, Refused, Unavailable, Unknowable
 from mcl_actions.findings import pairing, publishing
+from mcl_actions.findings.basis import Bases
 from mcl_actions.findings.judging import Judgement, Known, tracking_of
 from mcl_actions.findings.life_cycle import Life, Signal
 from mcl_actions.findings.reading import BatchCatalogue, Logged
@@ -96,10 +97,12 @@ class Reviewer:
         known = known or Known()
         others = self._catalogue.since(known.since)
         catalogue = BatchCatalogue(self._gms, others, rule_set.judge.aspects_of, self._logged_points)
-        batch = _Batch(self.scope, rule_set, catalogue, known, self.database.now(), scan_began, signal)
+        bases = Bases(rule_set, catalogue, known)
+        batch = _Batch(self.scope, rule_set, catalogue, bases, known, self.database.now(), scan_began, signal)
         to_read = [each.seen.urn for each in reviews if rule_set.on_state or signal or each.stored_findings]
         await catalogue.fetch(dict.fromkeys(to_read if rule_set.active else (), ()))
-        await catalogue.for_each(map(batch.review, reviews))
+        changed = reviews if scan_began is None else await batch.pass_over_unchanged(reviews)
+        await catalogue.for_each(map(batch.review, changed))
 
         failures = [each.failure for each in reviews if each.failure]
         outages = [each for each in failures if not (isinstance(each, Refused) or _is_about_one_entity(each))]
@@ -155,6 +158,7 @@ class _Batch:
     scope: str
     rule_set: RuleSet
     catalogue: BatchCatalogue
+    bases: Bases
     known: Known
     now: float
     scan_began: float | None
@@ -162,6 +166,24 @@ class _Batch:
     signal: tuple[Rule, Signal] | None
     asked: int = 0
     """How many of them DataHub was asked about."""
+
+    async def pass_over_unchanged(self, reviews: Sequence[Review]) -> list[Review]:
+        """Leaves as it is each whose basis holds and that has no timer due. Returns the others."""
+        stored = {each.seen.urn: each.seen.state.basis for each in reviews if self._is_at_rest(each)}
+        holding = await self.bases.that_hold({urn: basis for urn, basis in stored.items() if basis})
+        self.asked += len(holding)
+        for review in reviews:
+            if basis := holding.get(review.seen.urn):
+                review.state = review.seen.state
+                review.unknowable = {name: Unknowable(reason) for name, reason in basis.unknowable.items()}
+        return [each for each in reviews if each.seen.urn not in holding]
+
+    def _is_at_rest(self, review: Review) -> bool:
+        due_at = review.seen.state.due_at
+        is_due = due_at is not None and due_at <= self.now
+        return bool(self.rule_set.on_state) and not (
+            is_due or any(it.awaits_verdict for it in review.stored_findings)
+        )
 
     async def review(self, review: Review) -> None:
         before = {}
@@ -281,12 +303,16 @@ class _Batch:
             due_times.append(min(self._looks_after(logged[RELINKED])))
 
         has_findings = bool(review.records) or len(review.stored_findings) > len(review.forgotten)
-        is_worth_keeping = verdicts or has_findings or due_times or reads != "[]"
+        may_be_covered = verdicts or self.rule_set.judge.may_cover(review.seen.urn)
+        basis = self.bases.of(judgement) if judgement and may_be_covered else None
+        is_worth_keeping = verdicts or has_findings or due_times or basis or reads != "[]"
         # An empty row outlives its event until the next scan, so that a scan under way sees its version move.
         if not is_worth_keeping and self.scan_began is not None:
             return None
         point = orjson.dumps(logged) if logged else None
-        return EntityState(verdicts, published, groups, reads, point, min(due_times, default=None))
+        return EntityState(
+            verdicts, published, groups, reads, point, min(due_times, default=None), basis=basis
+        )
 
     def _still_ahead(self, seen: StoredEntity) -> dict[str, Point]:
         """What the log has said of the entity, and DataHub's indexes may not have caught up with."""

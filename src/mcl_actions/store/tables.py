@@ -272,6 +272,7 @@ entities = table(
         for name in ("type", "platform", "env", "domain", "container", "owners", "tags", "reads")
     ),
     Column("logged_point", LargeBinary),
+    Column("basis", LargeBinary),
     Column("run_id", ForeignText),  # the ingestion run that has made it due, if one has
     partial_index("entities_due", "scope", "due_at", where="due_at IS NOT NULL"),
     partial_index("entities_claimed", "scope", where="is_claimed"),

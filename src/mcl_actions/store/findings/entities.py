@@ -50,6 +50,8 @@ class EntityState(NamedTuple):
     due_at: float | None = None
     run_id: str | None = None
     """The ingestion run that has made it due, if one has."""
+    basis: bytes | None = None
+    """What its verdicts rest on. A scan passes over it while that is the same."""
 
 
 class StoredEntity(NamedTuple):
@@ -170,7 +172,14 @@ def _read(tx: Transaction, query: Executable, keys: Collection[int]) -> dict[int
     for row in tx.execute(query, {"keys": keys}).all():
         groups = _groups_in(row)
         state = EntityState(
-            row.verdicts, row.published, groups, row.reads, row.logged_point, row.due_at, row.run_id
+            row.verdicts,
+            row.published,
+            groups,
+            row.reads,
+            row.logged_point,
+            row.due_at,
+            row.run_id,
+            row.basis,
         )
         found[row.key] = StoredEntity(row.key, row.urn.decode(), row.version, state, is_stored=True)
     return found
@@ -248,5 +257,6 @@ def _row(key: int, state: EntityState) -> dict[str, Any]:
         "logged_point": state.logged_point,
         "due_at": state.due_at,
         "run_id": state.run_id,
+        "basis": state.basis,
         **dict(zip(GROUPED_BY, state.groups, strict=True)),
     }

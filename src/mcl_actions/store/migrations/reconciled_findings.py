@@ -42,6 +42,7 @@ def _add_columns(schema: Schema) -> None:
     )
     schema.add("rules", required("steps", LargeBinary, default="[]"), required("severity", default="major"))
     schema.add("entities", flag("is_claimed"), required("published", default=""), Column("run_id", Text))
+    schema.add("entities", Column("basis", LargeBinary))
     schema.add(
         "findings",
         *(Column(name, Double) for name in ("closing_at", "due_at", "review_at")),
