@@ -119,7 +119,7 @@ async def one_alert_behind_wide_events(rig, size):
 
 
 async def walk_the_catalogue(rig, size):
-    await Backfill(rig.engine, ["owner.added"], lambda walk: None).run(asyncio.Event())
+    await Backfill(rig.engine, rig.workspace.pipelines[0], lambda walk: None).run(asyncio.Event())
 
 
 def fairness(new_store, datahub, inbox, size=5000):

@@ -1,10 +1,10 @@
 name: owned-and-described
-description: Every production table has an owner and a description. Remind weekly, and escalate after two weeks.
+description: Every production table has an active owner and a description. Remind weekly, and escalate after two weeks.
 mode: dry_run  # It writes to DataHub. Delete this line once its history looks right.
 where: {type: dataset}
 use: production
 must:
-  owners: {exists: true}
+  owners: {must: {active: true}, at_least: 1}
   description: {exists: true}
 wait: 1d
 do:
@@ -46,6 +46,12 @@ tests:
     then:
       - wait: 1d
         expect: [add_tag: needs-attention, slack: "#data-governance"]
+  - name: someone who has left is no owner
+    given:
+      after: {owners: [ivo], description: One row for each order.}
+      lookups:
+        urn:li:corpuser:ivo: {removed: true}
+    finding: pending
   - name: what is mended within the day troubles nobody
     given:
       before: {exists: false}

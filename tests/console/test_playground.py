@@ -128,3 +128,10 @@ async def test_a_shipped_pipeline_with_a_python_action_is_explained(tmp_path, da
         page = await console.post("/playground", {"pipeline": shipped.read_text(), "execution": execution})
     assert "It fires" in page.text and "slack to #privacy" in page.text and 'role="alert"' not in page.html
     assert not (tmp_path / ".mcl-actions/pii-removals.jsonl").exists()
+
+
+async def test_it_explains_a_rule_over_lists_and_series(playground, datahub):
+    datahub.put(stories.tagged(1).urn, "schemaMetadata", mcl.schema("fee"))
+    must = "{columns: {must: {description: {exists: true}}}, rows: {gt: 0}, upstream: {exists: true}}"
+    page = await playground(f"name: draft\nmust: {must}")
+    assert "1 of 1 column has no description: fee" in page.text and "It has no upstream" in page.text

@@ -234,3 +234,10 @@ async def test_the_latest_operations_are_read_in_batches_where_the_server_can(da
     found = await asyncio.gather(*(catalogue.aspects(urn, ["operation"]) for urn in urns))
     assert [each["operation"]["timestampMillis"] for each in found] == list(range(30))
     assert (len(datahub.requests) == 2) == (server == "new")
+
+
+async def test_a_name_is_found_beyond_the_first_page_of_loose_matches(datahub, catalogue, monkeypatch):
+    monkeypatch.setattr(live_catalogue, "_MOST_NAMESAKES", 2)
+    for number, name in enumerate(["Net revenue", "Gross revenue", "Revenue tax", "Revenue"]):
+        datahub.put(f"urn:li:glossaryTerm:{number}", "glossaryTermInfo", {"name": name})
+    assert await resolve(catalogue, "glossaryTerm", "revenue") == "urn:li:glossaryTerm:3"

@@ -77,7 +77,7 @@ def work_done(state):
 
 
 async def backfill(rig, count):
-    await Backfill(rig.engine, ["owner.added"], lambda walk: None).run(asyncio.Event())
+    await Backfill(rig.engine, rig.workspace.pipelines[0], lambda walk: None).run(asyncio.Event())
 
 
 async def tell_each_channel(rig, count):

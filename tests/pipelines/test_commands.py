@@ -244,3 +244,24 @@ def test_a_pipeline_given_in_place_of_events_gets_one_message(command, write):
     assert result.code == 1
     assert result.err.count("\n") == 1
     assert "is YAML, and this needs JSON" in result.err
+
+
+@pytest.mark.parametrize(
+    ("must", "is_valid"),
+    [
+        (
+            "{columns: {all: [{must: {description: {exists: true}}, at_least: 80%}, {must: {key: true}}]}}",
+            True,
+        ),
+        ("{upstream: {hops: 3, must: [{deprecated: false}, {columns: {must: {properties.a: b}}}]}}", True),
+        ("{last_queried: {by: Mon 07:00}, rows: {gt: 0}, assets: {must: {env: PROD}}}", True),
+        ("{columns: {must: {owners: ann}}}", False),
+        ("{owners: {must: {nullable: true}}}", False),
+        ("{owners: {must: {active: true}, at_least: most}}", False),
+    ],
+)
+def test_the_schema_and_validate_agree_on_lists(command, write, must, is_valid):
+    text = f"name: p\nmust: {must}"
+    root = write(text)
+    validator = jsonschema.Draft202012Validator(json.loads(command("schema", "-w", root).out))
+    assert (validator.is_valid(yaml.safe_load(text)), command("validate", root).code == 0) == (is_valid,) * 2

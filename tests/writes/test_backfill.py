@@ -53,13 +53,13 @@ def tagged(datahub):
 
 
 def is_page(request):
-    return request.path == "/api/graphql" and request.json["variables"]["input"]["query"] == "*"
+    return b"scrollAcross" in request.body and request.json["variables"]["input"]["query"] == "*"
 
 
 def test_it_writes_to_what_is_there_and_notifies_nobody(datahub, inbox, tables, command):
     result = command("backfill", "pii")
-    assert (result.exit_code, result.stdout) == (0, "9 entities read; executions: 7 done\n")
-    assert "4 of 9 entities" in result.stderr
+    assert (result.exit_code, result.stdout) == (0, "8 entities read; executions: 7 done\n")
+    assert "4 of 8 entities" in result.stderr
     assert (tagged(datahub), inbox.slack) == (URNS, [])
 
     assert command("backfill", "pii").exit_code == 0
@@ -68,7 +68,7 @@ def test_it_writes_to_what_is_there_and_notifies_nobody(datahub, inbox, tables, 
 
 def test_it_runs_and_is_undone_on_postgresql(datahub, workspace, tables, command, postgres):
     workspace(PII, state=postgres.new_database())
-    assert command("backfill", "pii").stdout == "9 entities read; executions: 7 done\n"
+    assert command("backfill", "pii").stdout == "8 entities read; executions: 7 done\n"
     assert tagged(datahub) == URNS
     assert command("undo", "--pipeline", "pii", "--since", "1h", "--yes").exit_code == 0
     assert tagged(datahub) == []
@@ -117,7 +117,7 @@ def test_it_resumes_after_a_stop(datahub, tables, command, cursor_expires):
         datahub.expire_cursors()
 
     result = command("backfill", "pii")
-    assert (result.exit_code, result.stdout) == (0, "9 entities read; executions: 7 done\n")
+    assert (result.exit_code, result.stdout) == (0, "8 entities read; executions: 7 done\n")
     assert (tagged(datahub), len(datahub.proposals)) == (URNS, 7)
     assert any(URNS[0][-8:-6] + "%2C" in request.target for request in datahub.requests) == cursor_expires
 
@@ -167,3 +167,10 @@ def test_a_backfill_that_could_do_nothing_says_why(workspace, command, pipeline,
     workspace(pipeline)
     with pytest.raises(InputError, match=message):
         command("backfill", "pii")
+
+
+def test_it_finds_the_types_that_datahub_does_not_search_by_default(datahub, workspace, command):
+    workspace("{name: p, when: entity.created, where: {type: assertion}, do: [add_tag: 'urn:li:tag:x']}")
+    datahub.put("urn:li:assertion:1", "status", {"removed": False})
+    assert command("backfill", "p").exit_code == 0
+    assert datahub.get("urn:li:assertion:1", "globalTags")["tags"][0]["tag"] == "urn:li:tag:x"

@@ -42,8 +42,7 @@ def backfill(
     async def run(stop: "asyncio.Event") -> "Report":
         async with Engine.open(loaded, scope, program=program, dry_run=dry_run) as engine:
             with showing("Backfilling", logged_as="entities") as progress:
-                kinds = pipeline.criteria.kinds
-                walking = Backfill(engine, kinds, lambda walk: progress.set(walk.seen, walk.total))
+                walking = Backfill(engine, pipeline, lambda walk: progress.set(walk.seen, walk.total))
                 return await walking.run(stop, restart=restart)
 
     report = run_stoppable(run)

@@ -20,6 +20,7 @@ from mcl_actions.datahub.names import NAME_ASPECTS, is_called, is_removed
 from mcl_actions.datahub.readout import Readout
 from mcl_actions.datahub.search import scroll
 from mcl_actions.datahub.urn import split_schema_field
+from mcl_actions.errors import Refused
 
 Answer = TypeVar("Answer")
 
@@ -27,6 +28,7 @@ _CACHE_BYTES = 16_000_000
 _ENTRY_BYTES = 500
 _OLDEST_SERVED = 60.0
 _MOST_NAMESAKES = 200
+_MOST_PAGES = 25
 _MOST_TOGETHER = 1000
 _PLAIN_ID = re.compile(r"[^(),\u241f]{1,150}")
 
@@ -115,10 +117,16 @@ class _View:
         phrase = re.sub(r'["\\]', " ", name)
         search = partial(scroll, self.gms, [entity_type], query=f'"{phrase}"', count=_MOST_NAMESAKES)
         page = await search()
-        while page.cursor and not page.urns:
-            page = await search(cursor=page.cursor)
         by_id = [f"urn:li:{entity_type}:{name}"] if _PLAIN_ID.fullmatch(name) else []
-        urns = sorted({*page.urns, *by_id})
+        found = await self._called(name, entity_type, sorted({*page.urns, *by_id}))
+        for _ in range(_MOST_PAGES):
+            if found or not page.cursor:
+                return found
+            page = await search(cursor=page.cursor)
+            found = await self._called(name, entity_type, page.urns)
+        raise Refused(f"too many entities have a name like '{name}'; write the full URN")
+
+    async def _called(self, name: str, entity_type: str, urns: Sequence[str]) -> list[str]:
         names = [*NAME_ASPECTS.get(entity_type, ()), "status"]
         entities = await asyncio.gather(*(self.aspects(urn, names) for urn in urns))
         return [

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import TypeVar
 
@@ -13,12 +14,13 @@ from mcl_actions.actions.log import Log
 from mcl_actions.actions.writes.write_action import WritesToDataHub
 from mcl_actions.changes.kinds import KINDS
 from mcl_actions.datahub.entity_reader import EntityReader
-from mcl_actions.datahub.search import Page, scroll_on
+from mcl_actions.datahub.search import Page, abilities, scroll_on
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.documents.mistakes import unknown
 from mcl_actions.documents.yaml_reader import read_documents
 from mcl_actions.errors import InputError, Refused, Unavailable
 from mcl_actions.events.event import BACKFILL_APP_SOURCE, Event
+from mcl_actions.findings.searches import covered_types
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.router import Router
 from mcl_actions.retry import retry
@@ -120,8 +122,10 @@ class Report:
 class Backfill:
     """The walk is remembered until its last execution has finished, so running it again carries on."""
 
-    def __init__(self, engine: Engine, kinds: Collection[str], on_page: Callable[[Walk], None]) -> None:
-        carriers = [KINDS[kind].aspects for kind in kinds]
+    def __init__(self, engine: Engine, pipeline: NativePipeline, on_page: Callable[[Walk], None]) -> None:
+        # The aspects of a column's entity or of an incident are about another entity.
+        self._types = {*covered_types(pipeline), "schemaField", "incident"}
+        carriers = [KINDS[kind].aspects for kind in pipeline.criteria.kinds]
         self._aspects = (
             None if None in carriers else sorted({name for each in carriers for name in each or ()})
         )
@@ -136,8 +140,9 @@ class Backfill:
         saved = None if restart else await database.read(self._load)
         walk = saved or Walk(database.now())
         await self._save(walk)
+        types = sorted(self._types & (await _patiently(partial(abilities, engine.gms))).types)
         while not walk.is_complete and not stop.is_set():
-            walk, page = await self._next_page(walk)
+            walk, page = await self._next_page(walk, types)
             for start in range(0, len(page.urns), _READ_AT_ONCE):
                 await self._take(page.urns[start : start + _READ_AT_ONCE], walk)
             seen = walk.seen + len(page.urns)
@@ -159,8 +164,8 @@ class Backfill:
         while not stop.is_set() and await scheduler.try_turn() and scheduler.busy:
             await scheduler.wait()
 
-    async def _next_page(self, walk: Walk) -> tuple[Walk, Page]:
-        page, is_restarted = await scroll_on(self._engine.gms, (), walk.cursor, _PAGE)
+    async def _next_page(self, walk: Walk, types: Sequence[str]) -> tuple[Walk, Page]:
+        page, is_restarted = await scroll_on(self._engine.gms, types, walk.cursor, _PAGE)
         self._restarts += is_restarted
         if self._restarts > _MOST_RESTARTS:
             raise Unavailable("DataHub's search keeps failing after its first pages")
