@@ -4,113 +4,26 @@ What to expect is worked out here from the files, with none of the package's cod
 usage, profiles or operations, so the tests add those.
 """
 
-import json
 import re
-from collections import defaultdict
 from datetime import UTC, datetime
 
 import networkx
 import pytest
 
 from mcl_actions.events.event import Event
+from tests.acceptance.showcase import ANSWERS, FRIDAY, report
 from tests.findings.support import DAY, HOUR, score
-from tests.pipelines.test_docs import ROOT, blocks_of
 from tests.rig import mcl
 from tests.rig.approvals import ANN, decide, hire_ann, waiting
-from tests.rig.harness import Clock, running
 
-FRIDAY = datetime(2026, 3, 27, 12, tzinfo=UTC).timestamp()
-"""Berlin's clocks go forward on the Sunday after."""
 PII = "urn:li:glossaryTerm:b2fd91.1598cf93-c199-43a1-8833-fce96faa9a1a"
 SLA = "showcase.dataFreshnessSla"
-ANSWERS = {name.removeprefix("pipelines/"): body for _, _, name, body in blocks_of(ROOT / "docs/how-do-i.md")}
-
-
-class Showcase:
-    def __init__(self, folder):
-        self.files = sorted(folder.glob("*.json"))
-        self.held = defaultdict(dict)
-        for record in (each for path in self.files for each in json.loads(path.read_bytes())):
-            aspect = record["aspect"]
-            value = aspect["json"] if "json" in aspect else json.loads(aspect["value"])
-            self.held[record["entityUrn"]][record["aspectName"]] = value
-        self.held = dict(self.held)
-        self.datasets = [urn for urn in self.held if urn.startswith("urn:li:dataset:")]
-        self.things = [
-            urn for urn in self.datasets if self.aspect(urn, "siblings").get("primary") is not False
-        ]
-        """The datasets, with a table and its dbt model as one."""
-
-    def aspect(self, urn, name):
-        return self.held.get(urn, {}).get(name, {})
-
-    def twins(self, urn):
-        return [urn, *self.aspect(urn, "siblings").get("siblings", ())]
-
-    def on(self, platform):
-        return [urn for urn in self.datasets if f":{platform}," in urn]
-
-    def table(self, platform, name):
-        [urn] = [each for each in self.on(platform) if each.lower().endswith(f"{name},prod)")]
-        return urn
-
-    def columns(self, urn):
-        """By name in lower case: whether it is described, and its terms."""
-        described, terms = {}, defaultdict(set)
-        for twin in self.twins(urn):
-            edited = self.aspect(twin, "editableSchemaMetadata").get("editableSchemaFieldInfo", ())
-            for field in (*self.aspect(twin, "schemaMetadata")["fields"], *edited):
-                name = field["fieldPath"].lower()
-                documented = self.aspect(f"urn:li:schemaField:({twin},{field['fieldPath']})", "documentation")
-                has_text = bool(field.get("description", "").strip() or documented.get("documentations"))
-                described[name] = described.get(name) or has_text
-                terms[name] |= {each["urn"] for each in field.get("glossaryTerms", {}).get("terms", ())}
-        return described, terms
-
-    def lineage(self):
-        """Edges from what is read to what reads it, passing over jobs."""
-        graph = networkx.DiGraph()
-        graph.add_nodes_from(self.held)
-
-        def named(aspect, *keys):
-            items = [item for key in keys for item in aspect.get(key, ())]
-            return [it if isinstance(it, str) else it.get("destinationUrn") or it["string"] for it in items]
-
-        for urn in self.held:
-            sources = [each["dataset"] for each in self.aspect(urn, "upstreamLineage").get("upstreams", ())]
-            sources += named(self.aspect(urn, "chartInfo"), "inputs", "inputEdges")
-            sources += named(self.aspect(urn, "dashboardInfo"), "charts", "chartEdges", "datasetEdges")
-            graph.add_edges_from((source, urn) for source in sources)
-            job = self.aspect(urn, "dataJobInputOutput")
-            for source in named(job, "inputDatasetEdges"):
-                graph.add_edges_from((source, output) for output in named(job, "outputDatasetEdges"))
-        return graph
-
-
-@pytest.fixture(scope="module")
-def showcase(shared_data):
-    return Showcase(shared_data / "showcase")
-
-
-@pytest.fixture
-def start(tmp_path, showcase, datahub, inbox):
-    for path in showcase.files:
-        datahub.load(path)
-    settings = {"findings": {"scan_every": "365d"}}
-    return lambda *rules: running(
-        tmp_path, *rules, datahub=datahub, inbox=inbox, clock=Clock(FRIDAY), settings=settings
-    )
 
 
 def failing(rig, pipeline=None):
     """By entity with an open finding, the items that it names."""
     found = rig.findings(statuses=["open"], pipeline=pipeline)
     return {each.entity: [sorted(it.items) for it in each.failing] for each in found}
-
-
-async def report(rig, datahub, urn, aspect, time, **fields):
-    datahub.put(urn, aspect, {"timestampMillis": round(time * 1000), **fields})
-    await rig.feed(Event(datahub.log.records["timeseries"][-1]))
 
 
 def loaded(datahub, urn, time):

@@ -1,7 +1,9 @@
 import pytest
 
+from mcl_actions.changes.change import Change
 from mcl_actions.changes.diff import diff
 from mcl_actions.changes.native_types import is_widening
+from mcl_actions.changes.wording import describe
 from tests.rig.mcl import event, schema, tags, terms
 
 V2 = "[version=2.0]"
@@ -34,8 +36,43 @@ def test_a_rename_is_a_breaking_drop_and_an_add():
         "column": "email",
         "field_path": "email",
         "breaking": False,
+        "replaces": {
+            "name": "mail",
+            "description": "",
+            "tags": [],
+            "terms": [],
+            "properties": {},
+            "data_type": "string",
+            "native_type": "varchar",
+            "nullable": True,
+            "key": False,
+        },
         **common,
     }
+    assert (added.replaces, Change.from_json(added.to_json())) == ("mail", added)
+    assert describe(added) == "Column email of type varchar added in place of mail"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "replaced"),
+    [
+        (["a", "b", "c"], ["a", "x", "c", "y"], {"x": "b"}),
+        (["a", "b"], ["a", "B"], {"B": "b"}),
+        ([column("a", "VARCHAR(length=20)")], [column("x", "varchar(20)")], {"x": "a"}),
+        ([column(f"{V2}.[type=int].a", "a")], [column(f"{V2}.[type=int].x", "x")], {"x": "a"}),
+        ([column(f"{V2}.[type=int].a", "a")], [column(f"{V2}.[type=long].x", "x")], {}),
+        ([column(f"{V2}.[key=True].[type=int].a")], [column(f"{V2}.[type=int].x")], {}),
+        ([column("a", "int")], [column("x", "bigint")], {}),
+        (["a", "b", "c"], ["a", "c", "x"], {}),
+        (["a", "b", "c"], ["a", "x", "y"], {}),
+        (["a", "b", "c"], ["a", "x"], {}),
+        (["a"], ["a", "x"], {}),
+    ],
+)
+def test_only_the_one_dropped_column_is_replaced_in_its_place_by_its_type(before, after, replaced):
+    added = between(before, after, ["column.added"])
+    assert added
+    assert {each.column: each.replaces for each in added if "replaces" in each.fields} == replaced
 
 
 def test_a_type_change_on_a_v2_path_is_one_change():

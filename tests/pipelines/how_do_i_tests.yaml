@@ -54,6 +54,32 @@ new-logic:
   - given: {before: {sql: select id from t}, after: {sql: select id from t -- why}}
     expect: nothing
 
+follow-renames:
+  - given:
+      before: {columns: [id, {name: mail, tags: [pii], terms: [contact], description: Where to write}]}
+      after: {columns: [id, email]}
+      lookups: {owners: [ann]}
+    expect:
+      - carry_over: {tag: pii, column: email}
+      - carry_over: {term: contact, column: email}
+      - carry_over: {description: Where to write, column: email}
+  - given:
+      before: {columns: [id, {name: mail, tags: [pii]}]}
+      after: {columns: [id, {name: age, type: int}]}
+    expect: nothing
+
+owners-from-sheet:
+  - given: {entity: finance.ledger, after: {description: Accounts}}
+    finding: open
+    expect:
+      - set_owners: {owner: ann@example.com}
+      - set_owners: {owner: bo}
+    then:
+      - after: {owners: [ann@example.com, bo]}
+        finding: closed
+  - given: {entity: web.clicks, after: {description: Clicks}}
+    finding: none
+
 monday-summary:
   - given:
       before: {columns: [id]}

@@ -7,12 +7,13 @@ from itertools import starmap
 from mcl_actions.changes.aspect_update import AspectUpdate, Found, Json, flag, items, on_column, text
 from mcl_actions.changes.aspects import COLUMN_LISTS, SCHEMAS
 from mcl_actions.changes.avro_source import avro_sources, with_avro_types
+from mcl_actions.changes.column import Column
 from mcl_actions.changes.column_pairs import pair_paths, without_optional_unions
 from mcl_actions.changes.column_types import changed_nullability, changed_type, data_type
 from mcl_actions.changes.governance import labels
 from mcl_actions.changes.kinds import KINDS
 from mcl_actions.changes.native_types import is_widening, outline
-from mcl_actions.datahub.field_path import column_name
+from mcl_actions.datahub.field_path import column_name, in_key_schema
 from mcl_actions.events.event import AspectField, Event
 
 _STRUCTURE = frozenset({"column.type_changed", "column.nullability_changed", "column.key_changed"})
@@ -61,6 +62,11 @@ class _Schema:
         return set(map(column_name, [*self.fields, *self.other_paths]))
 
     @cached_property
+    def positions(self) -> dict[str, int]:
+        """By stored path. Those of `other_paths` are in the same places before and after."""
+        return {field["fieldPath"]: position for position, field in enumerate(self.fields.values())}
+
+    @cached_property
     def parents(self) -> set[str]:
         """The columns whose members are listed as columns too."""
         return {name.rpartition(".")[0] for name in self.names}
@@ -86,13 +92,18 @@ def columns(update: AspectUpdate) -> Found:
     described = "description.changed" in kinds
     labelled = [(family, name) for family, name, gives in _LABELS if not kinds.isdisjoint(gives)]
 
+    dropped: list[Json] = []
     for old, new in _differing(before, after):
         path = (new or old)["fieldPath"]
         if not old:
             if added:
                 had_columns = bool(before.fields or before.other_paths)
-                yield "column.added", _whole_column(new, breaking=had_columns and after.is_key(new))
+                fields = _whole_column(new, breaking=had_columns and after.is_key(new))
+                if len(dropped) == 1 and _takes_its_place(dropped[0], new, before, after):
+                    fields["replaces"] = _as_ingested(dropped[0], before)
+                yield "column.added", fields
         elif not new:
+            dropped.append(old)
             if removed:
                 yield "column.removed", _whole_column(old, breaking=True)
         else:
@@ -128,6 +139,27 @@ def _whole_column(field: Json, *, breaking: bool) -> Json:
         "native_type": field.get("nativeDataType"),
         "breaking": breaking,
     }
+
+
+def _takes_its_place(old: Json, new: Json, before: _Schema, after: _Schema) -> bool:
+    if before.positions[old["fieldPath"]] != after.positions[new["fieldPath"]]:
+        return False
+    is_on_same_side = in_key_schema(old["fieldPath"]) == in_key_schema(new["fieldPath"])
+    is_named = bool(column_name(old["fieldPath"]))
+    return is_on_same_side and is_named and changed_type(old, new, after.platform, after.names) is None
+
+
+def _as_ingested(field: Json, schema: _Schema) -> Column:
+    column = Column(column_name(field["fieldPath"]))
+    column.description = text(field, "description") or ""
+    column.tags = [label["tag"] for label in items(field.get("globalTags"), "tags")]
+    column.terms = [label["urn"] for label in items(field.get("glossaryTerms"), "terms")]
+    column.properties = {}
+    column.data_type = data_type(field)
+    column.native_type = text(field, "nativeDataType")
+    column.nullable = flag(field, "nullable")
+    column.key = schema.is_key(field)
+    return column
 
 
 def _structure(old: Json, new: Json, before: _Schema, after: _Schema) -> Found:

@@ -59,6 +59,7 @@ _PYTHON_TYPES = {
     "boolean": bool,
     "number": int | float,
     "list": list,
+    "column": str,
     "any": object,
 }
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from mcl_actions.changes import aspects
 
-FieldType = Literal["text", "time", "boolean", "number", "list", "any"]
+FieldType = Literal["text", "time", "boolean", "number", "list", "column", "any"]
 """A `time` is ISO 8601 text, in UTC."""
 Topic = Literal["versioned", "timeseries", "failed"]
 
@@ -73,6 +73,12 @@ _ON_COLUMN = {
     "field_path": Field("text", "That column's path, as DataHub stores it."),
 }
 _BREAKING = {"breaking": Field("boolean", "Whether it can break those who read the data.")}
+_WHOLE_COLUMN = {
+    **_COLUMN,
+    "data_type": Field("text", "DataHub's logical type, such as string, number or array."),
+    "native_type": Field("text", "The type as the source system spells it."),
+    **_BREAKING,
+}
 _RAN_AT = {"ran_at": Field("time", "When it ran, which may be long before DataHub heard of it.")}
 _OWNER = {"owner": Field("text", "The user or group.", "owner")}
 _RESULT = {
@@ -164,15 +170,19 @@ KINDS: dict[str, Kind] = {
         ("column",),
     ),
     **_kinds(
-        {"column.added": "A column appeared.", "column.removed": "A column was dropped or renamed."},
+        {"column.added": "A column appeared."},
         ["schemaMetadata"],
         {
-            **_COLUMN,
-            "data_type": Field("text", "DataHub's logical type, such as string, number or array."),
-            "native_type": Field("text", "The type as the source system spells it."),
-            **_BREAKING,
+            **_WHOLE_COLUMN,
+            "replaces": Field(
+                "column",
+                "The dropped column as it was, if it was the only one, and had this position and type.",
+            ),
         },
         ("column",),
+    ),
+    **_kinds(
+        {"column.removed": "A column was dropped or renamed."}, ["schemaMetadata"], _WHOLE_COLUMN, ("column",)
     ),
     **_kinds(
         {"column.type_changed": "A column has another type. It is breaking unless it is a known widening."},

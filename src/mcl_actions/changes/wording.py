@@ -163,7 +163,9 @@ def _column(verb: str, fields: dict[str, Any]) -> str:
         case "path_changed":
             return f"{column} moved from path {fields['before']} to {fields['after']}"
     column_type = fields.get("native_type") or fields.get("data_type")
-    return f"{column}{f' of type {_one_line(column_type)}' if column_type else ''} {verb}"
+    of_type = f" of type {_one_line(column_type)}" if column_type else ""
+    in_place = f" in place of {fields['replaces']}" if fields.get("replaces") else ""
+    return f"{column}{of_type} {verb}{in_place}"
 
 
 def _sql(fields: dict[str, Any]) -> str:

@@ -17,7 +17,7 @@ class Catalogue(Protocol):
         """The URNs one hop away along relationships of these types."""
 
     async def named(self, entity_type: str, name: str) -> Sequence[str]:
-        """The URNs of this type whose id or display name is `name`, ignoring case."""
+        """The URNs of this type whose id, display name or e-mail address is `name`, ignoring case."""
 
 
 def name_set(names: Collection[str]) -> frozenset[str]:

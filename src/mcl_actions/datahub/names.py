@@ -74,7 +74,10 @@ def name_in(urn: str, aspects: Aspects) -> str:
 
 def is_called(urn: str, aspects: Aspects, name: str) -> bool:
     qualified = (str(aspect.get("qualifiedName", "")) for aspect in aspects.values())
-    return any(known and name.casefold() == known.casefold() for known in (*_names(urn, aspects), *qualified))
+    # Of a user's addresses, DataHub can search only this one.
+    address = str(aspects.get("corpUserInfo", {}).get("email") or "")
+    spellings = (*_names(urn, aspects), *qualified, address)
+    return any(known and name.casefold() == known.casefold() for known in spellings)
 
 
 def is_removed(aspects: Aspects) -> bool:
@@ -109,7 +112,7 @@ def urn_for(entity_type: str, name: str) -> str:
 
 
 async def resolve(catalogue: Catalogue, entity_type: str, name: str) -> str:
-    """A full URN as it is, else the one entity with that id or display name.
+    """A full URN as it is, else the one entity with that id, display name or e-mail address.
 
     An id spelled exactly wins over namesakes. A tag that does not exist gets the URN that it would have.
     """

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from mcl_actions.changes.column import Column
 from mcl_actions.changes.column_types import data_type
 from mcl_actions.datahub.catalogue import Aspects
 from mcl_actions.datahub.field_path import column_name, of_fields
@@ -11,7 +12,7 @@ from mcl_actions.filters.fields import documentation_in, items_in, properties_in
 from mcl_actions.filters.vocabulary import COLUMN_PREFIX
 
 _EDITED = "editableSchemaMetadata"
-_OF_ITS_ENTITY = {
+OF_ITS_ENTITY = {
     "description": "documentation",
     "tags": "globalTags",
     "terms": "glossaryTerms",
@@ -22,29 +23,12 @@ _OF_ITS_ENTITY = {
 _Json = dict[str, Any]
 
 
-class Column(str):
-    """It prints and compares as its dotted name. A field that was not looked up is empty."""
-
-    description: str = ""
-    tags: Sequence[str] = ()
-    terms: Sequence[str] = ()
-    properties: _Json
-    data_type: str | None
-    native_type: str | None
-    nullable: bool
-    key: bool
-
-    @property
-    def name(self) -> str:
-        return str(self)
-
-
 def column_aspects(look_ups: Collection[str], entity_type: str) -> set[str]:
     """What to read for `columns`, and for those of their fields that `look_ups` name."""
     fields = [name.removeprefix(COLUMN_PREFIX) for name in look_ups if name.startswith(COLUMN_PREFIX)]
     if not fields or entity_type != "dataset":
         return {"schemaMetadata"}
-    return {"schemaMetadata", _EDITED, *(of_fields(_OF_ITS_ENTITY[field]) for field in fields)}
+    return {"schemaMetadata", _EDITED, *(of_fields(OF_ITS_ENTITY[field]) for field in fields)}
 
 
 def columns_in(own: Sequence[Aspects], siblings: Sequence[Aspects]) -> list[Column]:
@@ -66,10 +50,14 @@ def columns_in(own: Sequence[Aspects], siblings: Sequence[Aspects]) -> list[Colu
 def _add(column: Column, columns: dict[str, Column], name: str) -> None:
     first = columns.setdefault(name, column)
     if first is not column:
-        first.description = first.description or column.description
-        first.tags = list(dict.fromkeys([*first.tags, *column.tags]))
-        first.terms = list(dict.fromkeys([*first.terms, *column.terms]))
-        first.properties = column.properties | first.properties
+        add_to(first, column)
+
+
+def add_to(column: Column, other: Column) -> None:
+    column.description = column.description or other.description
+    column.tags = list(dict.fromkeys([*column.tags, *other.tags]))
+    column.terms = list(dict.fromkeys([*column.terms, *other.terms]))
+    column.properties = other.properties | column.properties
 
 
 def _columns(aspects: Aspects) -> Iterator[Column]:
@@ -78,7 +66,7 @@ def _columns(aspects: Aspects) -> Iterator[Column]:
     for edit in items_in(aspects, _EDITED, "editableSchemaFieldInfo"):
         edits[column_name(edit["fieldPath"]).casefold()].append(edit)
     entities: defaultdict[str, dict[str, _Json]] = defaultdict(dict)
-    for aspect in _OF_ITS_ENTITY.values():
+    for aspect in OF_ITS_ENTITY.values():
         for path, value in aspects.get(of_fields(aspect), {}).items():
             entities[path][aspect] = value
 

@@ -212,6 +212,9 @@ READERS = {
         lambda _: [WHOLE_PROFILE], lambda found, _: [found.get(WHOLE_PROFILE, {}).get("rowCount")], "lacking"
     ),
     "decommission": Reader(lambda _: ["deprecation"], _decommission, is_shared_by_references=True),
+    "email": Reader(
+        lambda _: ["corpUserInfo"], lambda found, _: [found.get("corpUserInfo", {}).get("email")]
+    ),
     "manager": Reader(
         lambda _: ["corpUserInfo"], lambda found, _: [found.get("corpUserInfo", {}).get("managerUrn")]
     ),

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
+from mcl_actions.changes.column import Column
 from mcl_actions.documents.mistakes import quoted
 from mcl_actions.documents.text import as_text
-from mcl_actions.filters.columns import Column
 from mcl_actions.filters.conditions import AnyOf, Condition, Facts, Leaf, OnField
 from mcl_actions.filters.context import Context, Truth
 from mcl_actions.filters.predicates import Predicate, as_values

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from typing import Any
 
+from mcl_actions.changes.column import Column
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.hierarchy import ancestors
 from mcl_actions.datahub.names import display_name
 from mcl_actions.errors import DeliveryError, Refused
 from mcl_actions.events.event import Event
-from mcl_actions.filters.columns import Column
 from mcl_actions.filters.conditions import Condition, Facts
 from mcl_actions.filters.context import Context, Truth
 from mcl_actions.filters.entity import Entity, Match, no_event

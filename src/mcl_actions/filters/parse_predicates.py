@@ -14,6 +14,7 @@ from mcl_actions.documents.text import MOST_WORDS_IN_A_PHRASE, as_text, words
 from mcl_actions.documents.validation import validated
 from mcl_actions.filters.aspect_paths import fault_in_path
 from mcl_actions.filters.conditions import AnyOf
+from mcl_actions.filters.exactly import FIELDS_WITH_EXACTLY, Exactly
 from mcl_actions.filters.lists import Each, Further, parse_at_least
 from mcl_actions.filters.predicates import (
     AllPredicates,
@@ -40,6 +41,7 @@ TESTS = {
     "regex": "A regular expression, found anywhere in the text, in any letter case.",
     "not": "The test inside does not match. For a list, no item does.",
     "all": "Every test in the list matches; for a list, each may match another item.",
+    "exactly": "These owners, tags or terms and no others: a list, or a template that gives them.",
     "gt": "A greater number, or a later time.",
     "lt": "A smaller number, or an earlier time.",
     "exists": '`true` or `false`. An absent field, `""` and `[]` do not exist.',
@@ -186,7 +188,8 @@ class PredicateParser:
             return self._refuse((*place, "at_least"), str(error))
         if must is None and isinstance(at_least, Fraction):
             return self._refuse(place, "the key 'must' is missing; without it, `at_least` must be a count")
-        of_columns = (each.look_ups for each in (where, must) if each and target.items == "columns")
+        is_of_columns = target.items == "columns" and not target.is_of_change
+        of_columns = (each.look_ups for each in (where, must) if each and is_of_columns)
         return Each(where, must, at_least, frozenset[str]().union(*of_columns))
 
     def _further(self, written: Any, test: Predicate, target: Target, place: Place) -> Predicate:
@@ -230,6 +233,8 @@ class PredicateParser:
             return self._under(written, target, place)
         if key in ("within", "older_than", "by") and not is_key and key not in self._matchers:
             return self._on_time(key, written, target, place)
+        if key == "exactly" and target.key_prefix is None and key not in self._matchers:
+            return self._exactly(written, target, place)
         if key in ("all", "word", "regex"):
             items = list(enumerate(written)) if isinstance(written, list) else [(None, written)]
             read = {"all": self.read, "word": self._word, "regex": self._regex}[key]
@@ -264,6 +269,21 @@ class PredicateParser:
         except ValueError as error:
             hint = "; for a date, use `gt` or `lt`" if as_time(written) else ""
             return self._refuse(place, f"{error}{hint}")
+
+    def _exactly(self, written: Any, target: Target, place: Place) -> Predicate:
+        if target.name not in FIELDS_WITH_EXACTLY:
+            return self._refuse(place, "`exactly` is for `owners`, `tags` and `terms`", on_key=True)
+        items = written if isinstance(written, list) else [written]
+        if not items or not all(isinstance(item, str | int | float) for item in items):
+            return self._refuse(place, "write names here, or a template; for none write {exists: false}")
+        text = ", ".join(map(as_text, items))
+        try:
+            if re.search(r"\{[{%]", text) and self._template:
+                return Templated(self._template(text), Exactly.of)
+        except Mistakes as error:
+            self._mistakes += [mistake.moved(place) for mistake in error.mistakes]
+            return _NEVER
+        return Exactly.of(text)
 
     def _word(self, written: Any, target: Target, place: Place) -> Predicate:
         text = as_text(written) if isinstance(written, str | int | float) else ""

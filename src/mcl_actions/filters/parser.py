@@ -26,6 +26,7 @@ from mcl_actions.filters.vocabulary import (
     COLUMN_FIELDS,
     ENTITY_FIELDS,
     FIELDS,
+    REPLACED,
     Term,
     look_up_for,
     look_up_for_column,
@@ -108,7 +109,9 @@ class ConditionParser:
                 place=place,
                 test=test,
                 or_else_shared=shared,
-                look_ups=_look_ups_in(test).union(look_up_for(key) if falls_back else ()),
+                look_ups=_look_ups_in(test).union(
+                    look_up_for(key) if falls_back else (), [REPLACED] if key == "replaces" else ()
+                ),
             )
         name, dot, inner = key.partition(".")
         if clause == "when" or name not in FIELDS or (dot and FIELDS[name].shape != "map"):
@@ -211,14 +214,14 @@ def _change_target(name: str, kinds: Collection[str]) -> Target:
     spelling: Spelling = "reference" if any(field.refers_to for field in fields) else "plain"
     return Target(
         name,
-        "column" if name == "column" else spelling,
+        "column" if name in ("column", "replaces") else spelling,
         is_flag=all(field.type == "boolean" for field in fields),
         choices=CHOICES.get(name, ()),
         may_have_parents=any(
             each.refers_to in NESTED_TYPES or each.type in ("list", "any") for each in fields
         ),
         may_be_time=any(each.type != "boolean" and not each.refers_to for each in fields),
-        items="references" if spelling == "reference" else None,
+        items="references" if spelling == "reference" else "columns" if name == "replaces" else None,
         is_of_change=True,
     )
 

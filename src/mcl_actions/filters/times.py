@@ -90,7 +90,7 @@ class EntityTemplate(Protocol):
 
 @dataclass(frozen=True)
 class Templated(Predicate):
-    """A test on time whose length or deadline each entity gives for itself."""
+    """A test whose length of time, deadline or names each entity gives for itself."""
 
     template: EntityTemplate
     build: Callable[[str], Predicate]

@@ -87,6 +87,7 @@ ENTITY_FIELDS = {
         "The row count of its latest profile of the whole table.", "number", True, only_of=("dataset",)
     ),
     "decommission": Term("When it is to be taken out of use, if it is deprecated.", "time", True),
+    "email": Term("A user's address, as the directory gives it.", "text", True, only_of=("corpuser",)),
     "manager": Term("A user's manager.", "text", True, ("corpuser",), only_of=("corpuser",)),
     "active": Term(
         "Whether a user or group exists, and is neither deactivated, suspended nor removed.",
@@ -133,6 +134,8 @@ COLUMN_PREFIX = "columns."
 ASPECT_PREFIX = "aspects."
 NAMES = "names"
 """A look-up that is no field: the display names of all that a match refers to."""
+REPLACED = "change.replaces"
+"""Another: what people wrote on the column that a new one replaces."""
 THEN = ">"
 """Joins the fields in a look-up that follows references: `container>owners>manager`, `change.tag>owners`."""
 CHANGE_PREFIX = "change."

@@ -14,6 +14,7 @@ from mcl_actions.errors import Refused
 from mcl_actions.filters.conditions import AnyOf, Facts, OnField
 from mcl_actions.filters.context import Context
 from mcl_actions.filters.entity import FailingCondition, Match, no_event
+from mcl_actions.filters.exactly import Exactly
 from mcl_actions.filters.lists import Each, Further, ItemFacts, Tally
 from mcl_actions.filters.predicates import (
     AllPredicates,
@@ -121,6 +122,9 @@ def _sentence(failed: _Test, values: Sequence[Any], context: Context) -> str:
     match test := failed.test:
         case Exists(expected=True):
             return f"It has no {subject}."
+        case Exactly():
+            found = _listed(values, context) or "none"
+            return f"Its {subject} should be {', '.join(test.names)}, and it has {found}."
         case Age() | By():
             found = _listed([as_time(value) or value for value in values], context) or "not recorded"
             return f"{subject[0].upper()}{subject[1:]} is {found}, and should be {_when(test, context)}."

@@ -213,6 +213,8 @@ def _must_open(finding: FindingRecord, rule: Rule, step: NativeStep, last: Follo
         return True
     if last.ending == "failed" and last.revision != rule.revision and not last.open_places:
         return True  # The edit may have mended it.
+    if step.is_write and last.revision != rule.revision and step.reads_a_table:
+        return True  # The table may now say to write something else.
     if step.action.people_can_close and last.relapses < finding.relapses:
         return True
     return last.episode < finding.episode and not last.open_places

@@ -204,7 +204,7 @@ def _differs(event: Event) -> bool:
 def _key(change: Change) -> bytes:
     """The same before and after a pipeline's look-ups have filled it in."""
     late = LATE_FIELDS.get(change.kind, ())
-    known = {name: value for name, value in change.to_json().items() if name not in late}
+    known = {name: value for name, value in change.to_json().items() if name not in (*late, "replaces")}
     return orjson.dumps(known, default=str, option=orjson.OPT_SORT_KEYS)
 
 

@@ -15,7 +15,7 @@ from mcl_actions.filters.context import Truth
 from mcl_actions.filters.entity import Entity, Match
 from mcl_actions.filters.lists import tables_in
 from mcl_actions.filters.predicates import all_of, any_of, negated
-from mcl_actions.filters.vocabulary import ENTITY_FIELDS, needs_look_up
+from mcl_actions.filters.vocabulary import ENTITY_FIELDS, REPLACED, needs_look_up
 from mcl_actions.templates.template import Expression, match_variables
 from mcl_actions.templates.time_limit import SharedTime
 
@@ -101,7 +101,8 @@ class Criteria:
     @property
     def look_ups(self) -> frozenset[str]:
         of_clauses = (clause.condition.look_ups for clause in self.clauses)
-        return frozenset().union(*of_clauses, *(each.look_ups for each in self.ifs))
+        of_when = self.when.condition.look_ups & {REPLACED}
+        return of_when.union(*of_clauses, *(each.look_ups for each in self.ifs))
 
     @property
     def tables(self) -> set[str]:

@@ -19,6 +19,8 @@ from mcl_actions.filters.conditions import Facts
 from mcl_actions.filters.entity import Match
 from mcl_actions.filters.grouping import grouped, groups_of, look_ups_of_by
 from mcl_actions.filters.lookups import follow_references, look_up, look_up_wanted
+from mcl_actions.filters.replaced_column import with_replaced_columns
+from mcl_actions.filters.vocabulary import REPLACED
 from mcl_actions.pipelines.condition_results import result_of_if, why_not
 from mcl_actions.pipelines.criteria import Criteria, If
 from mcl_actions.pipelines.examples import Example
@@ -127,6 +129,8 @@ class NativePipeline(Pipeline):
     ) -> Match:
         loaded = _load(event) if len(event) < _SMALL_EVENT else Event.load(event)
         urn, changes = await resolve_subject(loaded, changes, catalogue, wait=wait)
+        if REPLACED in self.look_ups:
+            changes = await with_replaced_columns(loaded, changes, catalogue)
         now = datetime.fromtimestamp(self.clock(), UTC)
         entity = await look_up(
             urn, self.look_ups, catalogue, self.ui_url, loaded, overlay=not (self.wait or as_now), now=now

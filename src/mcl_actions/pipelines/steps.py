@@ -31,6 +31,10 @@ class NativeStep(Step):
             fields_read(approvers), *of_templates, self.only_if.look_ups if self.only_if else ()
         )
 
+    @property
+    def reads_a_table(self) -> bool:
+        return any(template.usage.tables for template in templates_in(self.action))
+
     def written_in(self, document: Document) -> str:
         """Its keys and values, as text that does not depend on how the file is laid out."""
         written = document.data

@@ -1,4 +1,4 @@
-"""The template that `within`, `older_than` and `by` may take, as in `{{ entity.properties.sla }}`."""
+"""The template that `within`, `older_than`, `by` and `exactly` take, as in `{{ entity.properties.sla }}`."""
 
 from mcl_actions.documents.mistakes import Mistake, Mistakes
 from mcl_actions.filters.entity import Entity, Match, no_event

@@ -53,7 +53,7 @@ class MapAt:
 
 @dataclass(frozen=True, slots=True)
 class ColumnAt:
-    """One of the `columns` of the entity to which these prefixes lead."""
+    """One of the `columns` of the entity to which these prefixes lead. With none, it comes with a change."""
 
     prefixes: frozenset[str]
 
@@ -102,6 +102,8 @@ def shape_of_field(name: str, prefixes: frozenset[str]) -> Shape:
 def shape_of_change_field(name: str) -> Shape:
     """Kinds share the names of fields, and `before` is a domain in one and a description in another."""
     fields = [kind.fields[name] for kind in KINDS.values() if name in kind.fields]
+    if any(each.type == "column" for each in fields):
+        return ColumnAt(frozenset())
     named = {each.refers_to for each in fields if each.refers_to}
     if not named:
         return None

@@ -15,6 +15,7 @@ from mcl_actions.filters.vocabulary import (
     EVENT_FIELDS,
     FIELDS,
     NAMES,
+    REPLACED,
     THEN,
     look_up_for,
     look_up_for_column,
@@ -216,6 +217,7 @@ class _Reader:
                 return self._read_field(name, _OWN)
             case "change":
                 self.usage.change_fields.add(name)
+                self.usage.look_ups.update([REPLACED] if name == "replaces" else ())
                 return shape_of_change_field(name)
             case str():
                 return _RECORDS[shape][name]

@@ -12,7 +12,7 @@ from mcl_actions.filters.context import Context
 from mcl_actions.filters.grouping import fault_in_by
 from mcl_actions.filters.parser import fields_of
 from mcl_actions.filters.predicates import AllPredicates, Compare, Exists, Glob, Not, Predicate
-from mcl_actions.filters.vocabulary import FIELDS
+from mcl_actions.filters.vocabulary import FIELDS, REPLACED
 from mcl_actions.pipelines.criteria import If
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.steps import NativeStep
@@ -59,6 +59,11 @@ def misnamed_fields(
         for name in () if digest else usage.variables.intersection(DIGEST_VARIABLES):
             meaning = "for the number of changes, write `changes | length`" if name == "count" else "add one"
             yield Mistake(place, f"`{name}` is meant for a digest; {meaning}", name, is_warning=True)
+    for step in steps:
+        if REPLACED in step.action.looks_up and ("replaces" not in fields or "must" in document.data):
+            yield Mistake(
+                step.place, f"{step.name} does nothing without column.added in `when`", is_warning=True
+            )
     for place, usage in (each for step in steps for each in step.usages(document)):
         for name in usage.variables & {"change", "changes"} if "must" in document.data else ():
             message = f"a rule has no `{name}`; what fails is in `finding.failing`"

@@ -3,7 +3,9 @@
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator
 
 from mcl_actions.actions.action import Effect, Execution
 from mcl_actions.actions.writes.resolving import REFERENCE_TYPES
@@ -24,6 +26,15 @@ from mcl_actions.templates.template import Template
 
 Wanted = list[dict[str, Any]]
 """The `key`, `value` and `role` of each write."""
+
+
+def _not_blank(template: Template) -> Template:
+    if not template.source.strip():
+        raise ValueError("this must not be empty")
+    return template
+
+
+Text = Annotated[Template, AfterValidator(_not_blank)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,20 +8,13 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from mcl_actions.actions.action import Action
+from mcl_actions.actions.writes.carry_over import CarryOver
 from mcl_actions.actions.writes.incident import RaiseIncident
 from mcl_actions.actions.writes.propagate import Propagate
-from mcl_actions.actions.writes.step import ColumnWriteStep, Render, Wanted, WriteStep
+from mcl_actions.actions.writes.set_owners import SetOwners
+from mcl_actions.actions.writes.step import ColumnWriteStep, Render, Text, Wanted, WriteStep
 from mcl_actions.durations import parse_duration
 from mcl_actions.templates.template import Template
-
-
-def _not_blank(template: Template) -> Template:
-    if not template.source.strip():
-        raise ValueError("this must not be empty")
-    return template
-
-
-Text = Annotated[Template, AfterValidator(_not_blank)]
 
 
 def _keyed(*keys: str, **wanted: Any) -> Wanted:
@@ -269,6 +262,6 @@ class Emit(WriteStep):
 
 WRITE_ACTIONS: tuple[type[Action], ...] = (
     *(AddTag, RemoveTag, AddTerm, RemoveTerm, AddOwner, RemoveOwner, ReplaceOwner, AddLink, RemoveLink),
-    *(SetDomain, SetProperty, SetDescription, Deprecate, Undeprecate, SoftDelete, Restore),
-    *(Propagate, Emit, RaiseIncident),
+    *(SetOwners, SetDomain, SetProperty, SetDescription, Deprecate, Undeprecate, SoftDelete, Restore),
+    *(Propagate, CarryOver, Emit, RaiseIncident),
 )
