@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mcl_actions.cli.options import JsonOption, WorkspaceOption
+from mcl_actions.cli.progress import showing
 from mcl_actions.store.states import Status
 
 if TYPE_CHECKING:
@@ -38,12 +39,14 @@ def scan(
     from mcl_actions.runtime.process import configure_logging, run_stoppable
     from mcl_actions.workspace.workspace import load_workspace
 
-    def show_progress(progress: "Progress") -> None:
-        say(f"{progress.seen:,} of {progress.total:,} entities", stderr=True)
-
     configure_logging(json=False, debug=False)
     loaded = load_workspace(workspace)
-    report = run_stoppable(lambda stop: scan_now(loaded, name, stop, show_progress, dry_run=dry_run))
+    with showing("Scanning", logged_as="entities") as progress:
+
+        def on_page(scanned: "Progress") -> None:
+            progress.set(scanned.seen, scanned.total)
+
+        report = run_stoppable(lambda stop: scan_now(loaded, name, stop, on_page, dry_run=dry_run))
     if as_json:
         for record in report.moved:
             print_json(views.as_json(record, loaded.settings.datahub.ui_url))

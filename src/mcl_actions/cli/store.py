@@ -7,6 +7,7 @@ import typer
 
 from mcl_actions.cli.opening import open_store
 from mcl_actions.cli.options import WorkspaceOption
+from mcl_actions.cli.progress import showing
 from mcl_actions.errors import InputError
 
 app = typer.Typer(help="Upgrade the store, or move it to PostgreSQL.", no_args_is_help=True)
@@ -17,7 +18,7 @@ def upgrade(workspace: WorkspaceOption = Path()) -> None:
     """Migrate the store to this version's format. Stop the older workers, and back it up, first."""
     from mcl_actions.store.migrations import HEAD
 
-    with open_store(workspace, may_migrate=True) as database:
+    with showing("Upgrading"), open_store(workspace, may_migrate=True) as database:
         found = database.format_found
     print(f"the store has format {HEAD}" + (f", and had {found}" if found not in (None, HEAD) else ""))
 
@@ -44,8 +45,12 @@ def copy(
             raise InputError(
                 f"a worker is running on {source.file}; stop it, or its later work would stay behind"
             )
-        with leases.sole_worker(source.file, ids.LIVE), closing(Database.open(url, workspace)) as target:
+        with (
+            leases.sole_worker(source.file, ids.LIVE),
+            closing(Database.open(url, workspace)) as target,
+            showing("Copying", source.read_now(copying.count_rows)) as progress,
+        ):
             rows = source.read_now(
-                lambda old: target.write_now(lambda new: copying.copy_all(old, new, lambda _: None))
+                lambda old: target.write_now(lambda new: copying.copy_all(old, new, progress.advance))
             )
     print(f"{rows:,} rows copied. Set `state` in mcl-actions.yaml to that URL, and start the workers.")

@@ -7,9 +7,10 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from mcl_actions.datahub.catalogue import Catalogue
+from mcl_actions.datahub.column_lineage import COLUMN_LINEAGE, Spot, column_edges, spot_of
 from mcl_actions.datahub.field_path import column_name, find_column
 from mcl_actions.datahub.names import is_removed
-from mcl_actions.datahub.urn import schema_field_urn, split_schema_field, type_of
+from mcl_actions.datahub.urn import schema_field_urn, type_of
 from mcl_actions.errors import Unavailable
 from mcl_actions.retry import retry
 
@@ -37,12 +38,9 @@ OUTGOING = {
 _TO_A_COLUMN = ("DownstreamOf", "consumesField", "Consumes")
 _USE_COLUMNS = ("chart", "dashboard", "metric")
 """They name the columns that they read, and have none of their own to write to."""
-_COLUMN_LINEAGE = ("upstreamLineage", "dataJobInputOutput", "inputFields", "metricUpstreams")
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Spot = tuple[str, str]
-"""An entity and a field path, which is empty for the entity as a whole."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,7 +193,7 @@ class _Walk:
             column = schema_field_urn(node.urn, spelling)
             for other in await self.catalogue.related(column, "INCOMING", _TO_A_COLUMN):
                 # A table has an edge to each column that it reads, beside the edges from its own columns.
-                urn, path = _spot(other)
+                urn, path = spot_of(other)
                 if path or type_of(urn) in _USE_COLUMNS:
                     found.append(_Node(urn, "" if type_of(urn) in _USE_COLUMNS else path))
         return found
@@ -206,7 +204,8 @@ class _Walk:
         jobs = [reader for reader in readers if type_of(reader) == "dataJob"]
         produced = await for_each(lambda job: self.catalogue.related(job, "OUTGOING", ["Produces"]), jobs)
         outputs = {
-            job: [urn for urn in urns if not _spot(urn)[1]] for job, urns in zip(jobs, produced, strict=True)
+            job: [urn for urn in urns if not spot_of(urn)[1]]
+            for job, urns in zip(jobs, produced, strict=True)
         }
         readers = list(dict.fromkeys([*readers, *(urn for urns in outputs.values() for urn in urns)]))
         edges = dict(zip(readers, await for_each(self._column_edges, readers), strict=True))
@@ -232,21 +231,7 @@ class _Walk:
         ]
 
     async def _column_edges(self, urn: str) -> list[tuple[Spot, Spot]]:
-        """The column lineage that an entity states: each column that is read, and what is made from it."""
-        aspects = await self.catalogue.aspects(urn, _COLUMN_LINEAGE) or {}
-        edges = [
-            (_spot(read), _spot(made))
-            for aspect in aspects.values()
-            for lineage in aspect.get("fineGrainedLineages") or ()
-            for read in lineage.get("upstreams") or ()
-            for made in lineage.get("downstreams") or ()
-        ]
-        shown = [each["schemaFieldUrn"] for each in aspects.get("inputFields", {}).get("fields") or ()]
-        shown += [
-            each["destinationUrn"] for each in aspects.get("metricUpstreams", {}).get("fieldUpstreams") or ()
-        ]
-        # A connector that cannot tell where a chart's field comes from names the chart itself.
-        return edges + [(read, (urn, "")) for read in map(_spot, shown) if read[0] != urn]
+        return column_edges(urn, await self.catalogue.aspects(urn, COLUMN_LINEAGE) or {})
 
     async def _namesake(self, urn: str, column: str) -> str:
         if type_of(urn) != "dataset":
@@ -259,13 +244,9 @@ class _Walk:
             schema_field_urn(node.urn, node.path), "OUTGOING", ["DownstreamOf"]
         )
         inputs = set()
-        for urn, path in [(node.urn, node.path), *map(_spot, edges)]:
+        for urn, path in [(node.urn, node.path), *map(spot_of, edges)]:
             inputs.add((min([urn, *await siblings(self.catalogue, urn)]), _folded(path)))
         return len(inputs) - 1
-
-
-def _spot(urn: str) -> Spot:
-    return split_schema_field(urn) or (urn, "")
 
 
 def _folded(path: str) -> str:

@@ -18,7 +18,7 @@ from mcl_actions.pipelines.criteria import Clause, Criteria, If
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.steps import NativeStep
 from mcl_actions.pipelines.timing import Limit
-from mcl_actions.templates.usage import warnings_of
+from mcl_actions.templates.warnings import warnings_of
 from mcl_actions.workspace.definition import write_definition
 from mcl_actions.workspace.example_reader import read_examples
 from mcl_actions.workspace.forms import FilterForm, PipelineForm

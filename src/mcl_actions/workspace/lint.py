@@ -16,7 +16,8 @@ from mcl_actions.filters.vocabulary import FIELDS, REPLACED
 from mcl_actions.pipelines.criteria import If
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.steps import NativeStep
-from mcl_actions.templates.usage import DIGEST_VARIABLES, warnings_of
+from mcl_actions.templates.usage import DIGEST_VARIABLES
+from mcl_actions.templates.warnings import warnings_of
 from mcl_actions.workspace.tracking_reader import NEEDS_FINDINGS, keeps_findings
 
 _NEVER = "this can never hold"

@@ -7,8 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, ValidatorFunc
 
 from mcl_actions.changes.change import Change
 from mcl_actions.datahub.catalogue import Catalogue
+from mcl_actions.datahub.column_lineage import Spot
 from mcl_actions.datahub.hierarchy import assets
-from mcl_actions.datahub.lineage import Spot, downstream, for_each
+from mcl_actions.datahub.lineage import downstream, for_each
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.documents.mistakes import unknown
 from mcl_actions.filters.where import Where
