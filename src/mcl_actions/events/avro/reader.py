@@ -143,6 +143,14 @@ class _ScannedEvent(Event):
             return _UPGRADE_MARK in between and super().is_replay
         return super().is_replay
 
+    @property
+    def is_verbatim(self) -> bool:
+        """Values of different lengths need not be cut out to be compared."""
+        before, after = self._before, self._after
+        if before and after and before.stop - before.start != after.stop - after.start:
+            return False
+        return super().is_verbatim
+
     def raw(self, field: AspectField) -> bytes | None:
         place = self._after if field == "aspect" else self._before
         return place and self._body[1][place]
