@@ -294,6 +294,9 @@ def _chunks_of(response: httpx.Response) -> AsyncIterable[bytes]:
 
 
 async def _read(response: httpx.Response, max_bytes: int, seconds: float) -> Response:
+    if response.headers.get("content-length") == "0":  # It spares many a webhook a timer and a stream.
+        await response.aclose()
+        return Response(response.status_code, response.reason_phrase, response.headers, b"", is_whole=True)
     body = bytearray()
     is_whole = False
     try:
