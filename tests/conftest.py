@@ -201,3 +201,19 @@ def api_descriptions():
 def inbox():
     with Inbox() as server:
         yield server
+
+
+@pytest.fixture
+def glue_at(monkeypatch, tmp_path):
+    """Settings for a local stand-in, with made-up credentials so that boto3 looks nowhere else."""
+    pytest.importorskip("boto3")
+    monkeypatch.delenv("AWS_PROFILE", raising=False)
+    for name, value in {
+        "ACCESS_KEY_ID": "test",
+        "SECRET_ACCESS_KEY": "test",
+        "EC2_METADATA_DISABLED": "true",
+        "CONFIG_FILE": str(tmp_path / "none"),
+        "SHARED_CREDENTIALS_FILE": str(tmp_path / "none"),
+    }.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    return lambda url: {"glue": {"region": "eu-west-1", "endpoint_url": url}}

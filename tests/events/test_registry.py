@@ -124,23 +124,7 @@ async def test_mutual_tls(tmp_path):
                 await check(settings, tmp_path)
 
 
-@pytest.fixture
-def glue(server, monkeypatch, tmp_path):
-    """Settings for a local stand-in, with made-up credentials so that boto3 looks nowhere else."""
-    pytest.importorskip("boto3")
-    monkeypatch.delenv("AWS_PROFILE", raising=False)
-    for name, value in {
-        "ACCESS_KEY_ID": "test",
-        "SECRET_ACCESS_KEY": "test",
-        "EC2_METADATA_DISABLED": "true",
-        "CONFIG_FILE": str(tmp_path / "none"),
-        "SHARED_CREDENTIALS_FILE": str(tmp_path / "none"),
-    }.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    return {"glue": {"region": "eu-west-1", "endpoint_url": server.origin}}
-
-
-async def test_glue(server, glue):
+async def test_glue(server, glue_at):
     version, layout = uuid.UUID(int=7), MCL_LAYOUTS["1.3"]
     server.respond = lambda request: (
         Reply(200, {"SchemaDefinition": json.dumps(layout)})
@@ -153,7 +137,7 @@ async def test_glue(server, glue):
         Message(b"\x03\x05" + version.bytes + zlib.compress(body)),
         Message(b"\x03\x00" + bytes(16) + body),
     ]
-    async with opened(glue) as registry:
+    async with opened(glue_at(server.origin)) as registry:
         (_, plain), (_, compressed), (_, unknown) = await Decoder(registry).read(messages, everything)
         assert plain.after == compressed.after == tags("a")
         assert "has no schema" in str(unknown)

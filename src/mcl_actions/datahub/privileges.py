@@ -43,6 +43,8 @@ async def check_caller(gms: Gms) -> str:
 
 async def require_privilege(gms: Gms, urn: str, *, deletes: bool = False) -> str:
     """Says why the token may write to the entity, or delete an aspect of it, or else raises `Refused`."""
+    if gms.settings.write == "kafka" and not deletes:
+        return "DataHub checks no privilege for what comes through Kafka"
     actor = await _caller(gms)
     if actor == _SYSTEM:
         return "DataHub's system user may do anything"

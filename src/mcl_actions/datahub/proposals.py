@@ -55,6 +55,9 @@ class Proposer:
         path = f"/openapi/v3/entity/{proposal.entity_type}/{escape(proposal.urn)}/{escape(proposal.aspect)}"
         await self._gms.request("DELETE", path)
 
+    async def close(self) -> None:
+        await self._gms.close()
+
     async def _send_all(self, proposals: list[Proposal]) -> list[Exception | None]:
         requests: defaultdict[object, list[Proposal]] = defaultdict(list)
         for proposal in proposals:
@@ -93,25 +96,13 @@ class Proposer:
         return [None] * len(proposals)
 
     async def _restli(self, proposals: Sequence[Proposal]) -> None:
-        records = [self._restli_record(proposal) for proposal in proposals]
+        records = [as_record(proposal) | self._metadata(proposal) for proposal in proposals]
         action, body = (
             ("ingestProposal", {"proposal": records[0]})
             if len(records) == 1
             else ("ingestProposalBatch", {"proposals": records})
         )
         await self._gms.request("POST", f"/aspects?action={action}", json={**body, "async": "false"})
-
-    def _restli_record(self, proposal: Proposal) -> dict[str, Any]:
-        return {
-            **_address(proposal),
-            "changeType": "PATCH" if proposal.patch else "UPSERT",
-            "aspect": {
-                "contentType": "application/json-patch+json" if proposal.patch else "application/json",
-                # Rest.li reads this text as one byte a character, so it must be ASCII.
-                "value": json.dumps(proposal.patch or proposal.value, ensure_ascii=True),
-            },
-            **self._metadata(proposal),
-        }
 
     async def _openapi(self, proposals: Sequence[Proposal]) -> None:
         body = [
@@ -145,6 +136,19 @@ class Proposer:
         if not self._takes_conditions:
             return {"systemMetadata": self._marker}
         return {"systemMetadata": self._marker, "headers": {"If-Version-Match": proposal.if_version}}
+
+
+def as_record(proposal: Proposal) -> dict[str, Any]:
+    """A MetadataChangeProposal, but for its system metadata and headers."""
+    return {
+        **_address(proposal),
+        "changeType": "PATCH" if proposal.patch else "UPSERT",
+        "aspect": {
+            "contentType": "application/json-patch+json" if proposal.patch else "application/json",
+            # Rest.li reads this text as one byte a character, so it must be ASCII.
+            "value": json.dumps(proposal.patch or proposal.value, ensure_ascii=True),
+        },
+    }
 
 
 def _address(proposal: Proposal) -> dict[str, str]:

@@ -80,8 +80,9 @@ class DataHubSettings(BaseModel):
     """A PEM file with our certificate, and its key unless `client_key` is given."""
     client_key: WorkspacePath | None = None
     """A PEM file with the key of `client_cert`, not encrypted."""
-    write: Literal["restli", "openapi", "platform"] = "restli"
-    """The API for write-backs. `platform` has no patches or conditions, so it can race a person's edit."""
+    write: Literal["restli", "openapi", "platform", "kafka"] = "restli"
+    """How write-backs travel: through one of three APIs, or on the proposal topic of `source.kafka`.
+    `platform` has no patches or conditions, so it can race a person's edit."""
     loop_cap: int = Field(5, ge=1)
     """The most writes of one value to one target in an hour. The next one fails."""
     concurrency: int = Field(64, ge=1, le=1000)
@@ -89,7 +90,7 @@ class DataHubSettings(BaseModel):
     rate: RateLimit | None = None
     """The most requests from one process, reads included, and write-backs from all, such as `50/s`."""
     timeout: Duration = 30.0
-    """How long one request may take."""
+    """How long one request may take, and how long one attempt waits for a proposal sent through Kafka."""
 
     @model_validator(mode="after")
     def _key_has_certificate(self) -> "DataHubSettings":

@@ -30,7 +30,9 @@ class Topics(_Settings):
     failed: str = from_variable(
         "FAILED_METADATA_CHANGE_PROPOSAL_TOPIC_NAME", "FailedMetadataChangeProposal_v1"
     )
-    """Proposals that DataHub refused. Read only if a pipeline needs it."""
+    """Proposals that DataHub refused. Read only if a pipeline or `datahub.write: kafka` needs it."""
+    proposals: str = from_variable("METADATA_CHANGE_PROPOSAL_TOPIC_NAME", "MetadataChangeProposal_v1")
+    """Where `datahub.write: kafka` sends write-backs."""
 
 
 class KafkaSettings(_Settings):

@@ -78,7 +78,8 @@ class Engine:
         self.gms = Gms(program.settings.datahub)
         self.catalogue = LiveCatalogue(self.gms, time.monotonic)
         ledger = StoredLedger(database)
-        self.destinations = Destinations(program.settings.delivery, Writer(self.gms, ledger))
+        writer = Writer(self.gms, ledger, program.settings.source.kafka)
+        self.destinations = Destinations(program.settings.delivery, writer)
         built_in_steps = {publishing.REVISION: publishing.STEP}
         self._revisions = Revisions(database, self.destinations, self._restore, built_in_steps)
         self.monitor = Monitor(self.gms, self._revisions, program.settings, scope, self._wake)
@@ -136,7 +137,7 @@ class Engine:
     @asynccontextmanager
     async def running(self) -> AsyncIterator["Engine"]:
         async with AsyncExitStack() as stack:
-            stack.push_async_callback(self.gms.close)
+            stack.push_async_callback(self.destinations.writer.close)
             stack.push_async_callback(self.destinations.close)
             if self.database.file:
                 stack.enter_context(sole_worker(self.database.file, self.scope))

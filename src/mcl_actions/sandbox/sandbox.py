@@ -14,7 +14,7 @@ from confluent_kafka import Producer
 
 from mcl_actions.sandbox import shop
 from mcl_actions.sandbox.github import GitHub
-from mcl_actions.sandbox.gms.change_log import Topics
+from mcl_actions.sandbox.gms.change_log import PROPOSAL_TOPIC, Topics
 from mcl_actions.sandbox.gms.stand_in import DataHub
 from mcl_actions.sandbox.inbox import Delivery, Inbox
 from mcl_actions.sandbox.jira import Jira
@@ -74,11 +74,12 @@ class Sandbox:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self.broker = stack.enter_context(EmbeddedBroker())
-            for topic in astuple(Topics()):
+            for topic in (*astuple(Topics()), PROPOSAL_TOPIC):
                 self.broker.create_topic(topic)
             # The embedded broker gives a topic four partitions, where DataHub has one.
             datahub = DataHub(bootstrap=self.broker.bootstrap, partition=0, port=self._port)
             self.datahub = stack.enter_context(datahub)
+            self.datahub.consume_proposals()
             self.inbox = stack.enter_context(Inbox())
             self._staff = Staff(self.datahub, self.inbox)
             self.inbox.before_look_up = self._staff.catch_up
@@ -107,6 +108,7 @@ class Sandbox:
                 "versioned": topics.versioned,
                 "timeseries": topics.timeseries,
                 "failed": topics.failed,
+                "proposals": PROPOSAL_TOPIC,
             },
             "properties": {"security.protocol": "plaintext"},
         }

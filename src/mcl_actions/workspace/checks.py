@@ -23,14 +23,17 @@ class Skipped(Error):
     """There is nothing to try the check on, so it proves nothing either way."""
 
 
-@dataclass(frozen=True, slots=True)
 class Check:
-    name: str
-    """Checks of the same name ask the same thing."""
-    attempt: Callable[[], Awaitable[str | None]]
-    """Returns what it saw, or raises."""
-    needs: "Check | None" = None
-    """Unless that one is ok, this one is skipped."""
+    """`attempt` returns what it saw, or raises. It is skipped unless all that it `needs` are ok."""
+
+    def __init__(self, name: str, attempt: Callable[[], Awaitable[str | None]], *needs: "Check") -> None:
+        self.name = name
+        """Checks of the same name ask the same thing."""
+        self.attempt = attempt
+        self.needs = needs
+
+    def after(self, other: "Check") -> "Check":
+        return Check(self.name, self.attempt, *self.needs, other)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,17 +54,26 @@ class Checker:
             self._started[check.name] = asyncio.create_task(self._run(check))
         return self._started[check.name]
 
-    async def close(self) -> None:
+    def has_passed(self, check: Check) -> bool:
+        task = self._started.get(check.name)
+        return bool(task and task.done() and not task.cancelled() and task.result().status is Status.OK)
+
+    async def stop(self) -> None:
+        """Cancels those that are still running."""
         for task in self._started.values():
             task.cancel()
         await asyncio.gather(*self._started.values(), return_exceptions=True)
 
     async def _run(self, check: Check) -> Result:
-        if check.needs and (await self.start(check.needs)).status is not Status.OK:
-            return Result(check.name, Status.SKIPPED, f"it needs the check '{check.needs.name}'")
+        for needed in check.needs:
+            if (await self.start(needed)).status is not Status.OK:
+                return Result(check.name, Status.SKIPPED, f"it needs the check '{needed.name}'")
         try:
             return Result(check.name, Status.OK, redact(await check.attempt() or ""))
         except Skipped as reason:
             return Result(check.name, Status.SKIPPED, redact(str(reason)))
         except Error as error:
             return Result(check.name, Status.FAILED, redact(str(error)))
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            detail = f"the answer has a shape that we do not expect ({error!r}); please report this"
+            return Result(check.name, Status.FAILED, redact(detail))

@@ -11,6 +11,7 @@ from typing import Any
 from mcl_actions.actions.slack.step import Slack
 from mcl_actions.actions.tickets.step import Ticket
 from mcl_actions.actions.tickets.tracker import Form
+from mcl_actions.actions.writes.kafka_proposer import KafkaProposer
 from mcl_actions.changes.kinds import KINDS
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.gms import Gms
@@ -27,7 +28,7 @@ from mcl_actions.filters.lists import leaves_on_items
 from mcl_actions.filters.predicates import Glob, Under
 from mcl_actions.filters.vocabulary import COLUMN_FIELDS, FIELDS
 from mcl_actions.pipelines.native import NativePipeline
-from mcl_actions.workspace.checks import Check, Checker, Result, Status
+from mcl_actions.workspace.checks import Check, Checker, Result, Skipped, Status
 from mcl_actions.workspace.online_privileges import privilege_checks, publishing_checks
 from mcl_actions.workspace.workspace import Workspace
 
@@ -63,13 +64,14 @@ class Services:
         """Those that have been opened, by name."""
         self.datahub = Check("datahub", self._reach_datahub)
         self.token = Check("token", partial(check_caller, self.gms), self.datahub)
+        self.topics = Check("proposal topics", self._reach_topics)
         self.connections = {
             name: Check(f"connection {name}", partial(self._reach, name))
-            for name in workspace.settings.connection
+            for name in workspace.settings_file.connections.kinds or ()
         }
 
     async def aclose(self) -> None:
-        await self.checker.close()
+        await self.checker.stop()
         for each in (self.gms, *self.clients.values()):
             await each.close()
 
@@ -77,9 +79,20 @@ class Services:
         await self.gms.check()
         return self.gms.settings.url
 
-    async def _reach(self, name: str) -> None:
+    async def _reach_topics(self) -> str:
+        settings = self.workspace.settings
+        proposer = KafkaProposer(Gms(settings.datahub), settings.source.kafka)
+        try:
+            return await proposer.check()
+        finally:
+            await proposer.close()
+
+    async def _reach(self, name: str) -> str:
+        if any(place[:2] == ("connections", name) for place in self.workspace.settings_file.unset):
+            raise Skipped("a variable in its settings is not set")
         self.clients[name] = self.workspace.settings.connection[name].open(name)
         await self.clients[name].check()
+        return "as far as can be told without sending"
 
 
 async def check_online(workspace: Workspace) -> list[Problem]:
@@ -92,6 +105,8 @@ def online_checks(services: Services) -> Iterator[Placed]:
     settings = services.workspace.settings_file.document
     for check in (services.datahub, services.token):
         yield Placed(check, settings, Mistake(("datahub",), "", on_key=True))
+    if services.gms.settings.write == "kafka":
+        yield Placed(services.topics, settings, Mistake(("datahub", "write"), ""))
     for name, check in services.connections.items():
         yield Placed(check, settings, Mistake(("connections", name), "", on_key=True))
     for pipeline in services.workspace.pipelines:
@@ -204,14 +219,14 @@ def _privileges(pipeline: NativePipeline, services: Services) -> Iterator[Placed
     for step in pipeline.steps:
         for check in privilege_checks(pipeline, step.action, services.gms, services.catalogue):
             yield Placed(
-                replace(check, needs=services.token),
+                check.after(services.token),
                 pipeline.document,
                 Mistake(step.place, "", is_warning=True),
             )
     if pipeline.tracking and pipeline.tracking.publish:
         at = Mistake(("publish",), "", on_key=True, is_warning=True)
         for check in publishing_checks(pipeline, services.gms):
-            yield Placed(replace(check, needs=services.token), pipeline.document, at)
+            yield Placed(check.after(services.token), pipeline.document, at)
 
 
 def _types_behind(leaf: OnField, pipeline: NativePipeline) -> set[str]:

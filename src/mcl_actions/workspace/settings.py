@@ -171,6 +171,13 @@ class Settings(_Settings):
     )
     """Destinations by name, each a map with one key: its kind."""
 
+    @field_validator("source")
+    @classmethod
+    def _carries_the_writes(cls, source: SourceSettings, info: ValidationInfo) -> SourceSettings:
+        if source.events_api and "datahub" in info.data and info.data["datahub"].write == "kafka":
+            raise ValueError("`datahub.write: kafka` needs `source.kafka`, for its brokers and its registry")
+        return source
+
     @cached_property
     def connection(self) -> dict[str, Connection]:
         return {name: entry.connection for name, entry in self.connections.items()}

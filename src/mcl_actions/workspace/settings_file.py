@@ -38,6 +38,8 @@ class SettingsFile:
     """With defaults in place of what is wrong."""
     connections: Declared
     document: Document
+    unset: Collection[Place] = ()
+    """The values that are missing, as where a variable is not set."""
 
 
 def read_settings(
@@ -61,7 +63,7 @@ def read_settings(
     if settings is None:
         raise WorkspaceError(sorted(problems))
     kinds = _connection_kinds(document.data) if is_known else None
-    return SettingsFile(settings, Declared(kinds, settings.connection), document)
+    return SettingsFile(settings, Declared(kinds, settings.connection), document, variables.unset)
 
 
 def _usable_part(data: Any, root: Path, variables: "_Variables") -> Settings | None:

@@ -35,7 +35,9 @@ class KafkaClient:
         self._properties: dict[str, Any] = {}
         self._rejection: KafkaError | None = None
 
-    async def produce(self, topic: str | None, key: str, value: bytes, message_id: str) -> str:
+    async def produce(
+        self, topic: str | None, key: str, value: bytes, headers: Mapping[str, str] | None = None
+    ) -> str:
         topic = topic or self._default_topic
         if topic is None:
             raise Misconfigured(f"neither the step nor {self._service} has a `topic`")
@@ -46,7 +48,7 @@ class KafkaClient:
                 topic,
                 value,
                 key.encode(),
-                headers={"id": message_id, "content-type": "application/json"},
+                headers=dict(headers or {}),
                 on_delivery=lambda error, message: reports.append((error, message)),
             )
         except BufferError:
@@ -63,10 +65,14 @@ class KafkaClient:
         return f"{topic}, partition {message.partition()}, offset {message.offset()}"
 
     async def check(self) -> None:
+        await self.topics()
+
+    async def topics(self) -> set[str]:
+        """Those that we may see. Asking for one by name could create it."""
         producer = await self._current_producer()
         timeout = min(10.0, self._timeout)
         try:
-            await in_thread(lambda: producer.list_topics(timeout=timeout))
+            return set((await in_thread(lambda: producer.list_topics(timeout=timeout))).topics)
         except KafkaException as error:
             producer.poll(0)
             raise self._failure(error.args[0]) from None

@@ -73,4 +73,5 @@ class Kafka(Action):
         if topic is not None and not _TOPIC.fullmatch(topic):
             raise Refused(f"{topic[:250]!r} {_NOT_A_TOPIC}")
         value = orjson.dumps(with_id(attempt.payload["message"], attempt.id))
-        return await client.produce(topic, attempt.payload["key"], value, attempt.id)
+        headers = {"id": attempt.id, "content-type": "application/json"}
+        return await client.produce(topic, attempt.payload["key"], value, headers)

@@ -68,6 +68,7 @@ def author_of(attempt: Attempt) -> Author:
         received_at=attempt.received_at,
         finding=attempt.finding or "",
         is_closing=attempt.stage == "closed",
+        is_repeat=attempt.is_repeat,
         checkpoint=attempt.checkpoint,
         only_agrees="only_agrees" in attempt.payload,
         source=copy_of.get("source", ""),

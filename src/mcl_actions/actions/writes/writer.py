@@ -15,6 +15,7 @@ from cachetools import TTLCache
 from mcl_actions.actions.action import Checkpoint, Reply, Withheld
 from mcl_actions.actions.connection import Limits
 from mcl_actions.actions.writes.editor import Editor, Overtaken, Snapshot, aspects_for, take_snapshot
+from mcl_actions.actions.writes.kafka_proposer import proposer_for
 from mcl_actions.actions.writes.places import why_unwritable
 from mcl_actions.actions.writes.resolving import Resolved, Resolver
 from mcl_actions.actions.writes.slot_history import (
@@ -31,9 +32,9 @@ from mcl_actions.datahub.field_path import column_name, find_column
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.ledger import MOST_VALUES, Deed, Entry, Ledger, Slot, id_from, satisfies
 from mcl_actions.datahub.names import is_removed
-from mcl_actions.datahub.proposals import ABSENT, UNNUMBERED, Proposal, Proposer
+from mcl_actions.datahub.proposals import ABSENT, UNNUMBERED, Proposal
 from mcl_actions.errors import Misconfigured, Refused, Unavailable
-from mcl_actions.events.event import OWN_APP_SOURCE
+from mcl_actions.events.source_settings import KafkaSettings
 
 MOST_RACES = 5
 _WRITES_A_SLOT = 3
@@ -54,6 +55,8 @@ class Author:
     undoes: str = ""
     finding: str = ""
     is_closing: bool = False
+    is_repeat: bool = False
+    """Whether an earlier attempt may have sent the write, with no answer."""
     only_agrees: bool = False
     """It has no approval to change anything, because the value was there when it would have asked."""
     checkpoint: Checkpoint | None = None
@@ -93,12 +96,12 @@ def write_key(slot: Slot, value: Any) -> str:
 
 
 class Writer:
-    def __init__(self, gms: Gms, ledger: Ledger) -> None:
+    def __init__(self, gms: Gms, ledger: Ledger, kafka: KafkaSettings | None = None) -> None:
         self.ledger = ledger
         self._gms = gms
         self.reader = EntityReader(gms)
         self.resolver = Resolver(gms)
-        self._proposer = Proposer(gms, OWN_APP_SOURCE)
+        self._proposer = proposer_for(gms, kafka)
         self._locks: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
         self._editors: WeakValueDictionary[str, Editor] = WeakValueDictionary()
         self._new_tags: TTLCache[str, asyncio.Task[None]] = TTLCache(maxsize=1000, ttl=60)
@@ -113,7 +116,7 @@ class Writer:
         await self._gms.check()
 
     async def close(self) -> None:
-        await self._gms.close()
+        await self._proposer.close()
 
     async def read(self, slot: Slot) -> Snapshot | None:
         return await take_snapshot(self.reader, slot, written_only=True)
@@ -291,7 +294,11 @@ class Writer:
             await self._announce(wishes)
             values = [(now.of(wish.slot), wish.after) for wish in wishes]
             then = await self._editor(now.slot.entity).edit(values)
-        except (Overtaken, Refused, Misconfigured):
+        except Overtaken:
+            if not author.is_repeat:  # Or else what overtook it may be the earlier attempt, arriving late.
+                await self._record_failure(wishes)
+            raise
+        except (Refused, Misconfigured):
             await self._record_failure(wishes)
             raise
         if then and all(satisfies(then.of(wish.slot).value, wish.after) for wish in wishes):

@@ -114,14 +114,14 @@ def _change_log(release: str) -> Schema:
     )
 
 
-def _proposal(audit_header: Schema) -> Schema:
-    return _record(f"{_NAMESPACE}.MetadataChangeProposal", audit_header, *_proposal_fields(_RELEASES[-1]))
+def _proposal(audit_header: Schema, release: str = _RELEASES[-1]) -> Schema:
+    return _record(f"{_NAMESPACE}.MetadataChangeProposal", audit_header, *_proposal_fields(release))
 
 
 MCL_LAYOUTS: dict[str, Schema] = {release: _change_log(release) for release in _RELEASES}
 """The MetadataChangeLog, by the first release that wrote each layout, oldest first."""
 
-MCP: Schema = _proposal(_AUDIT_HEADER)
+MCP_LAYOUTS: dict[str, Schema] = {release: _proposal(_AUDIT_HEADER, release) for release in _RELEASES}
 
 FAILED_MCP: Schema = _record(
     f"{_NAMESPACE}.FailedMetadataChangeProposal",

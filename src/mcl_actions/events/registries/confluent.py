@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from http import HTTPStatus
+from typing import Any
 from uuid import UUID
 
 from yarl import URL
@@ -32,16 +33,15 @@ class HttpRegistry:
 
     async def schema(self, schema_id: int | UUID) -> str | None:
         route = f"schemas/{'ids' if isinstance(schema_id, int) else 'guids'}/{schema_id}"
-        response = await self._get(route)
-        if response.status in (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_REQUEST):
+        answer = await self._schema_at(route)
+        if answer is None:
             return None
-        if not response.is_success:
-            raise self._failure(response)
-        answer = response.json()
-        if not isinstance(answer, dict) or not isinstance(answer.get("schema"), str):
-            raise self._no_registry()
         self._last_found = (route,)
         return str(answer["schema"])
+
+    async def latest_id(self, topic: str) -> int | None:
+        answer = await self._schema_at(f"subjects/{topic}-value/versions/latest")
+        return None if answer is None else answer.get("id")
 
     async def check(self) -> None:
         failures = []
@@ -57,6 +57,17 @@ class HttpRegistry:
         http, self._http = self._http, None
         if http is not None:
             await http.close()
+
+    async def _schema_at(self, route: str) -> dict[str, Any] | None:
+        response = await self._get(route)
+        if response.status in (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_REQUEST):
+            return None
+        if not response.is_success:
+            raise self._failure(response)
+        answer = response.json()
+        if not isinstance(answer, dict) or not isinstance(answer.get("schema"), str):
+            raise self._no_registry()
+        return answer
 
     async def _get(self, route: str) -> Response:
         settings, headers = self._settings, {}

@@ -48,6 +48,13 @@ def unframe(value: bytes | None, headers: Headers) -> Frame:
     )
 
 
+def prefix_of(schema_id: int | UUID) -> bytes:
+    """What a message that we write starts with. A registry gives a UUID for a topic only if it is Glue."""
+    if isinstance(schema_id, int):
+        return b"\x00" + schema_id.to_bytes(NUMBERED_PREFIX_LENGTH - 1)
+    return _GLUE_PLAIN + schema_id.bytes
+
+
 def _confluent(data: bytes) -> Frame | None:
     if data[0] == 0 and len(data) >= NUMBERED_PREFIX_LENGTH:
         prefix = data[:NUMBERED_PREFIX_LENGTH]

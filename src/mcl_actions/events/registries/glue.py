@@ -28,7 +28,16 @@ class GlueRegistry:
         self._settings = settings
 
     async def schema(self, schema_id: int | UUID) -> str | None:
-        return await asyncio.to_thread(self._fetch, schema_id)
+        version = await asyncio.to_thread(self._fetch, SchemaVersionId=str(schema_id))
+        return str(version["SchemaDefinition"]) if version else None
+
+    async def latest_id(self, topic: str) -> UUID | None:
+        """AWS's serializer names a schema after its topic."""
+        schema = {"RegistryName": self._settings.registry, "SchemaName": topic}
+        version = await asyncio.to_thread(
+            self._fetch, SchemaId=schema, SchemaVersionNumber={"LatestVersion": True}
+        )
+        return UUID(version["SchemaVersionId"]) if version else None
 
     async def check(self) -> None:
         """Being told that a version does not exist proves the address and the credentials."""
@@ -45,9 +54,9 @@ class GlueRegistry:
             "glue", region_name=self._settings.region, endpoint_url=self._settings.endpoint_url, config=config
         )
 
-    def _fetch(self, schema_id: int | UUID) -> str | None:
+    def _fetch(self, **which: object) -> dict[str, Any] | None:
         try:
-            return str(self._client.get_schema_version(SchemaVersionId=str(schema_id))["SchemaDefinition"])
+            return dict(self._client.get_schema_version(**which))
         except exceptions.ClientError as error:
             code = error.response.get("Error", {}).get("Code")
             if code in _NOT_FOUND:
@@ -57,5 +66,5 @@ class GlueRegistry:
             raise failure(f"{_NAME} refused: {error}") from error
         except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
             raise Unavailable(f"cannot reach {_NAME}: {error}") from error
-        except (exceptions.BotoCoreError, ValueError, KeyError) as error:
+        except (exceptions.BotoCoreError, ValueError) as error:
             raise Misconfigured(f"cannot use {_NAME}: {error}") from error

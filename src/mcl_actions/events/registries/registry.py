@@ -31,6 +31,8 @@ class GlueSettings(BaseModel):
     """By default, the one that AWS's own settings name."""
     endpoint_url: str | None = None
     """For a VPC endpoint."""
+    registry: str = "default-registry"
+    """The registry's name, which only `datahub.write: kafka` needs."""
 
 
 class RegistrySettings(BaseModel):
@@ -98,6 +100,9 @@ class SchemaRegistry(Protocol):
 
     async def schema(self, schema_id: int | UUID) -> str | None:
         """The schema's text, fetched afresh. None if not found, as at a wrong address: `check` tells."""
+
+    async def latest_id(self, topic: str) -> int | UUID | None:
+        """The id of the newest schema of a topic's values, if it has any."""
 
     async def check(self) -> None:
         """Raise unless a working registry answers."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from aiohttp import web
 
 from mcl_actions.sandbox.gms.change_log import ChangeLog
-from mcl_actions.sandbox.gms.model import Forbidden, entity_type, key_aspect
+from mcl_actions.sandbox.gms.model import SYSTEM_ACTOR, Forbidden, entity_type, key_aspect
 from mcl_actions.sandbox.gms.proposal import Proposal
 from mcl_actions.sandbox.gms.store import Store
 
@@ -38,10 +38,15 @@ class Backend:
             entity_type(urn), {"EDIT_ENTITY", "DELETE_ENTITY", "MANAGE_USERS_AND_GROUPS"}
         )
 
+    def require(self, privilege: str, urn: str) -> None:
+        """The system user is let through before any policy is read."""
+        if self.caller != SYSTEM_ACTOR and privilege not in self.privileges_on(urn):
+            raise Forbidden(f"User {self.caller} is unauthorized to modify entity {urn}")
+
     def submit(self, proposals: list[Proposal], *, queued: bool) -> None:
         self.proposals += proposals
-        if denied := [each.urn for each in proposals if "EDIT_ENTITY" not in self.privileges_on(each.urn)]:
-            raise Forbidden(f"User {self.caller} is unauthorized to modify entity {denied[0]}")
+        for proposal in proposals:
+            self.require("EDIT_ENTITY", proposal.urn)
         if self.before_write:
             self.before_write(proposals)
         if queued:

@@ -9,12 +9,14 @@ import fastavro
 from confluent_kafka import Producer
 
 from mcl_actions.datahub.metadata_model import is_timeseries
-from mcl_actions.events.avro.layouts import FAILED_MCP, MCL_LAYOUTS, MCP, PLATFORM_EVENT, Schema
+from mcl_actions.events.avro.layouts import FAILED_MCP, MCL_LAYOUTS, MCP_LAYOUTS, PLATFORM_EVENT, Schema
 from mcl_actions.sandbox.gms.change_events import change_events
 from mcl_actions.sandbox.gms.model import Json, Rejection, entity_type
 from mcl_actions.sandbox.gms.proposal import Proposal
 
 Stream = Literal["versioned", "timeseries", "failed", "platform"]
+
+PROPOSAL_TOPIC = "MetadataChangeProposal_v1"
 
 _MAX_MESSAGE = 5 * 1024 * 1024
 _FLUSH_SECONDS = 5.0
@@ -47,6 +49,7 @@ def frame(schema_id: int, schema: Schema, record: Json) -> bytes:
 class ChangeLog:
     def __init__(self, topics: Topics, layout: str) -> None:
         self.topics = topics
+        self.proposal_topic = PROPOSAL_TOPIC
         self.layout = layout
         self.records: dict[Stream, list[Json]] = {stream: [] for stream in _NEW_IDS}
         self._producer: Producer | None = None
@@ -77,14 +80,22 @@ class ChangeLog:
     def schema_id(self, stream: Stream) -> int:
         return (_OLD_IDS if self.layout in _OLD_LAYOUTS else _NEW_IDS)[stream]
 
+    def schema_id_of(self, topic: str) -> int | None:
+        if topic == self.proposal_topic:
+            return 0 if self.layout in _OLD_LAYOUTS else 16
+        return next(
+            (self.schema_id(each) for each in self.records if getattr(self.topics, each) == topic), None
+        )
+
     def schemas(self) -> dict[int, Schema]:
         """The registry. As in DataHub, an id means whatever layout the running release writes."""
         current = MCL_LAYOUTS[self.layout]
-        common = {0: MCP, 1: FAILED_MCP, 4: PLATFORM_EVENT}
+        proposal = MCP_LAYOUTS[self.layout]
+        common = {0: proposal, 1: FAILED_MCP, 4: PLATFORM_EVENT}
         if self.layout in _OLD_LAYOUTS:
             return common | {2: current, 3: current}
         older = dict.fromkeys((2, 3, 11, 12), MCL_LAYOUTS["0.14"])
-        return common | older | {16: MCP, 17: FAILED_MCP, 18: current, 19: current}
+        return common | older | {16: proposal, 17: FAILED_MCP, 18: current, 19: current}
 
     def changed(self, change: Json) -> None:
         self.append(

@@ -83,6 +83,7 @@ async def write_aspect(request: web.Request) -> web.Response:
 async def delete(request: web.Request) -> web.Response:
     backend, urn = request.app[BACKEND], request.match_info["urn"]
     key_of(urn)
+    backend.require("DELETE_ENTITY", urn)
     backend.remove(urn, request.match_info.get("aspect"), backend.caller)
     return web.Response()
 

@@ -82,6 +82,7 @@ async def act_on_entity(request: web.Request) -> web.Response:
             return web.json_response({})
         case "delete":
             key_of(body["urn"])
+            backend.require("DELETE_ENTITY", body["urn"])
             rows = backend.remove(body["urn"], body.get("aspectName"), backend.caller)
             return web.json_response({"value": {"urn": body["urn"], "rows": rows, "timeseriesRows": 0}})
         case action:

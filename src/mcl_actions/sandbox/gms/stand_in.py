@@ -14,9 +14,10 @@ from aiohttp.typedefs import Handler
 from mcl_actions.errors import InputError
 from mcl_actions.sandbox.gms import graphql, openapi, restli, streams
 from mcl_actions.sandbox.gms.backend import BACKEND, Backend
-from mcl_actions.sandbox.gms.change_log import ChangeLog, Topics
+from mcl_actions.sandbox.gms.change_log import PROPOSAL_TOPIC, ChangeLog, Topics
 from mcl_actions.sandbox.gms.model import Json, Rejection
 from mcl_actions.sandbox.gms.proposal import Proposal, from_file_record
+from mcl_actions.sandbox.gms.proposal_consumer import ProposalConsumer
 from mcl_actions.sandbox.gms.rules import without_unknown_fields
 from mcl_actions.sandbox.server import Server
 
@@ -47,6 +48,7 @@ class DataHub(Server, Backend):
         self.required_headers = dict(required_headers or {})
         """What a proxy in front of DataHub would ask of every request."""
         self._partition = partition
+        self._consumer: ProposalConsumer | None = None
         self._base_path = base_path.rstrip("/")
 
     def __enter__(self) -> Self:
@@ -55,6 +57,8 @@ class DataHub(Server, Backend):
         return super().__enter__()
 
     def __exit__(self, *details: object) -> None:
+        if self._consumer:
+            self._consumer.close()
         super().__exit__(*details)
         self.log.close()
 
@@ -70,6 +74,13 @@ class DataHub(Server, Backend):
     def records(self) -> list[Json]:
         """The versioned change log so far. `log.records` has all four topics."""
         return self.log.records["versioned"]
+
+    def consume_proposals(self, topic: str = PROPOSAL_TOPIC) -> ProposalConsumer:
+        """Take proposals from a topic too, which must exist."""
+        assert self.bootstrap is not None
+        self.log.proposal_topic = topic
+        self._consumer = ProposalConsumer(self, self.bootstrap)
+        return self._consumer
 
     def get(self, urn: str, aspect: str) -> Json | None:
         return deepcopy(self.store.value(urn, aspect))

@@ -5,7 +5,6 @@ import base64
 import io
 import json
 import time
-from dataclasses import asdict
 
 import fastavro
 from aiohttp import web
@@ -38,15 +37,13 @@ async def get_schema(request: web.Request) -> web.Response:
 @routes.get(REGISTRY + "/subjects/{topic}-value/versions/{version:latest|1}")
 async def get_subject(request: web.Request) -> web.Response:
     log, topic = request.app[BACKEND].log, request.match_info["topic"]
-    stream = next((stream for stream in log.records if asdict(log.topics)[stream] == topic), None)
-    if stream is None:
+    schema_id = log.schema_id_of(topic)
+    if schema_id is None:
         return web.Response(status=404)
     if "version" not in request.match_info:
         return web.json_response([1])
-    schema = json.dumps(log.schemas()[log.schema_id(stream)])
-    return web.json_response(
-        {"subject": f"{topic}-value", "version": 1, "id": log.schema_id(stream), "schema": schema}
-    )
+    schema = json.dumps(log.schemas()[schema_id])
+    return web.json_response({"subject": f"{topic}-value", "version": 1, "id": schema_id, "schema": schema})
 
 
 @routes.get("/openapi/v1/events/poll")
