@@ -13,7 +13,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from mcl_actions.console.pages import iso
+from mcl_actions.console.phrasing import iso
 from mcl_actions.runtime.process import tune_memory
 from mcl_actions.sandbox.gms.stand_in import DataHub
 from mcl_actions.store import ids

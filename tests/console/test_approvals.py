@@ -30,9 +30,7 @@ async def test_a_viewer_decides_what_was_asked_of_them(console_for, datahub, app
         page = await console.get("/approvals", headers=VIEWER)
         assert "add tag pii on column email" in page.text
         form = {"approve": buttons(page, "approve")[0], "reason": "looks right"}
-        assert (
-            f"1 request approved by {VERA}." in (await console.post("/approvals", form, headers=VIEWER)).text
-        )
+        assert "1 request approved by vera." in (await console.post("/approvals", form, headers=VIEWER)).text
         assert "1 request already approved" in (await console.post("/approvals", form, headers=VIEWER)).text
         await console.rig.run_due()
         assert (tagged_columns(datahub), outcomes(console.rig)) == (["email"], [f"approved by {VERA}"])

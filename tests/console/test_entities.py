@@ -42,10 +42,10 @@ async def test_undo_shows_its_plan_takes_one_write_back_and_records_who(tmp_path
         page = await console.post("/undo", form_in(plan))
         assert tags_of(datahub) == ["seen"]
         assert re.search("1 write undone.* undone marks added tag checked .* written marks", page.text)
-        assert (await console.post("/undo", form_in(plan))).status == 409
+        assert (await console.post("/undo", form_in(plan) | {"page": "another"})).status == 409
         page = await console.get(execution)
         assert re.search("partly undone.* done tag seen .* undone tag checked", page.text)
-        assert "undo someone at the console added tag urn:li:tag:checked" in page.text
+        assert "undo someone at the console added tag checked undone" in page.text
 
 
 async def test_a_plan_that_has_changed_is_shown_again_instead(tmp_path, datahub):

@@ -115,11 +115,11 @@ async def test_the_score_by_rule_domain_and_owner_with_its_trend(console, datahu
     await console.post(f"{path_of(console, 'other')}/waive", form, headers=OPERATOR)
 
     page = await console.get("/score", headers=VIEWER)
-    assert "described 33.3% 1 2 1 owned 75.0% 3 1 0" in page.text
+    assert "described major +33.3 33.3% 1 2 1 owned major +0.0 75.0% 3 1 0" in page.text
     assert "From 37.5% on 2026-03-01 to 57.1% now" in page.html  # 3 of 8, and then 4 of 7.
     page = await console.get("/score", headers=VIEWER, by="domain")
-    assert "No domain 40.0% 2 3 1 Finance 100.0% 2 0 0" in page.text
-    page = await console.get(page.links(r"/score\?by=domain&amp;group=.*?")[0], headers=VIEWER)
+    assert "No domain +6.7 40.0% 2 3 1 Finance +50.0 100.0% 2 0 0" in page.text
+    page = await console.get(page.links(r"/score\?by=domain&amp;group=urn.*?")[0], headers=VIEWER)
     assert "From 50.0% on 2026-03-01 to 100.0% now" in page.html
     page = await console.get("/score", headers=VIEWER, by="owner", pipeline="described")
-    assert "analysts 0.0% 0 1 0" in page.text and "veranda n/a 0 0 1" in page.text
+    assert "analysts +0.0 0.0% 0 1 0" in page.text and "veranda n/a 0 0 1" in page.text

@@ -137,7 +137,7 @@ async def test_an_entity_is_found_by_the_name_that_messages_give_it(tmp_path, da
         assert await found("revenue") == [f"/executions/{table}", f"/executions/{chart}"]
         datahub.respond = lambda _: Reply(503)
         assert await found("revenue") == [f"/executions/{table}"]
-        assert "only URNs were searched" in (await console.get("/executions", entity="revenue")).text
+        assert "only ids were searched" in (await console.get("/executions", entity="revenue")).text
 
 
 async def test_an_unreached_owner_is_named_in_words(tmp_path, datahub, inbox):

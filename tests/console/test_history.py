@@ -51,8 +51,8 @@ async def test_a_part_of_a_urn_finds_the_same_among_few_entities_or_many(tmp_pat
             assert found == [urn for n in reversed(range(300)) if part in (urn := mcl.dataset(f"db.t{n}"))]
 
 
-async def test_searches(tmp_path, store, inbox):
-    async with serving(tmp_path, stories.TO_WEBHOOK, inbox=inbox, settings=store) as console:
+async def test_searches(tmp_path, store, datahub, inbox):
+    async with serving(tmp_path, stories.TO_WEBHOOK, datahub=datahub, inbox=inbox, settings=store) as console:
         inbox.fail(400, times=1)
         for number, table in enumerate(["Orders", "orders_2", "orders%2", "Überweisung"]):
             await console.rig.feed(stories.tagged(number, table))

@@ -6,17 +6,15 @@ import pytest
 import pytest_asyncio
 from aiohttp import web
 from aiohttp.test_utils import TestServer
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from tests.rig import approvals, mcl, stories
 from tests.rig.console import BEHIND_PROXY, OPERATOR, VIEWER, serving
-from tests.rig.programs import find_program
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 TOKEN = "a-long-token-for-the-console"
 HOSTILE = '</textarea></option><img src=x onerror=alert(1)><script>alert(1)</script>"' + "w" * 120
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 LEAST_CONTRAST = """() => {
     const paint = document.createElement("canvas").getContext("2d", {willReadFrequently: true});
     const light = (...colours) => {
@@ -32,13 +30,6 @@ LEAST_CONTRAST = """() => {
         return Math.max(ratio, 1 / ratio);
     }));
 }"""
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    chromium = find_program("chromium")
-    async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=chromium, args=FLAGS)
 
 
 @pytest_asyncio.fixture(loop_scope="module")
@@ -99,7 +90,7 @@ async def test_searching_muting_exporting_and_the_playground(visit):
     await tab.get_by_role("link", name="onerror").click()
     await tab.get_by_text("Mute…").click()
     await tab.get_by_role("button", name="Mute", exact=True).click()
-    await expect(tab.locator("#mutes li")).to_contain_text(f"audit on {mcl.dataset(HOSTILE)}")
+    await expect(tab.locator("#mutes li")).to_contain_text(f"audit on {HOSTILE}")
 
     await tab.goto(f"/playground?execution={visit.execution}")
     pasted = f"\n# {HOSTILE}\nname: draft\nwhen: tag.added\ndo: [log: '{{{{ entity.name }}}}']"
@@ -152,7 +143,7 @@ async def test_approving_by_keyboard_and_rejecting_what_is_ticked(browser, tmp_p
         await expect(tab.get_by_role("status")).to_contain_text("1 request rejected")
         await tab.get_by_role("button", name="Approve", exact=True).first.click()
         await expect(tab.get_by_role("status")).to_contain_text("1 request approved")
-        assert [each.split()[0] for each in approvals.outcomes(console.rig)] == [
+        assert sorted(each.split()[0] for each in approvals.outcomes(console.rig)) == [
             "approved",
             "rejected",
             "waiting",

@@ -69,9 +69,9 @@ async def test_an_execution_shows_before_after_conditions_message_and_each_reply
     assert re.search(r"where tags: pii \S+ passed at delivery", page.text)
     assert re.search(r"unless name: tmp_\* \S+ name is db.orders , so this does not apply", page.text)
     assert re.search(r"if change.owners_left < 2 \S+ it is true", page.text)
-    assert re.search(r"slack to #data done ann left .*answered 503 .*posted to #data", page.text)
+    assert re.search(r"slack to #data done ann left .*answered 503.*posted to #data", page.text)
     assert Event.load(download.body).before == event.before
-    assert (buttons(page), datahub.requests) == ([], [])
+    assert buttons(page) == [] and not any("globalTags" in each.target for each in datahub.requests)
 
 
 async def test_retry_and_discard_act_on_one_execution(tmp_path, inbox):

@@ -54,7 +54,8 @@ async def test_nothing_is_written_until_a_yes_and_later_steps_wait_for_the_answe
         await rig.run_due()
         assert (tagged_columns(datahub), len(inbox.webhooks), rig.statuses()) == (["email"], 1, ["done"])
         (entry,) = rig.database.read_now(lambda tx: audit.entries_on(tx, asked.execution_id))
-        assert entry[1:] == ("olga", "approve", asked.execution_id, f"{ORDERS}: add tag pii on column email")
+        assert (entry.who, entry.operation, entry.outcome) == ("olga", "approve", "done")
+        assert (entry.act.entity, entry.act.effects) == (ORDERS, ["add tag pii on column email"])
 
 
 async def test_a_waiting_request_holds_up_no_later_change_to_its_entity(start, datahub):

@@ -41,7 +41,7 @@ def listening(start, inbox):
     @asynccontextmanager
     async def worker(pipeline):
         async with start(pipeline, settings=with_buttons(inbox)) as rig:
-            buttons, before = Buttons(rig.database, {}), len(inbox.socket_mode.sockets)
+            buttons, before = Buttons(rig.database, rig.engine.gms, {}), len(inbox.socket_mode.sockets)
             await buttons.follow(rig.workspace.settings.connection)
             try:
                 await eventually_async(lambda: len(inbox.socket_mode.sockets) > before)
@@ -181,7 +181,7 @@ async def test_a_wrong_app_token_is_named_as_a_problem(start, inbox):
     settings, problems = with_buttons(inbox), {}
     inbox.slack_app_token = "xapp-another"
     async with start(suggesting(), settings=settings) as rig:
-        buttons = Buttons(rig.database, problems)
+        buttons = Buttons(rig.database, rig.engine.gms, problems)
         await buttons.follow(rig.workspace.settings.connection)
         (problem,) = await eventually_async(lambda: list(problems.values()))
         await buttons.close()
@@ -229,3 +229,32 @@ async def test_a_click_whose_organisation_cannot_be_read_does_not_count(listenin
         inbox.fail(503, path="users.info")
         (answer,) = await click(inbox, (inbox.slack[0], "approve", ANN))
         assert ("could not be read" in answer, outcomes(rig)) == (True, ["waiting"])
+
+
+@on_one_store
+@pytest.mark.parametrize(
+    ("since", "answer"),
+    [
+        ("left", "only for"),
+        ("deactivated", "no longer active"),
+        ("outage", "cannot say"),
+        ("author", "second person"),
+    ],
+)
+async def test_a_click_counts_by_who_the_member_is_now(listening, datahub, inbox, since, answer):
+    ann, group = "urn:li:corpuser:ann", "urn:li:corpGroup:stewards"
+    datahub.put(group, "corpGroupInfo", {"admins": [], "members": [], "groups": [], "slack": "stewards"})
+    datahub.put(ann, "groupMembership", {"groups": [group]})
+    async with listening(suggesting(f"{{by: '{group}', second_person: true}}")) as rig:
+        actor = ann if since == "author" else mcl.ACTOR
+        datahub.put(mcl.dataset(), "schemaMetadata", mcl.schema("id", "email"), actor=actor)
+        await rig.follow()
+        await rig.advance(GATHER_FOR)
+        if since == "left":
+            datahub.put(ann, "groupMembership", {"groups": []})
+        elif since == "deactivated":
+            datahub.put(ann, "corpUserStatus", {"status": "SUSPENDED"})
+        elif since == "outage":
+            datahub.fail(503)
+        (told,) = await click(inbox, (inbox.slack[0], "approve", ANN))
+        assert answer in told and outcomes(rig) == ["waiting"]

@@ -146,7 +146,7 @@ def test_findings_are_listed_by_each_filter(cli):
     rows = list(csv.DictReader(io.StringIO(cli("findings", "list", "--pipeline", "owned", "--csv").out[1:])))
     assert sorted((row["name"], row["status"], row["domain"]) for row in rows) == [
         ("'=cmd()", "open", ""),
-        ("db.orders", "open", FINANCE),
+        ("db.orders", "open", "Finance"),
     ]
 
 
@@ -165,15 +165,15 @@ def test_a_finding_is_shown_waived_and_closed(cli, write, datahub, inbox):
         "--pipeline owned --until soon": "not a date",
     }.items():
         assert message in cli("findings", "waive", "--reason", "x", *arguments.split(), code=2).err
-    for until, end in {"9999-12-31": "9999-12-31T00:00:00Z", "2999-01-31": "2999-02-01T00:00:00Z"}.items():
+    for until, last_day in {"9999-12-31": "9999-12-30", "2999-01-31": "2999-01-31"}.items():
         cli("findings", "waive", finding["id"], "--reason", "Being [b]retired", "--until", until)
-        assert f"until {end}" in (out := cli("findings", "show", finding["id"]).out)
+        assert f"through {last_day}" in (out := cli("findings", "show", finding["id"]).out)
     assert "Being [b]retired" in out
     cli("scan")
     assert [(each["failing"], each["waived"]) for each in cli("score", "--json")] == [(0, 1)]
     assert cli("findings", "close", "--entity", "orders").out == "1 closed\n"
     shown = cli("findings", "show", finding["id"], "--json")[0]
-    assert [each["status"] for each in shown["timeline"]] == ["open", "waived", "closed"]
+    assert [each["status"] for each in shown["timeline"]] == ["open", "waived", "waived", "closed"]
     assert len(shown["audit_log"]) == 3
     assert "name no finding" in cli("findings", "close", finding["id"], code=1).err
     assert "there is no finding" in cli("findings", "show", "nope", code=1).err

@@ -1,6 +1,6 @@
 """A pipeline that asks before it tags a column, and short ways to set it off and to answer it."""
 
-from mcl_actions.store import approvals
+from mcl_actions.store import approvals, deciding
 from mcl_actions.store.approvals import GATHER_FOR, ApprovalStatus, Search
 from tests.rig import mcl
 
@@ -42,11 +42,16 @@ def outcomes(rig):
     return [each.outcome for each in rig.database.read_now(lambda tx: approvals.find(tx, Search()))][::-1]
 
 
-def decide(rig, asked, verdict, who="olga", addresses=None):
-    ids, status = [each.request.id for each in asked], ApprovalStatus(verdict)
-    return rig.database.write_now(
-        lambda tx: approvals.decide(tx, ids, status, who, addresses=addresses)
-    ).sentence
+def decide(rig, asked, verdict, who="olga", addresses=None, only=None):
+    """Without `addresses`, as an operator. `only` are the places of the effects that get a yes."""
+    answers = {each.request.id: deciding.Answer(ApprovalStatus(verdict), only=only) for each in asked}
+    decider = deciding.Decider(who, addresses or (), is_operator=addresses is None)
+    return rig.database.write_now(lambda tx: deciding.decide(tx, answers, decider)).sentence
+
+
+def reopen(rig, asked, who="olga"):
+    decider = deciding.Decider(who, is_operator=True)
+    return rig.database.write_now(lambda tx: deciding.reopen(tx, asked.request.id, decider))
 
 
 def tagged_columns(datahub, urn=ORDERS):

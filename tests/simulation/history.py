@@ -15,14 +15,15 @@ from mcl_actions.sandbox.jira import Jira
 from mcl_actions.sandbox.server import Reply
 from mcl_actions.store import mutes, pruning
 from mcl_actions.store.database import StoreUnavailable
-from mcl_actions.store.findings import findings, rules
+from mcl_actions.store.findings import rules
 from mcl_actions.store.states import UNFINISHED
 from tests.rig import mcl
-from tests.rig.approvals import decide, waiting
+from tests.rig.approvals import waiting
 from tests.rig.harness import Clock, running
-from tests.simulation import plans
+from tests.simulation import plans, suggestions
 from tests.simulation.model import Model, Table
 from tests.simulation.plans import DAY, HOUR, MINUTE
+from tests.simulation.stewarding import Stewarding
 
 MOVES = {
     "break_or_mend": 10,
@@ -36,7 +37,11 @@ MOVES = {
     "mute": 3,
     "lift": 2,
     "waive": 2,
+    "unwaive": 1,
     "answer": 2,
+    "change_columns": 2,
+    "answer_in_part": 3,
+    "reopen": 2,
     "release": 1,
     "close_ticket": 1,
     "edit": 3,
@@ -77,7 +82,7 @@ async def play(seed, root, state):
     return [*history.texts(), *history.log, *model.faults] if model.faults else []
 
 
-class History:
+class History(Stewarding):
     def __init__(self, seed, root, state, datahub, inbox, jira):
         self.random, self.clock = random.Random(seed), Clock()
         self.root, self.state = root, state
@@ -88,6 +93,9 @@ class History:
         self.rules = [plans.made_up_rule(self.random, name) for name in names]
         ordinary = self.random.sample(list(plans.ORDINARY), self.random.choice((0, 1, 1)))
         self.model = Model(self.clock, self.tables, self.rules, ordinary)
+        if self.random.random() < 0.4:
+            self.model.suggestions = suggestions.Suggestions(self.model.require)
+        self.rejected = []
         self.workers, self.stacks = [], []
         self.unread, self.logged = [], [0, 0]
         self.numbers = itertools.count(10)
@@ -116,9 +124,11 @@ class History:
 
     def texts(self):
         rules = [rule.written() for rule in self.rules if rule.state != "deleted"]
-        return [*rules, *map(plans.ordinary_pipeline, self.model.ordinary)] or [
-            plans.ordinary_pipeline("plain")
-        ]
+        return [*rules, *self._other_texts()] or [plans.ordinary_pipeline("plain")]
+
+    def _other_texts(self):
+        suggesting = [suggestions.PIPELINE] if self.model.suggestions else []
+        return [*map(plans.ordinary_pipeline, self.model.ordinary), *suggesting]
 
     def note(self, text):
         self.log.append(f"{datetime.fromtimestamp(self.clock(), UTC):%d %H:%M:%S} {text}")
@@ -129,11 +139,13 @@ class History:
             self.datahub.put(table.urn, "status", {"removed": False})
             for rule in ("owned", "described"):
                 self.set_failing(table, rule, self.random.random() < 0.4)
+        self.set_columns([])
         await self.start_worker()
         for name in self.random.choices(list(MOVES), MOVES.values(), k=_LENGTH):
             self.note(name)
             await getattr(self, name)()
             await self.random.choice((self.work, self.work, self.work_a_little, self.take_in))()
+            self.look_at_suggestions()
         await self.finish()
 
     # The workers.
@@ -345,28 +357,6 @@ class History:
             self.write(lambda tx, number=number: mutes.lift(tx, number, "ann"))
             del self.model.mutes[number]
 
-    async def waive(self):
-        table, rule = self.random.choice(self.tables), self.random.choice(self.rules).name
-        until = self.clock() + self.random.choice((30, 30 * MINUTE, 4 * HOUR))
-        self.note(f"  {table.name} for {rule}, {until - self.clock():.0f} s")
-        self.model.waivers[rule, table.name] = until
-        search = findings.Search(pipeline=self._stored_name(rule), entity=table.urn)
-        self.write(lambda tx: findings.waive(tx, search, reason="Later", until=until, who="ann"))
-
-    async def answer(self):
-        asked = waiting(self.rig)[:2]
-        verdict = self.random.choice(("approved", "approved", "approved", "rejected"))
-        if verdict == "rejected":
-            self.model.refused.update(each.pipeline.partition("-")[0] for each in asked)
-        self._decide(asked, verdict)
-
-    def _decide(self, asked, verdict):
-        if verdict == "approved":
-            self.model.yeses.update(
-                (each.pipeline.partition("-")[0], each.request.entity["name"]) for each in asked
-            )
-        decide(self.rig, asked, verdict)
-
     async def release(self):
         self.rig.operate_only("release", statuses=["held"])
 
@@ -419,7 +409,7 @@ class History:
         """The rules are away for a moment. No table changes, so nobody should hear of it."""
         await self.work()
         heard = self.model.closings
-        kept = [plans.ordinary_pipeline(name) for name in self.model.ordinary or ["plain"]]
+        kept = self._other_texts() or [plans.ordinary_pipeline("plain")]
         for each in self.workers:
             await each.edit(*kept)
         await self.work()
@@ -485,6 +475,7 @@ class History:
         for table, tag in set(self.model.events.values()):
             self._log_event(table, tag)
         await self.work()
+        await self.finish_suggestions()
         for _ in range(2):
             self.clock.now += DAY + (12 * HOUR - self.clock.now) % DAY
             await self.advance(MINUTE, most_timers=100)

@@ -59,6 +59,8 @@ class Model:
         """By number, the table and tag of each event for the ordinary pipelines."""
         self.maybe_muted = defaultdict(set)
         self.arrivals = defaultdict(list)
+        self.suggestions = None
+        """What was answered about columns, in the histories that have that pipeline."""
         self.faults = []
 
     def require(self, holds, fault):
@@ -105,6 +107,8 @@ class Model:
             )
 
     def hear_in_slack(self, channel, text):
+        if channel == "stewards":
+            return
         if channel == "approvers":
             self.refused.update(name for name in CONDITIONS if "lapsed" in text and name in text)
             return
@@ -113,6 +117,9 @@ class Model:
             self.hear(channel.partition("-")[0], table, is_open)
 
     def hear_by_webhook(self, path, body):
+        if path == "suggested":
+            self.suggestions.hear_of([change["column"] for change in body["data"]["changes"]])
+            return
         if body["type"].startswith("finding."):
             self.hear(path, body["data"]["entity"]["name"], body["type"] != "finding.closed")
             return

@@ -1,6 +1,7 @@
 """Writes that reach the writer at the same time."""
 
 import asyncio
+from contextlib import closing
 
 import pytest
 
@@ -24,13 +25,17 @@ def way():
 
 
 @pytest.fixture
-async def writer(tmp_path, datahub, way):
+def database(tmp_path):
+    with closing(Database.open("sqlite:///.mcl-actions/state.db", tmp_path)) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def writer(database, datahub, way):
     datahub.put(TABLE, "schemaMetadata", schema(*COLUMNS))
-    database = Database.open("sqlite:///.mcl-actions/state.db", tmp_path)
     writer = Writer(Gms(DataHubSettings(url=datahub.url, write=way)), StoredLedger(database))
     yield writer
     await writer.close()
-    database.close()
 
 
 async def write_all(writer, writes, *, apart=0):
@@ -48,7 +53,7 @@ def tagging(columns):
 
 @pytest.mark.parametrize("is_new_tag", [False, True])
 async def test_a_hundred_columns_take_under_ten_requests_and_each_is_undone_alone(
-    datahub, writer, is_new_tag
+    datahub, writer, database, is_new_tag
 ):
     if not is_new_tag:
         datahub.put("urn:li:tag:pii", "tagProperties", {"name": "pii"})
@@ -58,7 +63,7 @@ async def test_a_hundred_columns_take_under_ten_requests_and_each_is_undone_alon
     assert len(datahub.requests) < 10
     assert datahub.proposals[-1].change_type == "PATCH"
 
-    undo = Undo(writer, writer.ledger)
+    undo = Undo(writer, database)
     assert [
         each.status async for each in undo.apply(await undo.plan(Selection(execution_id="e7")), "a test")
     ] == ["undone"]

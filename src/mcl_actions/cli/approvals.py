@@ -13,6 +13,7 @@ from mcl_actions.errors import InputError
 
 if TYPE_CHECKING:
     from mcl_actions.store.approvals import Approval
+    from mcl_actions.store.deciding import Answer
 
 app = typer.Typer(help="What waits for a person's yes.", no_args_is_help=True)
 
@@ -51,7 +52,10 @@ def _print_json(approval: "Approval") -> None:
             "id": request.id,
             "pipeline": approval.pipeline,
             "entity": request.entity,
-            "effects": request.effects,
+            "effects": [
+                effect | {"left_out": approval.left_out.get(place)}
+                for place, effect in enumerate(request.effects)
+            ],
             "status": approval.status,
             "execution": approval.execution_id,
             "approvers": request.asked,
@@ -70,42 +74,120 @@ def _print(approval: "Approval") -> None:
     asked = f"asked of {', '.join(request.asked) or 'operators'}, until {until}"
     state = asked if approval.status == "waiting" else approval.outcome
     say((request.id, "dim"), f"  {approval.pipeline}  ", (entity["name"], "bold"), f"  {state}")
-    for effect in request.effects[:_EFFECTS_SHOWN]:
+    left_out = {place: f" ({why})" for place, why in approval.left_out.items()}
+    places = approval.included if approval.status == "waiting" else range(len(request.effects))
+    for place in places[:_EFFECTS_SHOWN]:
+        effect = request.effects[place]
         elsewhere = effect.get("entity") not in (None, entity.get("urn"))
-        say(f"    {effect['text']}", f" on {effect['entity']}" if elsewhere else "")
-    if (more := len(request.effects) - _EFFECTS_SHOWN) > 0:
+        say(f"    {effect['text']}", f" on {effect['entity']}" if elsewhere else "", left_out.get(place, ""))
+    if (more := len(places) - _EFFECTS_SHOWN) > 0:
         say(f"    and {more:,} more, which --json shows")
 
 
-def _add_decision(name: str, verdict: str, summary: str) -> None:
-    @app.command(name, help=summary)
-    def decide(
-        approval_ids: Annotated[
-            list[str] | None, typer.Argument(metavar="[ID]...", help="Requests, by id.")
-        ] = None,
-        workspace: WorkspaceOption = Path(),
-        pipeline: PipelineOption = None,
-        entity: EntityOption = None,
-        everything: Annotated[bool, typer.Option("--all", help="Every request that waits.")] = False,
-        reason: Annotated[str, typer.Option(help="Why. The audit log keeps it.")] = "",
-    ) -> None:
-        from mcl_actions.store import approvals
-
-        if bool(approval_ids) == bool(pipeline or entity or everything):
-            raise typer.BadParameter("name requests either by id, or with --pipeline, --entity or --all")
-        search = approvals.Search(is_waiting=True, pipeline=pipeline, entity=entity)
-        with open_store(workspace) as database:
-            chosen = approval_ids or [
-                it.request.id for it in database.read_now(lambda tx: approvals.find(tx, search))
-            ]
-            status = approvals.ApprovalStatus(verdict)
-            decided = database.write_now(
-                lambda tx: approvals.decide(tx, chosen, status, operator(), addresses=None, note=reason)
-            )
-        if approval_ids and len(decided.counted) < len(set(approval_ids)):
-            raise InputError(decided.sentence)
-        say(decided.sentence)
+Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Requests, by id.")]
+AllOption = Annotated[bool, typer.Option("--all", help="Every request that waits.")]
+ReasonOption = Annotated[str, typer.Option(help="Why. The audit log keeps it.")]
 
 
-_add_decision("approve", "approved", "Say yes. A worker then carries it out, unless the entity has changed.")
-_add_decision("reject", "rejected", "Say no. A rejected write is never proposed again.")
+@app.command()
+def approve(
+    approval_ids: Ids = None,
+    workspace: WorkspaceOption = Path(),
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only for this column, and reject the rest; may be repeated."),
+    ] = None,
+    pipeline: PipelineOption = None,
+    entity: EntityOption = None,
+    everything: AllOption = False,
+    reason: ReasonOption = "",
+) -> None:
+    """Say yes. A worker then carries it out, unless the entity has changed."""
+    from mcl_actions.store.approvals import ApprovalStatus
+    from mcl_actions.store.deciding import Answer
+
+    if column and len(approval_ids or ()) != 1:
+        raise typer.BadParameter("--column needs the id of one request")
+    only = _places_of(workspace, approval_ids[0], column) if column and approval_ids else None
+    _decide(
+        workspace, approval_ids, pipeline, entity, everything, Answer(ApprovalStatus.APPROVED, reason, only)
+    )
+
+
+@app.command()
+def reject(
+    approval_ids: Ids = None,
+    workspace: WorkspaceOption = Path(),
+    pipeline: PipelineOption = None,
+    entity: EntityOption = None,
+    everything: AllOption = False,
+    reason: ReasonOption = "",
+) -> None:
+    """Say no. A rejected write is not proposed again, unless its request is reopened."""
+    from mcl_actions.store.approvals import ApprovalStatus
+    from mcl_actions.store.deciding import Answer
+
+    _decide(workspace, approval_ids, pipeline, entity, everything, Answer(ApprovalStatus.REJECTED, reason))
+
+
+@app.command()
+def reopen(
+    approval_id: Annotated[
+        str, typer.Argument(metavar="ID", help="A request that was rejected, or a part of it.")
+    ],
+    workspace: WorkspaceOption = Path(),
+    reason: ReasonOption = "",
+) -> None:
+    """Take a rejection back: the request waits again, and its writes may be proposed again."""
+    from mcl_actions.store import deciding
+
+    decider = deciding.Decider(operator(), is_operator=True)
+    with open_store(workspace) as database:
+        say(database.write_now(lambda tx: deciding.reopen(tx, approval_id.strip(), decider, reason)))
+
+
+def _places_of(workspace: Path, approval_id: str, columns: list[str]) -> list[int]:
+    """Of the request's effects on these columns. A slip must not reject what was meant."""
+    from mcl_actions.documents.mistakes import unknown
+    from mcl_actions.store import approvals
+
+    with open_store(workspace) as database:
+        found = database.read_now(lambda tx: approvals.find(tx, approvals.Search(ids=[approval_id])))
+    if not found:
+        raise InputError(f"there is no request {approval_id}; `approvals list` shows their ids")
+    effects = found[0].request.effects
+    column_at = {place: effects[place]["summary"].get("column", "") for place in found[0].included}
+    known = sorted(set(column_at.values()) - {""})
+    if not known:
+        raise InputError("that request is about no column; the console has a tick for each of its effects")
+    chosen = set()
+    for name in columns:
+        alike = [name] if name in known else [each for each in known if each.casefold() == name.casefold()]
+        if not alike:
+            raise InputError(unknown(name, "a column of that request", known))
+        chosen.update(alike)
+    return [place for place, column in column_at.items() if column in chosen]
+
+
+def _decide(
+    workspace: Path,
+    approval_ids: list[str] | None,
+    pipeline: str | None,
+    entity: str | None,
+    everything: bool,
+    answer: "Answer",
+) -> None:
+    from mcl_actions.store import approvals, deciding
+
+    if bool(approval_ids) == bool(pipeline or entity or everything):
+        raise typer.BadParameter("name requests either by id, or with --pipeline, --entity or --all")
+    search = approvals.Search(is_waiting=True, pipeline=pipeline, entity=entity)
+    decider = deciding.Decider(operator(), is_operator=True)
+    with open_store(workspace) as database:
+        chosen = approval_ids or [
+            it.request.id for it in database.read_now(lambda tx: approvals.find(tx, search))
+        ]
+        decided = database.write_now(lambda tx: deciding.decide(tx, dict.fromkeys(chosen, answer), decider))
+    if approval_ids and len(decided.counted) < len(set(approval_ids)):
+        raise InputError(decided.sentence)
+    say(decided.sentence)

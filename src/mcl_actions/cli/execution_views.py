@@ -10,11 +10,13 @@ from rich.text import Text
 from mcl_actions.actions.writes.write import describe_write
 from mcl_actions.changes.change import Change
 from mcl_actions.changes.kinds import KINDS
-from mcl_actions.changes.wording import describe
+from mcl_actions.changes.wording import describe, short_name
 from mcl_actions.cli.terminal import console, plain
 from mcl_actions.datahub.urn import Urn
+from mcl_actions.documents.phrases import some_of
 from mcl_actions.durations import format_time
 from mcl_actions.runtime.undecodable import UNDECODABLE
+from mcl_actions.store.audit import AuditEntry
 from mcl_actions.store.history import Detail, EffectRecord, ExecutionRecord
 from mcl_actions.store.states import Status
 
@@ -53,6 +55,7 @@ def _as_json(entry: ExecutionRecord, effects: Sequence[EffectRecord]) -> dict[st
         "reason": entry.reason,
         "dry_run": entry.dry_run,
         "entity": entry.entity or None,
+        "actor": entry.actor or None,
         "digest": entry.digest,
         "created_at": format_time(entry.created_at),
         "finished_at": format_time(entry.finished_at),
@@ -89,7 +92,8 @@ def print_list(entries: Sequence[ExecutionRecord], *, more: bool) -> None:
         )
         kinds = ", ".join(dict.fromkeys(change.kind for change in entry.changes))
         about = f"finding {entry.finding}" if entry.finding and entry.entity else kinds
-        out.print(f"  {entry.id}  {plain(entry.reason or about)}", style="dim", soft_wrap=True)
+        by = f"  by {short_name(entry.actor)}" if entry.actor else ""
+        out.print(plain(f"  {entry.id}  {entry.reason or about}{by}"), style="dim", soft_wrap=True)
     if more or not entries:
         out.print("There are more: narrow the search, or raise --limit." if more else "No executions match.")
 
@@ -102,13 +106,14 @@ def print_detail(detail: Detail, *, as_json: bool) -> None:
         for effect, stored in zip(shown["effects"], detail.effects, strict=True):
             effect["payload"] = stored.payload
         event = orjson.loads(detail.event) if detail.event and not raw else None
-        audit_log = [{**each._asdict(), "at": format_time(each.at)} for each in detail.audit_log]
+        audit_log = [each.to_json() for each in detail.audit_log]
         print(orjson.dumps({**shown, "event": event, "bytes": raw, "audit_log": audit_log}).decode())
         return
 
     facts = {
         "pipeline": entry.pipeline + (" (dry run)" if entry.dry_run else ""),
         "entity": entry.entity or _subject(entry),
+        "changed by": entry.actor,
         "reason": entry.reason,
         "taken in": format_time(entry.created_at),
         "due": format_time(entry.not_before) if entry.status is Status.WAITING else None,
@@ -135,18 +140,25 @@ def print_detail(detail: Detail, *, as_json: bool) -> None:
         ]
     if detail.audit_log:
         lines.append(Text("\nBy hand", "bold"))
-        lines += [
-            Text(plain(f"  {format_time(each.at)}  {each.operation} by {each.who}  {each.note}".rstrip()))
-            for each in detail.audit_log
-        ]
+        lines += map(_by_hand, detail.audit_log)
     console().print(*lines, sep="\n", soft_wrap=True)
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else orjson.dumps(value).decode()
+
+
+def _by_hand(entry: AuditEntry) -> Text:
+    done = f"{entry.operation} by {entry.who}"
+    parts = (format_time(entry.at), done, some_of(entry.act.effects), entry.act.note, entry.outcome)
+    return Text(plain("  " + "  ".join(filter(None, parts))))
 
 
 def _effect_lines(effect: EffectRecord) -> list[Text]:
     next_try = f"  next at {format_time(effect.due_at)}" if effect.due_at else ""
     return [
         Text.assemble("  ", _status(effect.status), f" {effect.action}  ", (effect.id + next_try, "dim")),
-        *(Text(f"    {plain(key)}: {plain(value)}") for key, value in effect.summary.items()),
+        *(Text(plain(f"    {key}: {_as_text(value)}")) for key, value in effect.summary.items()),
         *(
             Text(f"    {format_time(reply['time'])}  {reply['status']}  {plain(reply['reply'])}", "dim")
             for reply in effect.replies

@@ -1,4 +1,4 @@
-"""`findings`: list, show, waive and close them, and retire a rule that is gone."""
+"""`findings`: list, show, waive, unwaive and close them, and retire a rule that is gone."""
 
 import sys
 from collections.abc import Sequence
@@ -7,12 +7,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mcl_actions.cli.opening import ask_datahub, check_pipeline, open_store, operator
-from mcl_actions.cli.options import EntityOption, JsonOption, PipelineOption, WorkspaceOption, duration
+from mcl_actions.cli.opening import DataHubNames, check_pipeline, open_datahub, open_store, operator
+from mcl_actions.cli.options import (
+    CsvOption,
+    EntityOption,
+    JsonOption,
+    PipelineOption,
+    WorkspaceOption,
+    duration,
+)
 from mcl_actions.errors import InputError
 
 if TYPE_CHECKING:
-    from mcl_actions.datahub.catalogue import Catalogue
     from mcl_actions.store.database import Database
     from mcl_actions.store.findings.findings import Search
     from mcl_actions.store.findings.record import FindingRecord
@@ -20,6 +26,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="What is wrong now, and what was.", no_args_is_help=True)
 
 _STATUSES = ("pending", "open", "waived", "closed")
+_NAMED_AT_ONCE = 500
 _COLOURS = {"open": "red", "pending": "cyan", "waived": "yellow", "closed": "green"}
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Findings, by id.")]
@@ -34,7 +41,7 @@ AgeOption = Annotated[
 
 
 def _search(
-    workspace: Path,
+    datahub: DataHubNames,
     database: "Database",
     owner: str | None,
     domain: str | None,
@@ -45,20 +52,11 @@ def _search(
 
     check_pipeline(database, more["pipeline"])
     return Search(
-        owners=[owner, *_called(workspace, owner, "corpuser", "corpGroup")] if owner else (),
-        domains=[domain, *_called(workspace, domain, "domain")] if domain else (),
+        owners=datahub.search(lambda by_name: by_name.owners(owner)),
+        domains=datahub.search(lambda by_name: by_name.domains(domain)),
         opened_before=None if age is None else database.now() - age,
         **more,
     )
-
-
-def _called(workspace: Path, name: str, *types: str) -> list[str]:
-    """A domain or group made in DataHub's UI has a random id, so its name must be looked up."""
-
-    async def look_up(catalogue: "Catalogue") -> list[str]:
-        return [urn for each in types for urn in await catalogue.named(each, name)]
-
-    return [] if name.startswith("urn:li:") else ask_datahub(workspace, look_up) or []
 
 
 @app.command("list")
@@ -83,11 +81,12 @@ def list_findings(
         int | None, typer.Option(min=1, help="The most to show: 50, or as JSON or CSV all.")
     ] = None,
     as_json: JsonOption = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+    as_csv: CsvOption = False,
 ) -> None:
     """List findings: the most severe first, and then the oldest."""
     from functools import partial
 
+    from mcl_actions.batching import chunks
     from mcl_actions.cli.terminal import print_json, say
     from mcl_actions.documents import spreadsheet
     from mcl_actions.filters.entity import SEVERITIES
@@ -100,10 +99,10 @@ def list_findings(
     severities = _chosen(severity or (), SEVERITIES, "severity")
     if as_json and as_csv:
         raise typer.BadParameter("choose --json or --csv")
-    with open_store(workspace) as database:
+    with open_store(workspace) as database, open_datahub(workspace) as datahub:
         now = database.now()
         search = _search(
-            workspace,
+            datahub,
             database,
             owner,
             domain,
@@ -115,19 +114,26 @@ def list_findings(
         )
         most = limit if as_json or as_csv else (limit or 50) + 1
         records = database.read_now(partial(findings.page, search=search, most=most))
-    ui_url = load_settings(workspace, "datahub").datahub.ui_url if as_json or as_csv else ""
-    if as_csv:
-        rows = [views.COLUMNS, *(views.as_row(each, ui_url) for each in records)]
-        sys.stdout.buffer.write(spreadsheet.BYTE_ORDER_MARK + spreadsheet.csv_lines(rows))
-    elif as_json:
-        for record in records:
-            print_json(views.as_json(record, ui_url))
-    else:
-        for record in records[: limit or 50]:
-            _print_heading(record, now)
-            say((f"  {record.id}  {'; '.join(views.problems_of(record))}", "dim"))
-        if not records or len(records) == most:
-            say("There are more: narrow the search, or raise --limit." if records else "No findings match.")
+        datahub.doubt_if_none(records)
+        marks = database.read_now(views.marks)
+        ui_url = load_settings(workspace, "datahub").datahub.ui_url
+        if as_csv:
+            sys.stdout.buffer.write(spreadsheet.BYTE_ORDER_MARK + spreadsheet.csv_lines([views.COLUMNS]))
+            for some in chunks(records, _NAMED_AT_ONCE):
+                rows = datahub.rows(some, partial(views.as_row, ui_url=ui_url, marks=marks))
+                sys.stdout.buffer.write(spreadsheet.csv_lines(rows))
+        elif as_json:
+            for record in records:
+                print_json(views.as_json(record, ui_url))
+        else:
+            shown = records[: limit or 50]
+            for record, name in datahub.rows(shown, lambda record, names: (record, names(record.entity))):
+                _print_heading(record, name, marks, now)
+                say((f"  {record.id}  {' '.join(views.problems_of(record))}", "dim"))
+            if len(records) == most:
+                say("There are more: narrow the search, or raise --limit.")
+            elif not records:
+                say("No findings match.")
 
 
 def _chosen(written: Sequence[str], choices: Sequence[str], noun: str) -> list[str]:
@@ -137,19 +143,17 @@ def _chosen(written: Sequence[str], choices: Sequence[str], noun: str) -> list[s
     return chosen
 
 
-def _print_heading(record: "FindingRecord", now: float) -> None:
+def _print_heading(record: "FindingRecord", name: str, marks: dict[int, str], now: float) -> None:
     from mcl_actions.cli.terminal import say
-    from mcl_actions.datahub.urn import Urn
     from mcl_actions.findings.views import age_of
 
-    title = f"  {record.pipeline}{' (dry run)' * record.dry_run}  "
+    mark = f" ({marks[record.rule]})" if record.rule in marks else ""
     status = (f"{record.status:<8}", _COLOURS[record.status])
     say(
         status,
-        f"{record.severity:<9}",
-        f"{age_of(record, now):>5}",
-        (title, "bold"),
-        Urn.lenient(record.entity).name,
+        f"{record.severity:<9}{age_of(record, now):>5}",
+        (f"  {record.pipeline}{mark}  ", "bold"),
+        name,
     )
 
 
@@ -160,6 +164,7 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Show one finding: what fails, its timeline, and its thread and ticket."""
+    from mcl_actions.changes.wording import short_name
     from mcl_actions.cli.terminal import print_json, say
     from mcl_actions.durations import format_time
     from mcl_actions.findings import views
@@ -167,21 +172,25 @@ def show(
 
     with open_store(workspace) as database:
         detail, now = database.read_now(lambda tx: views.detail(tx, finding_id.strip())), database.now()
+        marks = database.read_now(views.marks)
     if detail is None:
         raise InputError(f"there is no finding {finding_id}; `findings list` shows their ids")
     record = detail.record
     if as_json:
         print_json(detail.to_json(load_settings(workspace, "datahub").datahub.ui_url))
         return
-    _print_heading(record, now)
+    _print_heading(record, short_name(record.entity), marks, now)
     say((record.entity, "dim"))
     waiver = record.waiver
     sections = {
         "Failing": views.problems_of(record),
-        "Waived": [f"until {format_time(waiver.until)}, by {waiver.by or 'the file'}: {waiver.reason}"]
+        "Waived": [f"through {waiver.last_day}, by {waiver.by or 'the file'}: {waiver.reason}"]
         if waiver
         else [],
-        "Timeline": [f"{format_time(each.at)}  {each.status}  {each.note}" for each in record.timeline],
+        "Timeline": [
+            f"{format_time(each.at)}  {each.status}{f' by {each.by}' if each.by else ''}  {each.note}"
+            for each in record.timeline
+        ],
         "Told in": [f"{each['name']}  {each['url'] or ''}" for each in detail.links],
         "Executions": [
             f"{format_time(each.created_at)}  {each.status:<9} {each.id}" for each in detail.executions
@@ -220,7 +229,7 @@ def waive(
     _need_a_choice(finding_ids, pipeline, entity, owner, domain, age)
     if (until is None) == (period is None) or not reason.strip():
         raise typer.BadParameter("a waiver needs a --reason, and an end: --until DATE or --for TIME")
-    with open_store(workspace) as database:
+    with open_store(workspace) as database, open_datahub(workspace) as datahub:
         now = database.now()
         try:
             end = now + period if period else end_of_waiver(until)
@@ -229,12 +238,44 @@ def waive(
         if end <= now:
             raise typer.BadParameter(f"{until} is in the past")
         search = _search(
-            workspace, database, owner, domain, age, ids=finding_ids or (), pipeline=pipeline, entity=entity
+            datahub, database, owner, domain, age, ids=finding_ids or (), pipeline=pipeline, entity=entity
         )
-        count = database.write_now(
+        waived = database.write_now(
             lambda tx: findings.waive(tx, search, reason=reason.strip(), until=end, who=operator())
         )
-    _report(count, "waived", finding_ids)
+        datahub.doubt_if_none(waived)
+    _report(len(waived), "waived", finding_ids)
+    _note_file_waivers(waived, "for longer")
+
+
+@app.command()
+def unwaive(
+    finding_ids: Ids = None,
+    workspace: WorkspaceOption = Path(),
+    pipeline: PipelineOption = None,
+    entity: EntityOption = None,
+    owner: OwnerOption = None,
+    domain: DomainOption = None,
+    age: AgeOption = None,
+    reason: Annotated[str, typer.Option(help="Why. The audit log keeps it.")] = "",
+) -> None:
+    """Take back people's waivers. Those in a rule's file stay."""
+    from mcl_actions.store.findings import findings
+
+    _need_a_choice(finding_ids, pipeline, entity, owner, domain, age)
+    with open_store(workspace) as database, open_datahub(workspace) as datahub:
+        search = _search(
+            datahub, database, owner, domain, age, ids=finding_ids or (), pipeline=pipeline, entity=entity
+        )
+        changed = database.write_now(lambda tx: findings.unwaive(tx, search, who=operator(), reason=reason))
+        datahub.doubt_if_none(changed)
+    _note_file_waivers(changed, "still")
+    _report(len(changed), "unwaived", finding_ids, "that a person has waived")
+
+
+def _note_file_waivers(records: Sequence["FindingRecord"], how: str) -> None:
+    if count := sum(each.waiver is not None and each.waiver.by is None for each in records):
+        typer.echo(f"the rule's file waives {count:,} of them {how}", err=True)
 
 
 @app.command()
@@ -251,12 +292,13 @@ def close(
     from mcl_actions.store.findings import findings
 
     _need_a_choice(finding_ids, pipeline, entity, owner, domain, age)
-    with open_store(workspace) as database:
+    with open_store(workspace) as database, open_datahub(workspace) as datahub:
         search = _search(
-            workspace, database, owner, domain, age, ids=finding_ids or (), pipeline=pipeline, entity=entity
+            datahub, database, owner, domain, age, ids=finding_ids or (), pipeline=pipeline, entity=entity
         )
-        count = database.write_now(lambda tx: findings.close(tx, search, who=operator()))
-    _report(count, "closed", finding_ids)
+        closed = database.write_now(lambda tx: findings.close(tx, search, who=operator()))
+        datahub.doubt_if_none(closed)
+    _report(len(closed), "closed", finding_ids)
 
 
 @app.command()
@@ -283,7 +325,9 @@ def _need_a_choice(*choices: object) -> None:
         )
 
 
-def _report(count: int, done: str, finding_ids: list[str] | None) -> None:
+def _report(
+    count: int, done: str, finding_ids: list[str] | None, which: str = "that is pending, open or waived"
+) -> None:
     print(f"{count} {done}")
     if missing := len(set(finding_ids or ())) - count if finding_ids else 0:
-        raise InputError(f"{missing} of the ids name no finding that is pending, open or waived")
+        raise InputError(f"{missing} of the ids name no finding {which}")

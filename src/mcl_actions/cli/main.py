@@ -8,6 +8,7 @@ import typer
 
 from mcl_actions.cli import (
     approvals,
+    audit,
     backfill,
     backtest,
     diff,
@@ -57,6 +58,7 @@ app.command(rich_help_panel=_OPERATE)(mute.mute)
 app.command(rich_help_panel=_OPERATE)(backfill.backfill)
 app.command(rich_help_panel=_OPERATE)(undo.undo)
 app.add_typer(store.app, name="store", rich_help_panel=_OPERATE)
+app.command(rich_help_panel=_OPERATE)(audit.audit)
 app.command(rich_help_panel=_RULES)(scan.scan)
 app.add_typer(findings.app, name="findings", rich_help_panel=_RULES)
 app.command(rich_help_panel=_RULES)(score.score)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mcl_actions.cli.opening import open_store, operator
+from mcl_actions.cli.opening import open_datahub, open_store, operator
 from mcl_actions.cli.options import JsonOption, WorkspaceOption, duration
 from mcl_actions.errors import InputError
 
@@ -26,7 +26,7 @@ def mute(
     import orjson
 
     from mcl_actions.cli.terminal import plain, say
-    from mcl_actions.operations.muting import check_mute
+    from mcl_actions.operations.muting import check_mute, plain_part
     from mcl_actions.store import mutes
     from mcl_actions.workspace.workspace import inspect_workspace
 
@@ -39,7 +39,9 @@ def mute(
             files = inspect_workspace(workspace, need_secrets=False)
             known = [each.name for each in files.pipelines]
             glob = None if files.foreign else pipeline  # The official framework's files are not read here.
-            warning = database.read_now(lambda tx: check_mute(tx, known, glob, entity))
+            with open_datahub(workspace) as datahub:
+                named = datahub.search(lambda by_name: by_name.entities(plain_part(entity)))
+            warning = database.read_now(lambda tx: check_mute(tx, known, glob, entity, named))
             if warning and (warning.is_likely_slip or not as_json):
                 say(plain(f"warning: {warning.text}"), stderr=True)
             database.write_now(

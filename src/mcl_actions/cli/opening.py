@@ -1,23 +1,27 @@
 """How a command reaches what it works on: the workspace, its store and its DataHub."""
 
 import getpass
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
-from mcl_actions.errors import DeliveryError, InputError
+from mcl_actions.errors import InputError, Unavailable
 
 if TYPE_CHECKING:
-    from mcl_actions.datahub.catalogue import Catalogue
+    import asyncio
+
+    from mcl_actions.actions.messages.display_names import DisplayNames
+    from mcl_actions.datahub.gms import Gms
+    from mcl_actions.operations.name_search import NameSearch
     from mcl_actions.store.database import Database
     from mcl_actions.workspace.workspace import Workspace
 
 
 Answer = TypeVar("Answer")
-
+Item = TypeVar("Item")
 
 _PATIENCE = 3.0
 
@@ -83,28 +87,50 @@ def operator() -> str:
         return "someone at the terminal"
 
 
-def ask_datahub(workspace: Path, question: "Callable[[Catalogue], Awaitable[Answer]]") -> Answer | None:
-    """For names, which a report can do without."""
+class DataHubNames:
+    """For a command, which waits for each answer in turn."""
+
+    def __init__(self, gms: "Gms", loop: "asyncio.Runner") -> None:
+        from mcl_actions.actions.messages.display_names import DisplayNames
+        from mcl_actions.datahub.live_catalogue import LiveCatalogue
+        from mcl_actions.operations.name_search import NameSearch
+
+        catalogue = LiveCatalogue(gms).since(0.0)
+        self.by_name = NameSearch(gms, catalogue, _PATIENCE)
+        self.names = DisplayNames(catalogue, _PATIENCE)
+        self._loop = loop
+
+    def search(self, question: "Callable[[NameSearch], Coroutine[Any, Any, Answer]]") -> Answer:
+        return self._loop.run(question(self.by_name))
+
+    def doubt_if_none(self, found: Sized) -> None:
+        """A search that DataHub left unanswered must not pass for an all-clear."""
+        if self.by_name.gap and not found:
+            raise Unavailable(f"it cannot be told what matches: {self.by_name.gap}")
+
+    def rows(self, items: Sequence[Item], as_row: "Callable[[Item, DisplayNames], Answer]") -> list[Answer]:
+        return self._loop.run(self.names.fill(lambda names: [as_row(item, names) for item in items]))
+
+
+@contextmanager
+def open_datahub(workspace: Path) -> Iterator[DataHubNames]:
+    """For names. Afterwards it warns of whatever DataHub left unanswered."""
     import asyncio
 
     from mcl_actions.datahub.gms import Gms
-    from mcl_actions.datahub.live_catalogue import LiveCatalogue
     from mcl_actions.workspace.workspace import load_settings
 
-    async def ask() -> Answer:
-        gms = Gms(load_settings(workspace, "datahub").datahub)
+    gms = Gms(load_settings(workspace, "datahub").datahub)
+    with asyncio.Runner() as loop:
+        datahub = DataHubNames(gms, loop)
         try:
-            return await asyncio.wait_for(question(LiveCatalogue(gms).since(0.0)), _PATIENCE)
+            yield datahub
         finally:
-            await gms.close()
-
-    try:
-        return asyncio.run(ask())
-    except (DeliveryError, InputError, TimeoutError) as error:
-        typer.echo(
-            f"DataHub could not be asked for names, so ids are used: {str(error) or 'no answer'}", err=True
-        )
-        return None
+            loop.run(gms.close())
+    if datahub.by_name.gap:
+        typer.echo(f"warning: {datahub.by_name.gap}", err=True)
+    elif datahub.names.is_away:
+        typer.echo("DataHub could not be asked for names, so ids are used", err=True)
 
 
 def check_pipeline(database: "Database", name: str | None) -> None:

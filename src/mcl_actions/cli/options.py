@@ -11,6 +11,7 @@ import typer
 WorkspaceArgument = Annotated[Path, typer.Argument(metavar="DIR", help="The workspace.")]
 WorkspaceOption = Annotated[Path, typer.Option("--workspace", "-w", metavar="DIR", help="The workspace.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
+CsvOption = Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")]
 PipelineOption = Annotated[str | None, typer.Option("--pipeline", metavar="NAME", help="Only this pipeline.")]
 
 

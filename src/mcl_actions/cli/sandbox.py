@@ -39,6 +39,7 @@ def sandbox(
     import asyncio
 
     from mcl_actions.cli.trial import connections_of, trial
+    from mcl_actions.cli.trial_sign_in import stand_in_for_sign_in
     from mcl_actions.runtime.process import configure_logging, run_stoppable
     from mcl_actions.sandbox.sandbox import Sandbox
     from mcl_actions.sandbox.shop import SCENES
@@ -49,8 +50,12 @@ def sandbox(
             print(_welcome(running, connections, None), flush=True)
             await stop.wait()
             return
-        async with trial(running, root, stop, port=console_port) as started:
+        sign_in = stand_in_for_sign_in(root, running.datahub)
+        console = sign_in.settings if sign_in else None
+        async with trial(running, root, stop, port=console_port, console=console) as started:
             print(_welcome(running, connections, started.worker.url), flush=True)
+            if sign_in:
+                print(plain(sign_in.advice), end="\n\n", flush=True)
             for scene in () if empty else SCENES:
                 await asyncio.to_thread(scene.play, running.datahub)
             await started.running

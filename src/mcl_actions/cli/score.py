@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mcl_actions.cli.opening import ask_datahub, check_pipeline, open_store
+from mcl_actions.cli.opening import check_pipeline, open_datahub, open_store
 from mcl_actions.cli.options import JsonOption, PipelineOption, SinceOption, WorkspaceOption
 
 if TYPE_CHECKING:
@@ -69,10 +69,6 @@ def score(
 
 
 def _names(workspace: Path, rows: "Sequence[Score]") -> dict[str, str]:
-    import asyncio
-
-    from mcl_actions.datahub.names import display_name
-
     urns = list({row.group for row in rows if row.group})
-    names = ask_datahub(workspace, lambda it: asyncio.gather(*(display_name(it, urn) for urn in urns)))
-    return dict(zip(urns, names or (), strict=False))
+    with open_datahub(workspace) as datahub:
+        return dict(datahub.rows(urns, lambda urn, names: (urn, names(urn))))

@@ -88,7 +88,12 @@ class Trial:
 
 @asynccontextmanager
 async def trial(
-    sandbox: Sandbox, pipelines: Path, stop: asyncio.Event, *, port: int = 0
+    sandbox: Sandbox,
+    pipelines: Path,
+    stop: asyncio.Event,
+    *,
+    port: int = 0,
+    console: dict[str, Any] | None = None,
 ) -> AsyncIterator[Trial]:
     """Runs the real worker on the workspace in a folder."""
     os.environ["DATAHUB_ACTIONS_KAFKA_ENV_PROPERTIES_ENABLED"] = "false"
@@ -97,6 +102,7 @@ async def trial(
         os.environ["no_proxy"] = f"{HOST},{getproxies().get('no', '')}"
     settings = sandbox.settings_for(connections_of(pipelines))
     settings["source"]["kafka"]["group"] = _GROUP
+    settings["console"] = console or {}
     with tempfile.TemporaryDirectory(prefix="mcl-actions-") as folder:
         root = Path(folder)
         (root / "mcl-actions.yaml").write_text(yaml.safe_dump({**settings, "listen": f"127.0.0.1:{port}"}))

@@ -50,7 +50,7 @@ def undo(
     ):
         ledger = StoredLedger(database)
         writer = Writer(Gms(settings.datahub), ledger)
-        undoing = Undo(writer, ledger)
+        undoing = Undo(writer, database)
         try:
             plan = loop.run(_show_plan(undoing, selection, as_json=as_json, dry_run=dry_run))
             if dry_run or not any(each.status == "planned" for each in plan):

@@ -136,29 +136,38 @@ class Access:
                 )
             if route.handler == self._sign_in:
                 return await handler(request)
-            if (visitor := await self._identify(request)) is None:
-                if route.handler == self._sign_out:
-                    return _signed_out()
-                return await self._sign_in_page(
-                    request, request.raw_path, {} if is_read else await posted(request)
-                )
+            user = await self._user_of(request)
+            visitor = await self._identify(request, user, insist=not is_read)
+            if route.handler == self._sign_out:
+                return await self._sign_out(request, visitor.who if visitor else user)
+            if visitor is None:
+                draft = {} if is_read else await posted(request)
+                return await self._sign_in_page(request, request.raw_path, draft, is_unconfirmed=bool(user))
             request[VISITOR] = visitor
-            if route.handler != self._sign_out:
-                _require(
-                    visitor, Role.VIEWER if route.http_exception else roles.get(route.handler, Role.OPERATOR)
-                )
+            needed = Role.VIEWER if route.http_exception else roles.get(route.handler, Role.OPERATOR)
+            _require(visitor, needed)
             return await handler(request)
 
         return guard
 
-    async def _identify(self, request: web.Request) -> Visitor | None:
+    async def _user_of(self, request: web.Request) -> str | None:
+        """The person whom the proxy or their own session names."""
+        if isinstance(self._method, ProxySignIn):
+            return _named_by_proxy(request, self._method)
+        cookie = request.cookies.get(SESSION_COOKIE)
+        if not (cookie and self._method == "datahub"):
+            return None
+        return await self._database.read(lambda tx: sessions.user_of(tx, _session_key(cookie)))
+
+    async def _identify(self, request: web.Request, user: str | None, *, insist: bool) -> Visitor | None:
         if self._is_open:
             return AT_LOOPBACK
-        if isinstance(self._method, ProxySignIn) and (user := _named_by_proxy(request, self._method)):
-            return await self._directory.visitor(user)
-        keys = await self._session_keys(request)
-        if keys and (user := await self._database.read(lambda tx: sessions.user_of(tx, keys))) is not None:
-            return await self._directory.visitor(user) if user else WITH_TOKEN
+        if user and (visitor := await self._directory.visitor(user, insist=insist)):
+            return visitor
+        if self._token and (cookie := request.cookies.get(SESSION_COOKIE)):
+            key = _session_key(cookie, await self._shared_token())
+            if await self._database.read(lambda tx: sessions.user_of(tx, key)) is not None:
+                return WITH_TOKEN
         scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() == "bearer" and (shared := await self._shared_token()):
             self._guesses.count(request.remote)
@@ -176,12 +185,6 @@ class Access:
             text = "the console's token cannot be read; the worker's log says why"
             raise web.HTTPServiceUnavailable(text=text) from None
 
-    async def _session_keys(self, request: web.Request) -> list[str]:
-        if not (cookie := request.cookies.get(SESSION_COOKIE)):
-            return []
-        personal = [_session_key(cookie)] if self._method == "datahub" else []
-        return personal + ([_session_key(cookie, await self._shared_token())] if self._token else [])
-
     async def _holder_of(self, token: str, shared: str) -> Visitor | None:
         if shared and _same(token, shared):
             return WITH_TOKEN
@@ -191,7 +194,11 @@ class Access:
             log.error("nobody can sign in with DataHub: %s", error)
             text = "DataHub cannot check this token now; the worker's log says why"
             raise web.HTTPServiceUnavailable(text=text) from None
-        return await self._directory.visitor(user) if user else None
+        if user is None:
+            return None
+        if visitor := await self._directory.visitor(user, insist=True):
+            return visitor
+        raise web.HTTPServiceUnavailable(text="DataHub cannot say who you are just now")
 
     async def _signed_in_already(self, request: web.Request) -> web.Response:
         raise web.HTTPSeeOther("/")
@@ -227,27 +234,38 @@ class Access:
         )
         return response
 
-    async def _sign_out(self, request: web.Request) -> web.Response:
-        keys = await self._session_keys(request)
+    async def _sign_out(self, request: web.Request, who: str | None = None) -> web.Response:
+        cookie = request.cookies.get(SESSION_COOKIE, "")
+        keys = [_session_key(cookie), _session_key(cookie, await self._shared_token())]
 
         def end(tx: Transaction) -> None:
-            if sessions.end(tx, keys):
-                audit.record(tx, request[VISITOR].who, "sign out", ["console"])
+            if sessions.end(tx, keys) and who:
+                audit.record(tx, who, "sign out", ["console"])
 
-        await self._database.write(end)
-        return _signed_out()
+        if cookie:
+            await self._database.write(end)
+        response = web.Response(status=303, headers={"Location": "/"})
+        response.del_cookie(SESSION_COOKIE)
+        return response
 
     async def _sign_in_page(
-        self, request: web.Request, target: str, draft: Mapping[str, str], *, is_wrong: bool = False
+        self,
+        request: web.Request,
+        target: str,
+        draft: Mapping[str, str],
+        *,
+        is_wrong: bool = False,
+        is_unconfirmed: bool = False,
     ) -> web.Response:
         page = await render(
             request,
             "sign_in.html",
-            status=401,
+            status=503 if is_unconfirmed else 401,
             target=target,
             draft={name: value for name, value in draft.items() if name not in ("token", "next", "resume")},
             is_wrong=is_wrong,
-            by_datahub=self._method == "datahub",
+            is_unconfirmed=is_unconfirmed,
+            by_datahub=self._method == "datahub" and not is_unconfirmed,
             by_token=self._token is not None,
         )
         page.headers["WWW-Authenticate"] = "Bearer"
@@ -265,9 +283,3 @@ def _require(visitor: Visitor, role: Role) -> None:
         )
     if visitor.role < role:
         raise web.HTTPForbidden(text="only an operator may do this, and you are a viewer")
-
-
-def _signed_out() -> web.Response:
-    response = web.Response(status=303, headers={"Location": "/"})
-    response.del_cookie(SESSION_COOKIE)
-    return response

@@ -1,37 +1,61 @@
 """What people did: on a page, and as CSV."""
 
+from collections.abc import Mapping
 from functools import partial
 
 from aiohttp import web
 
 from mcl_actions.console import forms
-from mcl_actions.console.export import Sheet, spreadsheet
-from mcl_actions.console.pages import iso, read, render
+from mcl_actions.console.export import spreadsheet
+from mcl_actions.console.pages import name_search, read, render
+from mcl_actions.errors import InputError
+from mcl_actions.operations import audit_rows
 from mcl_actions.store import audit
+from mcl_actions.store.audit import AuditEntry
 from mcl_actions.store.sql import Transaction
 
 _PAGE = 50
-_COLUMNS = ["at", "who", "operation", "subject", "note"]
+_FIELDS = ("who", "entity", "pipeline", "action", "since", "until")
+
+
+async def _search(request: web.Request, terms: Mapping[str, str]) -> tuple[audit.Search, str | None]:
+    """And what it may miss."""
+    by_name = name_search(request)
+    search = await audit_rows.search_for(
+        by_name,
+        who=terms.get("who"),
+        entity=terms.get("entity"),
+        pipeline=terms.get("pipeline"),
+        action=terms.get("action"),
+        since=forms.moment(terms, "since"),
+        until=forms.moment(terms, "until"),
+    )
+    return search, by_name.gap
 
 
 async def show(request: web.Request) -> web.Response:
-    who, before = forms.text(request.query, "who"), forms.number(request.query, "before")
-    found = await read(request, partial(audit.page, who=who, most=_PAGE + 1, before=before))
-    return await render(
-        request,
-        "audit_log.html",
-        who=who,
-        entries=[entry for _, entry in found[:_PAGE]],
-        older=found[_PAGE - 1][0] if len(found) > _PAGE else None,
+    terms = forms.filled_in(request.query, _FIELDS)
+    page = partial(render, request, "audit_log.html", terms=terms, operations=audit.OPERATIONS)
+    try:
+        before = forms.number(request.query, "before")
+        search, gap = await _search(request, terms)
+    except InputError as error:
+        return await page(status=400, refusal=str(error))
+    found = await read(request, partial(audit.page, search=search, most=_PAGE + 1, before=before))
+    return await page(
+        refusal=None,
+        gap=gap,
+        entries=found[:_PAGE],
+        older=found[_PAGE - 1].seq if len(found) > _PAGE else None,
         is_first_page=before is None,
     )
 
 
 async def download(request: web.Request) -> web.StreamResponse:
-    who = forms.text(request.query, "who")
+    search, gap = await _search(request, forms.filled_in(request.query, _FIELDS))
 
-    def rows(tx: Transaction, most: int, before: int | None) -> Sheet:
-        found = audit.page(tx, who=who, most=most, before=before)
-        return [(seq, [iso(entry.at), *entry[1:]]) for seq, entry in found]
+    def page(tx: Transaction, most: int, before: int | None) -> tuple[list[AuditEntry], int | None]:
+        found = audit.page(tx, search, most=most, before=before)
+        return found, found[-1].seq if found else None
 
-    return await spreadsheet(request, "audit-log.csv", _COLUMNS, rows)
+    return await spreadsheet(request, "audit-log.csv", audit_rows.COLUMNS, page, audit_rows.as_row, gap)

@@ -3,28 +3,36 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from aiohttp import web
 
 from mcl_actions.console import forms
-from mcl_actions.console.names import PATIENCE, names_of
-from mcl_actions.console.pages import WORKER, catalogue_for, pipelines_of, read, render
+from mcl_actions.console.pages import (
+    PATIENCE,
+    VISITOR,
+    WORKER,
+    catalogue_for,
+    own_pipelines,
+    read,
+    render,
+)
 from mcl_actions.datahub.catalogue import Aspects
-from mcl_actions.datahub.names import NAME_ASPECTS, is_removed, name_in
-from mcl_actions.datahub.urn import Urn
+from mcl_actions.datahub.names import is_removed
 from mcl_actions.errors import DeliveryError, InputError
 from mcl_actions.filters.fields import items_in
+from mcl_actions.findings import views
 from mcl_actions.operations.recent_changes import ExplainedEvent, RecentChanges, recent_changes
 from mcl_actions.pipelines.native import NativePipeline
-from mcl_actions.runtime.program import NAME as BUILT_IN
 from mcl_actions.secrets import redact
-from mcl_actions.store import history, ids, mutes, past_writes
+from mcl_actions.store import followers, history, ids, mutes, past_writes, sessions
 from mcl_actions.store.admission import LONGEST_INDEXED_URN
 from mcl_actions.store.findings import findings
 from mcl_actions.store.history import ExecutionRecord
 
 _SHOWN = 20
+_PAGE = 50
 _LOOKED_AT = 500
 _PERIODS = {"1h": "hour", "1d": "day", "7d": "week"}
 
@@ -49,7 +57,7 @@ class EntityPage:
                 mutes.active(tx),
             ),
         )
-        pipelines = _own_pipelines(request)  # They may be reloaded while the log is read.
+        pipelines = own_pipelines(request)  # They may be reloaded while the log is read.
         recent, refusal = await self._recent(request, pipelines, urn, period) if period else (None, "")
         facts = await _facts(request, urn)
         return await render(
@@ -57,11 +65,15 @@ class EntityPage:
             "entity.html",
             urn=urn,
             facts=facts,
-            names=await names_of(request, [*facts["owners"], *facts["domains"]]),
+            followers=(await read(request, partial(followers.of_entities, entities=[urn])))[0],
+            marks=await read(request, views.marks),
             entries=entries[:_SHOWN],
             has_more=len(entries) > _SHOWN,
             findings=sorted(found, key=lambda each: each.status == "closed"),
             writes=writes[::-1],
+            skip=forms.number(request.query, "skip") or 0,
+            page_size=_PAGE,
+            kept=await _keep(request, recent.events) if recent and request[VISITOR].is_operator else [],
             mutes=[each for each in active if each.covers_entity(urn)],
             periods=_PERIODS,
             period=period,
@@ -89,9 +101,10 @@ class EntityPage:
             return None, f"The log cannot be read: {redact(str(error))}"
 
 
-def _own_pipelines(request: web.Request) -> list[NativePipeline]:
-    pipelines = pipelines_of(request).values()
-    return [each for each in pipelines if isinstance(each, NativePipeline) and each.name != BUILT_IN]
+async def _keep(request: web.Request, events: Sequence[ExplainedEvent]) -> list[str]:
+    """The keys by which the playground finds them. An event that matched nothing is stored nowhere else."""
+    bodies = [each.event.dump() for each in events]
+    return await request.app[WORKER].database.write(partial(sessions.keep_events, bodies=bodies))
 
 
 def _made_of(each: ExplainedEvent, entries: Sequence[ExecutionRecord]) -> dict[str, ExecutionRecord]:
@@ -107,7 +120,7 @@ def _made_of(each: ExplainedEvent, entries: Sequence[ExecutionRecord]) -> dict[s
 
 async def _facts(request: web.Request, urn: str) -> dict[str, Any]:
     """The page is worth showing without them, so DataHub is not waited for long."""
-    names = [*NAME_ASPECTS.get(Urn.lenient(urn).type, ()), "status", "ownership", "domains"]
+    names = ["status", "ownership", "domains"]
     aspects: Aspects = {}
     state = "DataHub did not answer"
     with suppress(DeliveryError, TimeoutError):
@@ -115,7 +128,6 @@ async def _facts(request: web.Request, urn: str) -> dict[str, Any]:
         aspects = found or {}
         state = "not in DataHub" if found is None else "soft-deleted" if is_removed(found) else ""
     return {
-        "name": name_in(urn, aspects),
         "state": state,
         "owners": list(
             dict.fromkeys(each.get("owner", "") for each in items_in(aspects, "ownership", "owners"))

@@ -1,7 +1,7 @@
 """One execution: what changed, why it matched, what was sent or written, and what came back."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,9 +11,10 @@ import orjson
 from aiohttp import web
 
 from mcl_actions.actions.action import Execution
+from mcl_actions.console import forms
 from mcl_actions.console.comparison import Comparison, compare
-from mcl_actions.console.history import newer_version, operations_for
-from mcl_actions.console.pages import WORKER, catalogue_for, read, render
+from mcl_actions.console.history import is_outdated, operations_for
+from mcl_actions.console.pages import WORKER, catalogue_for, pipelines_of, read, render, writer_for
 from mcl_actions.datahub.ledger import id_from
 from mcl_actions.errors import InputError, Refused
 from mcl_actions.events.event import Event
@@ -24,10 +25,11 @@ from mcl_actions.pipelines.condition_results import ConditionResult, condition_r
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Mismatch
 from mcl_actions.previews.rehearsal import Intent, failure_of
+from mcl_actions.previews.write_checks import check_with, checked
 from mcl_actions.runtime.program import Program
 from mcl_actions.runtime.undecodable import UNDECODABLE
 from mcl_actions.store import approvals, history, ids
-from mcl_actions.store.history import Detail, ExecutionRecord
+from mcl_actions.store.history import Detail, EffectRecord, ExecutionRecord
 from mcl_actions.store.ledger import StoredLedger
 from mcl_actions.store.states import ExecutionKind, ExecutionState
 from mcl_actions.workspace.definition import Definition, read_definition
@@ -94,6 +96,8 @@ async def show(request: web.Request) -> web.Response:
     if detail.members:
         search = history.Search(digest=entry.seq)
         members = await read(request, lambda tx: history.page(tx, search, most=_MEMBERS_SHOWN))
+    skip = forms.number(request.query, "skip") or 0
+    effects = detail.effects[skip : skip + _EFFECTS_SHOWN]
     is_over_for_good = ids.live_scope(entry.scope) is None
     return await render(
         request,
@@ -103,14 +107,16 @@ async def show(request: web.Request) -> web.Response:
         background=await asyncio.to_thread(_background, detail, program),
         members=members,
         approvals=await read(request, lambda tx: approvals.find(tx, approvals.Search(execution=entry.seq))),
-        effects=detail.effects[:_EFFECTS_SHOWN],
+        effects=effects,
+        skip=skip,
+        page_size=_EFFECTS_SHOWN,
         raw=_hex_dump(detail.event) if detail.event and entry.pipeline == UNDECODABLE else None,
         operations=[
             name for name in operations_for(entry.status) if name == "discard" or not is_over_for_good
         ],
         needs_drain=entry.scope not in programs and not is_over_for_good,
-        is_outdated=newer_version(request, entry) is not None,
-        undone=_undone_effects(detail),
+        is_outdated=is_outdated(pipelines_of(request), entry),
+        undone=_undone_effects(detail, effects),
         preview=await _preview(request, detail, program),
     )
 
@@ -142,9 +148,8 @@ def _background(detail: Detail, program: Program | None) -> Background:
     return found
 
 
-def _undone_effects(detail: Detail) -> set[str]:
+def _undone_effects(detail: Detail, shown: Sequence[EffectRecord]) -> set[str]:
     undone = {each.entry.id: each.entry.slot for each in detail.writes if each.undone_at}
-    shown = detail.effects[:_EFFECTS_SHOWN]
     return {each.id for each in shown if any(id_from(each.id, slot) in undone for slot in undone.values())}
 
 
@@ -171,15 +176,16 @@ async def _preview(
             planned = await pipeline.plan(
                 Execution(entry.id, entry.pipeline, (match,), catalogue, ledger), steps
             )
+            found = [
+                Intent(pipeline.steps[each.step].name, pipeline.steps[each.step].connection, each.effect)
+                for each in planned
+            ]
+            found = await checked(found, partial(check_with, writer_for(request)))
     except TimeoutError:
         return "What it would do takes too long to work out here."
     except Exception as error:  # A Python action may raise anything.
         return f"What it would do cannot be worked out now: {failure_of(error)}"
-    found = [
-        Intent(pipeline.steps[each.step].name, pipeline.steps[each.step].connection, each.effect)
-        for each in planned
-    ]
-    return [{**each.to_json(), "withheld": each.effect.withheld} for each in found]
+    return [each.with_its_fate() for each in found]
 
 
 def _hex_dump(raw: bytes) -> str:

@@ -1,55 +1,45 @@
 """CSV for auditors."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
+from typing import TypeVar
 
-import orjson
 from aiohttp import web
 
-from mcl_actions.console.history import search_of, search_terms
-from mcl_actions.console.pages import in_words, iso, read
+from mcl_actions.actions.messages.display_names import DisplayNames
+from mcl_actions.console.pages import display_names, read
 from mcl_actions.documents.spreadsheet import BYTE_ORDER_MARK, csv_lines
-from mcl_actions.store import audit, history
+from mcl_actions.errors import Unavailable
 from mcl_actions.store.database import StoreUnavailable
-from mcl_actions.store.history import EffectRecord, ExecutionRecord
 from mcl_actions.store.sql import Transaction
 
+Item = TypeVar("Item")
+
 _PAGE = 500
-_COLUMNS = [
-    "id",
-    "created_at",
-    "finished_at",
-    "pipeline",
-    "status",
-    "dry_run",
-    "entity",
-    "digest",
-    "reason",
-    "changes",
-    "effects",
-    "replies",
-    "by_hand",
-]
-
-
-Sheet = list[tuple[int, list[str]]]
-"""Rows, each with the number after which the next page starts."""
 
 
 async def spreadsheet(
     request: web.Request,
     name: str,
     columns: Sequence[str],
-    rows: Callable[[Transaction, int, int | None], Sheet],
+    page: Callable[[Transaction, int, int | None], tuple[Sequence[Item], int | None]],
+    as_row: Callable[[Item, DisplayNames], Sequence[str]],
+    gap: str | None,
 ) -> web.StreamResponse:
-    """`rows` is given how many to read, and the number of the last so far."""
+    """`page` is given how many to read and where the last one ended. It gives them, and where it ends.
 
-    def next_page(tx: Transaction, before: int | None) -> tuple[bytes, int | None]:
-        page = rows(tx, _PAGE, before)
-        return csv_lines(cells for _, cells in page), page[-1][0] if page else None
+    A file has no place for a warning, so the name of one from a search with a `gap` says that it is partial.
+    """
+    names = display_names(request)
 
-    lines, before = await read(request, partial(next_page, before=None))
+    async def next_page(after: int | None) -> tuple[bytes, int | None]:
+        items, end = await read(request, lambda tx: page(tx, _PAGE, after))
+        return await names.fill_in_thread(lambda: csv_lines(as_row(item, names) for item in items)), end
+
+    lines, end = await next_page(None)
+    if gap and not lines:
+        raise Unavailable(f"nothing was exported, because it cannot be told what matches: {gap}")
+    if gap:
+        name = f"INCOMPLETE-{name}"
     response = web.StreamResponse(
         headers={
             "Content-Type": "text/csv; charset=utf-8",
@@ -59,37 +49,11 @@ async def spreadsheet(
     await response.prepare(request)
     try:
         await response.write(BYTE_ORDER_MARK + csv_lines([columns]) + lines)
-        while before is not None:
-            lines, before = await read(request, partial(next_page, before=before))
+        while end is not None:
+            lines, end = await next_page(end)
             await response.write(lines)
     except (StoreUnavailable, ConnectionError):
         # Broken off rather than ended, so that nobody takes a part for the whole.
         if request.transport:
             request.transport.abort()
     return response
-
-
-async def download(request: web.Request) -> web.StreamResponse:
-    search, _ = await search_of(request, search_terms(request.query))
-
-    def rows(tx: Transaction, most: int, before: int | None) -> Sheet:
-        entries = history.page(tx, search, most=most, before=before)
-        effects, by_hand = history.effects_of(tx, entries), defaultdict(list)
-        for each in audit.entries_on(tx, *(entry.id for entry in entries)):
-            by_hand[each.subject].append(f"{each.operation} by {each.who} at {iso(each.at)}")
-        return [(each.seq, [*_row(each, effects[each.seq]), "\n".join(by_hand[each.id])]) for each in entries]
-
-    return await spreadsheet(request, "executions.csv", _COLUMNS, rows)
-
-
-def _row(entry: ExecutionRecord, effects: Sequence[EffectRecord]) -> list[str]:
-    return [
-        *(entry.id, iso(entry.created_at), iso(entry.finished_at), entry.pipeline, entry.status),
-        "yes" if entry.dry_run else "no",
-        entry.entity,
-        (entry.digest["value"] or "all") if entry.digest else "",
-        entry.reason or "",
-        "\n".join(map(in_words, entry.changes)),
-        "\n".join(f"{each.action} {each.status} {orjson.dumps(each.summary).decode()}" for each in effects),
-        "\n".join(f"{each.action}: {each.replies[-1]['reply']}" for each in effects if each.replies),
-    ]

@@ -1,7 +1,8 @@
 """Reads what a form or a query string says."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
+from urllib.parse import parse_qsl
 
 from aiohttp import web
 
@@ -14,11 +15,12 @@ _LONGEST_NUMBER = 18
 
 
 async def posted(request: web.Request) -> dict[str, str]:
+    """Read here, because a request of many effects has more ticks than aiohttp allows a form."""
     try:
-        form = await request.post()
+        fields = parse_qsl(await request.text(), keep_blank_values=True)
     except (ValueError, LookupError):
         raise InputError("the form is not readable text") from None
-    return {name: storable(value) for name, value in form.items() if isinstance(value, str)}
+    return {name: storable(value) for name, value in fields}
 
 
 def text(fields: Mapping[str, str], name: str) -> str:
@@ -33,6 +35,13 @@ def number(fields: Mapping[str, str], name: str) -> int | None:
     if value and not (value.isdecimal() and len(value) <= _LONGEST_NUMBER):
         raise InputError(f"`{name}` must be a whole number, not '{value}'")
     return int(value) if value else None
+
+
+def one_of(fields: Mapping[str, str], name: str, choices: Collection[str]) -> str | None:
+    value = text(fields, name).lower()
+    if value and value not in choices:
+        raise InputError(f"'{value}' is not a {name}; choose from {', '.join(choices)}")
+    return value or None
 
 
 def filled_in(fields: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:

@@ -6,9 +6,10 @@ from functools import partial
 from aiohttp import web
 
 from mcl_actions.console import forms
-from mcl_actions.console.pages import VISITOR, WORKER, pipelines_of, read, redirect, render
+from mcl_actions.console.buttons import redirect
+from mcl_actions.console.pages import VISITOR, WORKER, name_search, pipelines_of, read, render
 from mcl_actions.errors import InputError
-from mcl_actions.operations.muting import check_mute
+from mcl_actions.operations.muting import check_mute, plain_part
 from mcl_actions.store import mutes
 from mcl_actions.store.sessions import Flash
 
@@ -23,7 +24,8 @@ async def mute(request: web.Request) -> web.Response:
             raise InputError("a mute needs a pipeline, an entity or both; * stands for any")
     except InputError as error:
         return await _form_again(request, form, 400, str(error))
-    warning = await read(request, lambda tx: check_mute(tx, pipelines_of(request), pipeline, entity))
+    named = await name_search(request).entities(plain_part(entity))
+    warning = await read(request, lambda tx: check_mute(tx, pipelines_of(request), pipeline, entity, named))
     if warning and warning.is_likely_slip and not form.get("anyway"):
         return await _form_again(request, form, 422, warning.text, warning.entities)
     who = request[VISITOR].who

@@ -5,12 +5,12 @@ from functools import partial
 
 from aiohttp import web
 
-from mcl_actions.actions.connection import DATAHUB
 from mcl_actions.console import score as scoring
 from mcl_actions.console.overview import first_hour, row_of
 from mcl_actions.console.pages import WORKER, pipelines_of, read, render
 from mcl_actions.errors import InputError
-from mcl_actions.store import history, mutes
+from mcl_actions.findings import views
+from mcl_actions.store import history, mutes, past_writes
 from mcl_actions.store.findings import findings, scores
 from mcl_actions.store.findings.record import UNCLOSED, FindingRecord
 from mcl_actions.store.sql import Transaction
@@ -23,8 +23,9 @@ _DAYS = 30
 
 async def show(request: web.Request) -> web.Response:
     worker, name = request.app[WORKER], request.match_info["name"]
+    has_written = await read(request, partial(past_writes.has_written, pipeline=name))
     if (pipeline := pipelines_of(request).get(name)) is None:
-        raise web.HTTPNotFound(text="this worker has no such pipeline; History has what a former one did")
+        return await _show_former(request, name, has_written)
     now, served = worker.database.now(), {engine.scope for engine in worker.engines}
     hourly, failed, active, entries = await read(
         request,
@@ -51,14 +52,22 @@ async def show(request: web.Request) -> web.Response:
         entries=entries,
         findings=oldest,
         counts=counts,
+        marks=await read(request, views.marks),
         score=score,
-        writes=any(step.connection == DATAHUB for step in pipeline.steps),
+        has_written=has_written,
     )
 
 
-def _findings(tx: Transaction, name: str) -> tuple[list[FindingRecord], dict[str, int], scoring.Row]:
+async def _show_former(request: web.Request, name: str, has_written: bool) -> web.Response:
+    entries = await read(request, partial(history.page, search=history.Search(pipeline=name), most=_SHOWN))
+    if not (entries or has_written):
+        raise web.HTTPNotFound(text="this worker has no such pipeline, and history knows of none")
+    return await render(request, "former_pipeline.html", name=name, entries=entries, has_written=has_written)
+
+
+def _findings(tx: Transaction, name: str) -> tuple[list[FindingRecord], dict[str, int], scoring.Row | None]:
     """The oldest that are open, how many there are of each status, and the score."""
     oldest = findings.page(tx, findings.Search(pipeline=name, statuses=["open"]), most=_SHOWN)
     counts = findings.count(tx, findings.Search(pipeline=name, statuses=UNCLOSED))
-    own = [each for each in scores.score(tx, since=tx.now - _DAYS * scores.DAY) if each.pipeline == name]
-    return oldest, {status: count for (_, status), count in counts.items()}, scoring.row_of(name, own)
+    score = scoring.of_rules(tx, None, None, name, tx.now - _DAYS * scores.DAY).whole
+    return oldest, {status: count for (_, status), count in counts.items()}, score

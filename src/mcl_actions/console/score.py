@@ -1,27 +1,30 @@
-"""How many entities pass the rules: now and day by day, by rule, domain or owner."""
+"""How many entities pass the rules: now and day by day, by rule, domain, owner or severity."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
 from aiohttp import web
 
 from mcl_actions.console import forms
-from mcl_actions.console.names import names_of
-from mcl_actions.console.pages import read, render
+from mcl_actions.console.pages import WORKER, read, render
+from mcl_actions.documents.phrases import clip, some_of
 from mcl_actions.errors import InputError
+from mcl_actions.findings import views
+from mcl_actions.operations.name_search import NONE
 from mcl_actions.store import ids
 from mcl_actions.store.findings import rules, scores
 from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.findings.scores import DAY, Counts, Score
 from mcl_actions.store.sql import Transaction
 
-_FIELDS = {"domain": "domain", "owner": "owners"}
+_FIELDS = {"domain": "domain", "owner": "owners", "severity": "severity"}
 _PERIODS = (30, 90, 365)
-_MOST_ROWS = 50
+_PAGE = 50
+_LONGEST_PROBLEM = 300
 
 
 class Point(NamedTuple):
@@ -46,7 +49,7 @@ class Trend:
 
 
 class Row(NamedTuple):
-    key: str | None
+    key: str
     counts: Counts
     trend: Trend | None
 
@@ -67,53 +70,101 @@ def _trend(days: Mapping[int, Counts]) -> Trend | None:
     return Trend(points, floor)
 
 
-def row_of(key: str | None, parts: Sequence[Score]) -> Row:
-    days = defaultdict(list)
-    for part in parts:
-        for day, counts in part.trend.items():
-            days[day].append(counts)
-    trend = _trend({day: _sum(each) for day, each in days.items()})
-    return Row(key, _sum(part.counts for part in parts), trend)
+def rows_of(
+    now: Iterable[Score], past: Iterable[tuple[int, Score]], key_of: Callable[[Score], str], today: float
+) -> list[Row]:
+    """Those with the most to mend first. A past day counts as it stood, whatever has become of its rules."""
+    days: defaultdict[str, defaultdict[int, list[Counts]]] = defaultdict(lambda: defaultdict(list))
+    start_of_today = int(today // DAY) * DAY
+    for each in now:
+        days[key_of(each)][start_of_today].append(each.counts)
+    for day, each in past:
+        if day < start_of_today and key_of(each) in days:
+            days[key_of(each)][day].append(each.counts)
+    rows = [
+        Row(key, _sum(own[start_of_today]), _trend({day: _sum(counts) for day, counts in own.items()}))
+        for key, own in days.items()
+    ]
+    return sorted(rows, key=lambda row: (-row.counts.failing, row.key))
 
 
-def _rows(found: Iterable[Score], key_of: Callable[[Score], str | None]) -> list[Row]:
-    """Those with the most to mend first."""
-    parts = defaultdict(list)
-    for each in found:
-        parts[key_of(each)].append(each)
-    return sorted((row_of(*each) for each in parts.items()), key=lambda row: -row.counts.failing)
+def grouping_of(terms: Mapping[str, str]) -> tuple[str | None, str | None]:
+    """The field and the group, as the store spells them."""
+    by, group = terms.get("by"), terms.get("group")
+    if (by or group) and by not in _FIELDS:
+        raise InputError(f"`by` is one of {', '.join(_FIELDS)}")
+    return _FIELDS.get(by or ""), "" if group == NONE else group
+
+
+def why_partial(request: web.Request, known: Sequence[Rule], only: str | None = None) -> str | None:
+    """Why some entity may fail a rule and have no finding yet."""
+    active = [each for each in known if each.state == "active" and only in (None, each.pipeline)]
+    unscanned = [each.pipeline for each in active if each.scanned != each.version]
+    if unscanned:
+        return f"the scan for {some_of(unscanned)} has not finished"
+    problems = [problem for engine in request.app[WORKER].engines for problem in engine.monitor.problems()]
+    return clip(problems[0], _LONGEST_PROBLEM) if active and problems else None
+
+
+class _Board(NamedTuple):
+    whole: Row | None
+    rows: list[Row]
+    total: int
+
+
+def _of_groups(tx: Transaction, field: str, pipeline: str | None, since: float, skip: int) -> _Board:
+    """Past days are read only for the groups on this page."""
+    now = [each for each in scores.score(tx, field) if pipeline in (None, each.pipeline)]
+    in_order = [row.key for row in rows_of(now, (), _group_of, tx.now)]
+    shown = set(in_order[skip : skip + _PAGE])
+    stored = {"" if key == NONE else key for key in shown}
+    past = (each for each in scores.past(tx, field, since, stored) if pipeline in (None, each[1].pipeline))
+    rows = rows_of((each for each in now if _group_of(each) in shown), past, _group_of, tx.now)
+    return _Board(None, rows, len(in_order))
+
+
+def _group_of(score: Score) -> str:
+    return score.group or NONE
+
+
+def of_rules(
+    tx: Transaction, field: str | None, group: str | None, pipeline: str | None, since: float, skip: int = 0
+) -> _Board:
+    now = [each for each in scores.score(tx, field, group=group) if pipeline in (None, each.pipeline)]
+    past = scores.past(tx, field, since, None if group is None else [group])
+    own = [(day, then) for day, then in past if pipeline in (None, then.pipeline)]
+    whole = rows_of(now, own, lambda _: "", tx.now)
+    rows = rows_of(now, own, attrgetter("pipeline"), tx.now)
+    return _Board(whole[0] if whole else None, rows[skip : skip + _PAGE], len(rows))
 
 
 async def show(request: web.Request) -> web.Response:
     terms = forms.filled_in(request.query, ("by", "group", "pipeline", "days"))
-    by, group, days = terms.get("by"), terms.get("group"), forms.number(terms, "days") or _PERIODS[0]
-    if (by or group) and by not in _FIELDS:
-        raise InputError(f"`by` is one of {', '.join(_FIELDS)}")
+    field, group = grouping_of(terms)
+    days = min(forms.number(terms, "days") or _PERIODS[0], _PERIODS[-1])
+    skip = forms.number(request.query, "skip") or 0
+    pipeline = terms.get("pipeline")
 
-    of_groups = by and not group
+    def count(tx: Transaction) -> _Board:
+        since = tx.now - days * DAY
+        if field and group is None:
+            return _of_groups(tx, field, pipeline, since, skip)
+        return of_rules(tx, field, group, pipeline, since, skip)
 
-    def count(tx: Transaction) -> tuple[list[Score], list[Rule]]:
-        # The trend of every group at once would be slow to read, so each has a page of its own.
-        since = None if of_groups else tx.now - min(days, _PERIODS[-1]) * DAY
-        found = scores.score(tx, _FIELDS.get(by or ""), since=since, group=group)
-        return [each for each in found if terms.get("pipeline") in (None, each.pipeline)], rules.load(
-            tx, ids.LIVE
-        )
-
-    found, known = await read(request, count)
-    rows = await asyncio.to_thread(_rows, found, attrgetter("group" if of_groups else "pipeline"))
-    groups = [group] if group else [row.key for row in rows[:_MOST_ROWS] if by and row.key]
+    board = await read(request, count)
+    known = await read(request, partial(rules.load, scope=ids.LIVE))
+    marks = views.marks_of(known)
     return await render(
         request,
         "score.html",
         terms=terms,
         days=days,
         periods=_PERIODS,
-        whole=None if of_groups else row_of(None, found),
-        rows=rows[:_MOST_ROWS],
-        more=len(rows[_MOST_ROWS:]),
-        names=await names_of(request, groups),
-        unscanned=[
-            each.pipeline for each in known if each.state == "active" and each.scanned != each.version
-        ],
+        groupings=_FIELDS,
+        **board._asdict(),
+        skip=skip,
+        page_size=_PAGE,
+        rules={each.pipeline: each for each in known if each.state in rules.SCORED_STATES},
+        marks=marks,
+        gap=why_partial(request, known, pipeline),
     )

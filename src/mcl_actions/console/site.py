@@ -12,9 +12,11 @@ from mcl_actions.console import (
     audit_log,
     entity,
     execution,
-    export,
+    finding,
     findings,
+    following,
     history,
+    history_export,
     muting,
     overview,
     pipeline,
@@ -23,8 +25,8 @@ from mcl_actions.console import (
     undoing,
 )
 from mcl_actions.console.access import Access
-from mcl_actions.console.names import NAMES
-from mcl_actions.console.pages import READERS, VISITOR, WORKER, error_page
+from mcl_actions.console.buttons import pressed_once
+from mcl_actions.console.pages import NAMES, READERS, VISITOR, WORKER, error_page
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
 from mcl_actions.errors import DeliveryError, InputError
 from mcl_actions.runtime.worker import Worker
@@ -63,13 +65,16 @@ def add_console(worker: Worker) -> None:
     for_viewers = [
         web.get("/", overview.show),
         web.get("/executions", history.show),
-        web.get("/executions.csv", export.download, allow_head=False),
+        web.get("/executions.csv", history_export.download, allow_head=False),
         web.get("/executions/{id}", execution.show),
         web.get("/executions/{id}/event", execution.download_event),
-        web.get("/findings", findings.show_list),
+        web.get("/findings", findings.show),
         web.get("/findings.csv", findings.download, allow_head=False),
-        web.get("/findings/{id}", findings.show),
-        web.post("/findings/{id}/waive", findings.waive),
+        web.get("/findings/{id}", finding.show),
+        web.post("/findings/{id}/waive", finding.waive),
+        web.post("/findings/{id}/unwaive", finding.unwaive),
+        web.get("/following", following.show),
+        web.post("/following", following.change),
         web.get("/score", score.show),
         web.get("/entity", entity.EntityPage().show, allow_head=False),
         web.get("/pipelines/{name}", pipeline.show),
@@ -89,9 +94,8 @@ def add_console(worker: Worker) -> None:
         *playground.Playground().routes(),
     ]
     site.add_routes([*for_viewers, *for_operators, *access.routes()])
-    site.middlewares.extend(
-        [_explain_errors, access.guard(open_to_all, [each.handler for each in for_viewers])]
-    )
+    guard = access.guard(open_to_all, [each.handler for each in for_viewers])
+    site.middlewares.extend([_explain_errors, guard, pressed_once()])
     site.on_response_prepare.append(_add_headers)
 
 

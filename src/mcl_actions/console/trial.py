@@ -16,8 +16,9 @@ import orjson
 from mcl_actions.console import trial_process
 from mcl_actions.console.trial_process import Brief
 from mcl_actions.datahub.catalogue import Catalogue
-from mcl_actions.errors import DeliveryError, InputError
+from mcl_actions.errors import DeliveryError, InputError, Refused
 from mcl_actions.events.event import SECRET_ASPECTS
+from mcl_actions.previews.write_checks import WriteCheck
 from mcl_actions.secrets import MASK, Secret, redact
 
 SECONDS = 20.0
@@ -32,7 +33,7 @@ class _WithoutSecrets(pickle.Pickler):
         return (Secret, (MASK,)) if isinstance(value, Secret) else NotImplemented
 
 
-async def run_trial(brief: Brief, catalogue: Catalogue) -> dict[str, Any]:
+async def run_trial(brief: Brief, catalogue: Catalogue, check: WriteCheck) -> dict[str, Any]:
     """`problems`, and with an event an `explanation`. Raises InputError if the pipeline passes a limit."""
     pickled = io.BytesIO()
     _WithoutSecrets(pickled).dump(brief)
@@ -53,7 +54,7 @@ async def run_trial(brief: Brief, catalogue: Catalogue) -> dict[str, Any]:
             while "id" in (line := orjson.loads(await process.stdout.readline())):
                 if len(look_ups) == _MOST_LOOK_UPS:
                     raise InputError(f"The pipeline was stopped after {_MOST_LOOK_UPS:,} look-ups.")
-                look_ups.append(asyncio.create_task(_look_up(line, catalogue, process.stdin)))
+                look_ups.append(asyncio.create_task(_look_up(line, catalogue, check, process.stdin)))
             return dict(line)
     except TimeoutError:
         raise InputError(f"The pipeline was stopped after {SECONDS:g} seconds.") from None
@@ -67,7 +68,9 @@ async def run_trial(brief: Brief, catalogue: Catalogue) -> dict[str, Any]:
         await process.communicate()
 
 
-async def _look_up(asked: dict[str, Any], catalogue: Catalogue, replies: asyncio.StreamWriter) -> None:
+async def _look_up(
+    asked: dict[str, Any], catalogue: Catalogue, check: WriteCheck, replies: asyncio.StreamWriter
+) -> None:
     answer: object
     try:
         match asked["question"]:
@@ -77,7 +80,9 @@ async def _look_up(asked: dict[str, Any], catalogue: Catalogue, replies: asyncio
                 answer = await catalogue.related(urn, direction, types)
             case ["named", entity_type, name]:
                 answer = await catalogue.named(entity_type, name)
+            case ["write", payload]:
+                answer = await check(payload)
         reply = {"id": asked["id"], "answer": answer}
     except DeliveryError as error:
-        reply = {"id": asked["id"], "error": redact(str(error))}
+        reply = {"id": asked["id"], "error": redact(str(error)), "is_refusal": isinstance(error, Refused)}
     replies.write(orjson.dumps(reply) + b"\n")

@@ -25,7 +25,7 @@ from mcl_actions.documents.problems import Problem, WorkspaceError
 from mcl_actions.errors import InputError, Refused, Unavailable
 from mcl_actions.events.event import Event
 from mcl_actions.filters.predicates import Matcher
-from mcl_actions.previews.explain import explain
+from mcl_actions.previews.explain import explain, with_writes_checked
 from mcl_actions.workspace.settings import Settings
 from mcl_actions.workspace.settings_file import Declared, SettingsFile
 from mcl_actions.workspace.workspace import Workspace
@@ -102,13 +102,16 @@ class _WorkersCatalogue:
     async def named(self, entity_type: str, name: str) -> Sequence[str]:
         return list(await self._ask("named", entity_type, name))
 
+    async def check_write(self, payload: dict[str, Any]) -> str | None:
+        return cast(str | None, await self._ask("write", payload))
+
     async def _ask(self, *question: object) -> Any:
         number = next(self._ids)
         self._waiting[number] = self._loop.create_future()
         _say({"id": number, "question": question})
         reply = await asyncio.shield(self._waiting[number])
         if "error" in reply:
-            raise Unavailable(reply["error"])
+            raise (Refused if reply["is_refusal"] else Unavailable)(reply["error"])
         return reply["answer"]
 
     def _listen(self) -> None:
@@ -132,7 +135,8 @@ async def _answer(brief: Brief) -> None:
         problems = [Problem("draft.yaml", 0, 0, str(error))]
     if pipeline and brief.event:
         explanation = await explain(pipeline, Event.load(brief.event), catalogue)
-        told = explanation.to_json()
+        explanation = await with_writes_checked(explanation, catalogue.check_write)
+        told = explanation.to_json() | {"effects": [each.with_its_fate() for each in explanation.effects]}
         if explanation.outcome == "fails" and explanation.reason.endswith(_NOT_RUN):
             told |= {"outcome": "unknown", "reason": f"it depends on a matcher that {_NOT_RUN}"}
         for shown, explained in zip(told["changes"], explanation.changes, strict=True):

@@ -6,18 +6,22 @@ from collections.abc import Mapping, Sequence
 
 from aiohttp import web
 
-from mcl_actions.actions.writes.writer import Writer
 from mcl_actions.console import forms
-from mcl_actions.console.pages import VISITOR, WORKER, link, redirect, render
+from mcl_actions.console.buttons import redirect
+from mcl_actions.console.pages import VISITOR, WORKER, catalogue_for, own_pipelines, read, render, writer_for
+from mcl_actions.console.phrasing import link
 from mcl_actions.datahub.ledger import id_from
 from mcl_actions.documents.phrases import counted
-from mcl_actions.errors import InputError
+from mcl_actions.errors import DeliveryError, InputError
 from mcl_actions.operations.undo import Reversal, Selection, Undo
+from mcl_actions.operations.undo_alerts import Alert, alerts_of
+from mcl_actions.store import mutes
 from mcl_actions.store.ledger import StoredLedger
 from mcl_actions.store.sessions import Flash
 
 _FIELDS = ("write", "execution", "pipeline", "since", "until")
 _MOST_WRITES = 1000
+_SECONDS_FOR_ALERTS = 10.0
 
 
 async def show(request: web.Request) -> web.Response:
@@ -64,13 +68,12 @@ async def _plan(request: web.Request, terms: Mapping[str, str]) -> tuple[Undo, l
     )
     if selection == Selection():
         raise InputError("say which writes: choose Undo on an execution, an entity or a pipeline")
-    worker = request.app[WORKER]
-    ledger = StoredLedger(worker.database)
+    ledger = StoredLedger(request.app[WORKER].database)
     if len(await selection.writes_in(ledger, _MOST_WRITES + 1)) > _MOST_WRITES:
         raise InputError(
             f"that is over {_MOST_WRITES:,} writes; choose a shorter time, or use `mcl-actions undo`"
         )
-    undoing = Undo(Writer(worker.engines[0].gms, ledger), ledger)
+    undoing = Undo(writer_for(request), request.app[WORKER].database)
     return undoing, await undoing.plan(selection)
 
 
@@ -89,4 +92,19 @@ async def _page(
         plan=plan,
         fingerprint=_fingerprint(plan),
         refusal=refusal,
+        alerts=await _alerts(request, plan),
     )
+
+
+async def _alerts(request: web.Request, plan: Sequence[Reversal]) -> Counter[Alert] | None:
+    """None if it cannot be told in time."""
+    writes = [each.write for each in plan if each.status == "planned"]
+    active = await read(request, mutes.active)
+    now = request.app[WORKER].database.now()
+    alerts = alerts_of(
+        writes, writer_for(request), own_pipelines(request), active, catalogue_for(request), now
+    )
+    try:
+        return await asyncio.wait_for(alerts, _SECONDS_FOR_ALERTS)
+    except (DeliveryError, TimeoutError):
+        return None

@@ -5,22 +5,25 @@ import logging
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
+from mcl_actions.actions.messages.approvers import STANDING_ASPECTS, standing_in
 from mcl_actions.datahub.catalogue import Aspects
 from mcl_actions.datahub.entity_reader import EntityReader
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.datahub.names import NAME_ASPECTS, name_in
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.errors import DeliveryError
-from mcl_actions.filters.fields import ACTIVITY_ASPECTS, is_active, items_in
+from mcl_actions.store import approvals
 from mcl_actions.store.database import Clock
+from mcl_actions.store.deciding import Decider
 from mcl_actions.workspace.settings import EVERYONE, ConsoleSettings
 
-_MEMBERSHIPS = {"groupMembership": "groups", "nativeGroupMembership": "nativeGroups"}
-_ASPECTS = frozenset({*_MEMBERSHIPS, *ACTIVITY_ASPECTS, *NAME_ASPECTS["corpuser"]})
+_ASPECTS = frozenset({*STANDING_ASPECTS, *NAME_ASPECTS["corpuser"]})
 _FRESH_FOR = 60.0
+_STANDS_FOR = 3600.0
 _PATIENCE = 3.0
 
 log = logging.getLogger(__name__)
@@ -42,6 +45,8 @@ class Visitor:
     """The user and their groups. Empty for whoever has the shared token, or needs none."""
     email: str = ""
     """As ingestion gave it, and not the one that people can edit."""
+    is_confirmed: bool = True
+    """False while DataHub is away, and all this is what it said some time ago."""
 
     @property
     def addresses(self) -> frozenset[str]:
@@ -52,6 +57,20 @@ class Visitor:
     def is_operator(self) -> bool:
         return self.role is Role.OPERATOR
 
+    @property
+    def decider(self) -> Decider:
+        return Decider(self.who, self.addresses, self.is_operator)
+
+    @property
+    def waiting_for_them(self) -> approvals.Search:
+        approver = None if self.is_operator else self.addresses
+        return approvals.Search(is_waiting=True, approver=approver, not_by=self.addresses)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why a list of what is theirs may be incomplete."""
+        return None if self.is_confirmed else "DataHub did not answer, so your groups may be out of date"
+
     def may_act_for(self, people: Collection[str]) -> bool:
         """Whether they are one of these users, in one of these groups, or an operator."""
         return self.is_operator or not self.urns.isdisjoint(people)
@@ -61,22 +80,41 @@ WITH_TOKEN = Visitor("someone with the console token", "", Role.OPERATOR)
 AT_LOOPBACK = Visitor("someone at the console", "", Role.OPERATOR)
 
 
+class _Answer(NamedTuple):
+    aspects: Aspects
+    read_at: float
+    asked_at: float
+    """Later than `read_at` if DataHub has failed to answer since."""
+
+
 class Directory:
-    """While DataHub is away, which is when operators need the console most, its last answer stands."""
+    """Operators need the console most while DataHub is away, so its last answer stands for an hour."""
 
     def __init__(self, settings: ConsoleSettings, gms: Gms, clock: Clock) -> None:
         self._settings = settings
         self._reader = EntityReader(gms)
         self._clock = clock
-        self._known: LRUCache[str, tuple[float, Aspects]] = LRUCache(10_000)
+        self._known: LRUCache[str, _Answer] = LRUCache(10_000)
 
-    async def visitor(self, user: str) -> Visitor:
-        aspects = await self._aspects(user)
-        groups = (group for each in _MEMBERSHIPS.items() for group in items_in(aspects, *each))
-        urns = frozenset({user, *groups})
-        role = self._role(urns) if is_active(aspects) else Role.NONE
+    async def visitor(self, user: str, *, insist: bool = False) -> Visitor | None:
+        """None if DataHub cannot say. One that has just failed to is asked again only with `insist`."""
+        now = self._clock()
+        answer = self._known.get(user)
+        if answer and now - answer.read_at > _STANDS_FOR:
+            answer = None
+        if answer is None or now - (answer.read_at if insist else answer.asked_at) > _FRESH_FOR:
+            answer = await self._ask(user, answer)
+        if answer is None:
+            return None
+        self._known[user] = answer
+        urns = standing_in(user, answer.aspects)
         return Visitor(
-            user, name_in(user, aspects), role, urns, aspects.get("corpUserInfo", {}).get("email") or ""
+            who=user,
+            name=name_in(user, answer.aspects),
+            role=self._role(urns) if urns else Role.NONE,
+            urns=urns,
+            email=answer.aspects.get("corpUserInfo", {}).get("email") or "",
+            is_confirmed=answer.read_at == answer.asked_at,
         )
 
     def _role(self, urns: frozenset[str]) -> Role:
@@ -90,13 +128,11 @@ class Directory:
                 return role
         return Role.NONE
 
-    async def _aspects(self, user: str) -> Aspects:
-        read_at, aspects = self._known.get(user, (float("-inf"), {}))
-        if self._clock() - read_at > _FRESH_FOR:
-            try:
-                found = await asyncio.wait_for(self._reader.read(user, _ASPECTS), _PATIENCE)
-                aspects = found.aspects if found else {}
-            except (DeliveryError, TimeoutError) as error:
-                log.warning("the groups of %s cannot be read: %s", user, str(error) or "DataHub is slow")
-            self._known[user] = self._clock(), aspects
-        return aspects
+    async def _ask(self, user: str, last: _Answer | None) -> _Answer | None:
+        now = self._clock()
+        try:
+            found = await asyncio.wait_for(self._reader.read(user, _ASPECTS), _PATIENCE)
+        except (DeliveryError, TimeoutError) as error:
+            log.warning("the groups of %s cannot be read: %s", user, str(error) or "DataHub is slow")
+            return last and last._replace(asked_at=now)
+        return _Answer(found.aspects if found else {}, now, now)

@@ -7,9 +7,10 @@ from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.live_catalogue import LiveCatalogue
 from mcl_actions.delivery.breaker import CircuitBreaker, GuardedCatalogue, NotAsked
 from mcl_actions.delivery.failures import FAILURES
+from mcl_actions.delivery.following import WithFollowers
 from mcl_actions.delivery.retrying import after_failure
 from mcl_actions.delivery.revisions import Revisions
-from mcl_actions.store import ids
+from mcl_actions.store import followers, ids
 from mcl_actions.store.mutes import Mute
 from mcl_actions.store.plans import Decision
 from mcl_actions.store.states import EffectState, ExecutionState
@@ -27,6 +28,7 @@ class Planner:
         self._revisions = revisions
         self._catalogue = catalogue
         self._by_kind = by_kind
+        self._followers = self.database.batched(followers.of_entities)
         # The claim whose look-ups later ones may share: its time in the store, and on the monotonic clock.
         self._shared_claimed_at = 0.0
         self._shared_fresh_since = 0.0
@@ -38,7 +40,9 @@ class Planner:
         answers = self._catalogue.since(self._oldest_usable(claimed, fresh_since))
         catalogue = GuardedCatalogue(answers, breaker, now, claimed.state == ExecutionState.REPLANNING)
         try:
-            return await self._by_kind[claimed.kind](claimed, mutes, catalogue)
+            return await self._by_kind[claimed.kind](
+                claimed, mutes, WithFollowers(catalogue, self._followers.submit)
+            )
         except NotIngestedYet as error:
             wait = max(_SHORTEST_WAIT_FOR_INGESTION, (now - claimed.not_before) / 4)
             return Decision(claimed, ExecutionState.READY, str(error), now + wait)

@@ -11,12 +11,13 @@ from mcl_actions.actions.action import Effect, Execution
 from mcl_actions.delivery import approving
 from mcl_actions.delivery.destinations import Destinations
 from mcl_actions.delivery.effects import as_stored, charges_of, stopped
+from mcl_actions.delivery.proposing import Proposer, without_changes
 from mcl_actions.delivery.revisions import step_for
 from mcl_actions.documents.phrases import some_of
 from mcl_actions.errors import Unavailable
 from mcl_actions.pipelines.pipeline import Pipeline, Planned
 from mcl_actions.store import approvals, progress
-from mcl_actions.store.approvals import ApprovalStatus
+from mcl_actions.store.approvals import Approval, ApprovalStatus
 from mcl_actions.store.database import Database
 from mcl_actions.store.plans import Decision
 from mcl_actions.store.states import EffectState, ExecutionState, Purpose
@@ -30,7 +31,7 @@ class StepPlanner:
         self._database = database
         self._destinations = destinations
         self._so_far = database.batched(progress.steps_so_far)
-        self._requests = database.batched(approvals.of_steps)
+        self._requests = database.batched(approvals.of_executions)
 
     async def plan(
         self,
@@ -52,6 +53,11 @@ class StepPlanner:
             numbers = [number for number in numbers if number not in so_far.results]
             if so_far.stop and numbers and not pipeline.steps[numbers[0]].always:
                 return stopping(claimed, pipeline, numbers[0], so_far.stop)
+        requests: Sequence[Approval] = ()
+        if claimed.is_confirmed and any(step.approval for step in pipeline.steps):
+            requests = await self._requests.submit(claimed.seq)
+            dropped = [change for each in requests if not each.is_past for change in each.dropped]
+            execution = without_changes(execution, dropped)
         hours = pipeline.steps[numbers[0]].hours if numbers else None
         if hours and not hours.includes(now):
             opens_at = hours.opens_after(now)
@@ -59,7 +65,7 @@ class StepPlanner:
                 claimed, ExecutionState.PARKED, f"waiting for {hours}", opens_at, next_step=numbers[0]
             )
         if numbers and pipeline.steps[numbers[0]].approval and not execution.is_closing:
-            decision = await self._with_approval(claimed, pipeline, execution, numbers[0])
+            decision = await self._with_approval(claimed, pipeline, execution, numbers[0], requests)
         else:
             effects = await self.effects_of(pipeline, execution, numbers, _topic_of(claimed))
             decision = Decision(claimed, ExecutionState.SENDING, next_step=end, effects=effects)
@@ -108,15 +114,18 @@ class StepPlanner:
             raise Unavailable(f"planning took longer than {seconds:g} s") from None
 
     async def _with_approval(
-        self, claimed: ClaimedExecution, pipeline: Pipeline, execution: Execution, number: int
+        self,
+        claimed: ClaimedExecution,
+        pipeline: Pipeline,
+        execution: Execution,
+        number: int,
+        requests: Sequence[Approval],
     ) -> Decision:
         if not claimed.is_confirmed:  # It asks about DataHub as it is, not overlaid with the event.
             return Decision(claimed, ExecutionState.SENDING, next_step=number)
-        plan = partial(self._planned, pipeline, execution, [number])
-        review = approving.StepReview(
-            self._database, self._destinations, claimed, pipeline, number, execution, plan
-        )
-        reviewed = await review.outcome(await self._requests.submit((claimed.seq, number)))
+        plan = partial(self._planned, pipeline, numbers=[number])
+        proposer = Proposer(self._database, self._destinations, claimed, pipeline, number, plan)
+        reviewed = await approving.StepReview(proposer, execution).outcome(requests)
 
         store = partial(self._as_stored, pipeline, _topic_of(claimed), number)
         effects = [store(effect) for effect in reviewed.effects]

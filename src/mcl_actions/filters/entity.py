@@ -159,6 +159,8 @@ class FailingCondition:
     """For `must` over a list: the names of the columns that fail, or the URNs of the entities."""
     message: str = ""
     """All of that in words, with names in place of ids. Empty in what an earlier release stored."""
+    begins_alternative: bool = False
+    """With a list under `must`: whether mending this and what follows would do, in place of what precedes."""
 
     def to_json(self) -> dict[str, Any]:
         return {

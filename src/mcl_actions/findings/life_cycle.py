@@ -120,15 +120,12 @@ class Life:
 
     def _stay(self, record: FindingRecord, verdict: Verdict, wait: float) -> None:
         now = self.now
-        waivers = [each for each in (record.personal_waiver, verdict.waiver) if each and each.until > now]
-        if waivers:
-            longest = max(waivers, key=lambda each: each.until)
-            record.waive(longest, now)
-            self.due_times.append(longest.until)
+        record.file_waiver = verdict.waiver
+        if waiver := record.apply_waivers(now):
+            self.due_times.append(waiver.until)
             return
 
         was_waived = record.status == "waived"
-        record.waiver = None
         has_opened = record.opened_at is not None and record.closed_at is None
         opens_at = record.failing_since + wait
         if now < opens_at and not has_opened:

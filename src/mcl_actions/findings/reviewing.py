@@ -129,7 +129,7 @@ class Reviewer:
         entities.make_due(tx, current.keys() - {each.seen.key for each in counted})
         entities.save(tx, {current[each.seen.key]: _merged(each, current[each.seen.key]) for each in counted})
         findings.save(tx, [record for each in counted for record in each.records], due_at or tx.now)
-        findings.forget(tx, [finding for each in counted for finding in each.forgotten])
+        findings.forget_fleeting(tx, [finding for each in counted for finding in each.forgotten])
         changed = {each.seen.urn: each.to_publish for each in counted if each.to_publish}
         publishing.publish_verdicts(tx, self._delivering, changed)
         return counted

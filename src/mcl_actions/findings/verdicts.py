@@ -1,6 +1,7 @@
 """What one rule makes of one entity, from the facts at hand. It does no I/O."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from mcl_actions.errors import Refused
@@ -54,6 +55,8 @@ def verdict_on(facts: Facts, tracking: Tracking, ifs: Sequence[If], now: float) 
         if applies:
             longest = Waiver(waiver.reason, waiver.until, by=None)
     only_lacks = any(all(map(_found_nothing, failing)) for failing in evidence)
+    for alternative in filter(None, evidence[1:]):
+        alternative[0] = replace(alternative[0], begins_alternative=True)
     return Verdict("failing", [each for failing in evidence for each in failing], longest, only_lacks)
 
 

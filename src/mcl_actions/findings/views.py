@@ -1,18 +1,21 @@
 """A finding as the command line and the console show it."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from mcl_actions.actions.messages.display_names import DisplayNames
 from mcl_actions.actions.messages.finding_wording import failure_in_words
 from mcl_actions.changes.change import Change
-from mcl_actions.changes.wording import describe, short_name
+from mcl_actions.changes.wording import Namer, describe, short_name
 from mcl_actions.durations import format_time
 from mcl_actions.filters.entity import Entity, Finding
-from mcl_actions.store import audit, follow_ups, history, threads
+from mcl_actions.store import audit, follow_ups, history, ids, threads
 from mcl_actions.store.audit import AuditEntry
-from mcl_actions.store.findings import findings
+from mcl_actions.store.findings import findings, rules
 from mcl_actions.store.findings.record import FindingRecord
+from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.history import ExecutionRecord
 from mcl_actions.store.sql import Transaction
 from mcl_actions.store.work import Stage
@@ -20,6 +23,7 @@ from mcl_actions.store.work import Stage
 COLUMNS = (
     *("id", "pipeline", "status", "entity", "name", "url", "failing", "owners", "domain"),
     *("opened_at", "closed_at", "reason", "waived_until", "waived_by", "waiver_reason", "severity"),
+    *("rule_state", "owner_urns", "domain_urn"),
 )
 
 
@@ -49,9 +53,29 @@ def _closed_at(record: FindingRecord) -> float | None:
     return record.closed_at if record.status == "closed" else None
 
 
-def problems_of(record: FindingRecord) -> list[str]:
-    failing = [failure_in_words(each, short_name) for each in record.failing]
-    return failing + [describe(Change.from_json(each)) for each in record.changes[:5]]
+def problems_of(record: FindingRecord, name: Namer = short_name) -> list[str]:
+    failing = [
+        ("Or: " if each.begins_alternative else "") + failure_in_words(each, name) for each in record.failing
+    ]
+    return failing + [describe(Change.from_json(each), name) for each in record.changes[:5]]
+
+
+def marks_of(known: Sequence[Rule]) -> dict[int, str]:
+    """By number, what must be said beside the findings of each rule that is not simply in force."""
+    in_dry_run = {rule.pipeline for rule in known if rule.dry_run and rule.state == "active"}
+    found = {}
+    for rule in known:
+        if rule.dry_run:
+            found[rule.number] = "dry run"
+        elif rule.state == "paused":
+            found[rule.number] = "from before the dry run" if rule.pipeline in in_dry_run else "rule disabled"
+        elif rule.state != "active":
+            found[rule.number] = f"rule {rule.state}"
+    return found
+
+
+def marks(tx: Transaction) -> dict[int, str]:
+    return marks_of(rules.load(tx, ids.LIVE))
 
 
 def as_json(record: FindingRecord, ui_url: str) -> dict[str, Any]:
@@ -70,7 +94,7 @@ def as_json(record: FindingRecord, ui_url: str) -> dict[str, Any]:
     }
 
 
-def as_row(record: FindingRecord, ui_url: str) -> list[str]:
+def as_row(record: FindingRecord, name: DisplayNames, *, ui_url: str, marks: Mapping[int, str]) -> list[str]:
     entity = Entity(record.entity, ui_url)
     waiver = record.waiver
     cells = {
@@ -79,18 +103,21 @@ def as_row(record: FindingRecord, ui_url: str) -> list[str]:
         "status": record.status,
         "severity": record.severity,
         "entity": entity.urn,
-        "name": entity.name,
+        "name": name(entity.urn),
         "url": entity.url,
-        "failing": "\n".join(problems_of(record)),
-        "owners": "\n".join(record.owners),
-        "domain": "\n".join(record.domain),
+        "failing": "\n".join(problems_of(record, name)),
+        "owners": "\n".join(map(name, record.owners)),
+        "domain": "\n".join(map(name, record.domain)),
+        "owner_urns": "\n".join(record.owners),
+        "domain_urn": "\n".join(record.domain),
+        "rule_state": marks.get(record.rule),
         "opened_at": format_time(record.opened_at),
         "closed_at": format_time(_closed_at(record)),
         "reason": record.reason if record.status == "closed" else None,
     }
     if waiver:
-        cells["waived_until"] = format_time(waiver.until)
-        cells["waived_by"] = waiver.by or "the file"
+        cells["waived_until"] = format_time(waiver.until - 1)  # Its last moment, so on its last day.
+        cells["waived_by"] = name.in_text(waiver.by or "the file")
         cells["waiver_reason"] = waiver.reason
     return [cells.get(column) or "" for column in COLUMNS]
 
@@ -106,12 +133,12 @@ class FindingDetail:
     def to_json(self, ui_url: str) -> dict[str, Any]:
         return as_json(self.record, ui_url) | {
             "timeline": [
-                {"at": format_time(each.at), "status": each.status, "note": each.note}
+                {"at": format_time(each.at), "status": each.status, "note": each.note, "by": each.by}
                 for each in self.record.timeline
             ],
             "links": self.links,
             "executions": [{"id": each.id, "status": each.status} for each in self.executions],
-            "audit_log": [{**each._asdict(), "at": format_time(each.at)} for each in self.audit_log],
+            "audit_log": [each.to_json() for each in self.audit_log],
         }
 
 

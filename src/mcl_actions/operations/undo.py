@@ -1,19 +1,21 @@
 """Takes writes back: each slot returns to what it held before them, unless it has changed since."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from functools import partial
+from typing import Literal
 
 from mcl_actions.actions.action import Withheld
 from mcl_actions.actions.writes.slot_history import CHANGED_SINCE, SlotHistory
 from mcl_actions.actions.writes.write import describe_write
 from mcl_actions.actions.writes.writer import Author, Writer
+from mcl_actions.batching import chunks
 from mcl_actions.datahub.ledger import Entry, Slot, id_from, satisfies
 from mcl_actions.errors import DeliveryError
+from mcl_actions.store import audit
+from mcl_actions.store.database import Database
 from mcl_actions.store.ledger import StoredLedger
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,11 +40,20 @@ class Reversal:
     status: Literal["planned", "undone", "left", "failed"]
     reason: str | None = None
 
+    @property
+    def outcome(self) -> str:
+        return f"{self.status}: {self.reason}" if self.reason else self.status
+
+
+def _act(write: Entry) -> audit.Act:
+    return audit.Act(write.execution_id, "", write.slot.entity, write.pipeline, [describe_write(write)])
+
 
 class Undo:
-    def __init__(self, writer: Writer, ledger: StoredLedger) -> None:
+    def __init__(self, writer: Writer, database: Database) -> None:
         self._writer = writer
-        self._ledger = ledger
+        self._database = database
+        self._ledger = StoredLedger(database)
         self._selected: Collection[str] = ()
 
     async def plan(self, selection: Selection) -> list[Reversal]:
@@ -50,24 +61,21 @@ class Undo:
         writes = await selection.writes_in(self._ledger)
         self._selected = {write.id for write in writes}
         slots = list(dict.fromkeys(write.slot for write in writes))
-        return [reversal async for reversal in self._each(self._reversal, slots)]
+        found = []
+        for some in chunks(slots, self._writer.limits.concurrency):
+            found += await asyncio.gather(*map(self._reversal, some))
+        return [reversal for reversal in found if reversal]
 
     async def apply(self, plan: Sequence[Reversal], who: str) -> AsyncIterator[Reversal]:
         """Who asked is recorded first, so that nothing is ever undone by nobody."""
         writes = [each.write for each in plan if each.status == "planned"]
-        described = [(each.execution_id, f"{describe_write(each)} ({each.slot.entity})") for each in writes]
-        await self._ledger.record_undo(who, described)
-        async for reversal in self._each(self._apply, writes):
-            yield reversal
-
-    async def _each(
-        self, step: Callable[[Item], Awaitable[Reversal | None]], items: Sequence[Item]
-    ) -> AsyncIterator[Reversal]:
-        limits = self._writer.limits
-        for start in range(0, len(items), limits.concurrency):
-            for reversal in await asyncio.gather(*map(step, items[start : start + limits.concurrency])):
-                if reversal:
-                    yield reversal
+        await self._database.write(lambda tx: audit.record_each(tx, who, "undo", map(_act, writes)))
+        for some in chunks(writes, self._writer.limits.concurrency):
+            reversals = await asyncio.gather(*map(self._apply, some))
+            outcomes = [(_act(each.write), each.outcome) for each in reversals]
+            await self._database.write(partial(audit.conclude_undo, outcomes=outcomes))
+            for reversal in reversals:
+                yield reversal
 
     async def _reversal(self, slot: Slot) -> Reversal | None:
         now, history = await asyncio.gather(self._writer.read(slot), self._ledger.history(slot))

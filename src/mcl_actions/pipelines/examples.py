@@ -53,6 +53,8 @@ class Lookups(Other):
 
     actor_groups: list[Reference] = Field(default_factory=list)
     """The actor's groups."""
+    followers: list[Reference] = Field(default_factory=list)
+    """The users who follow the entity in the console."""
 
 
 class Given(Keys):

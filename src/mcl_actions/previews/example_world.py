@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from mcl_actions.actions.messages.targets import FOLLOWS
 from mcl_actions.datahub.catalogue import Aspects, Direction, name_set
 from mcl_actions.datahub.field_path import aspect_of_fields, field_paths
 from mcl_actions.datahub.metadata_model import relationships_in, values_at
@@ -34,6 +35,7 @@ class MemoryCatalogue:
     def __init__(self, subject: str, began_ms: int) -> None:
         self.held: dict[str, dict[str, dict[str, Any]]] = {}
         self.gone: set[str] = set()
+        self.followers: list[str] = []
         self._subject = subject
         self._began_ms = began_ms
         self._points: defaultdict[tuple[str, str], list[Point]] = defaultdict(list)
@@ -107,6 +109,8 @@ class MemoryCatalogue:
         )
 
     async def related(self, urn: str, direction: Direction, types: Collection[str]) -> Sequence[str]:
+        if FOLLOWS in types:
+            return self.followers if urn == self._subject else []
         edges = [edge for edge in self._edges() if edge[1] in types]
         if direction == "OUTGOING":
             return list(dict.fromkeys(destination for source, _, destination in edges if source == urn))
@@ -160,6 +164,7 @@ def world_of(example: Example, root: Path) -> tuple[list[Event], MemoryCatalogue
     for urn, other in described.items():
         for reader in other.downstream:
             catalogue.add_reader(urn, urn_of("dataset", reader))
+    catalogue.followers = [urn_of("corpuser", name) for name in example.lookups.followers]
     return events, catalogue
 
 

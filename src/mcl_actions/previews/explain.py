@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from mcl_actions.actions.messages.finding_wording import failure_in_words
+from mcl_actions.actions.messages.targets import names_followers
 from mcl_actions.changes.change import Change
 from mcl_actions.changes.diff import diff
 from mcl_actions.changes.kinds import expand
@@ -16,7 +17,8 @@ from mcl_actions.errors import Misconfigured, Refused, Unavailable, Unknowable
 from mcl_actions.events.event import Event, Undecodable
 from mcl_actions.filters.conditions import Facts
 from mcl_actions.filters.entity import Entity, Match
-from mcl_actions.findings.judging import Judge, tracking_of
+from mcl_actions.filters.lookups import look_up_wanted
+from mcl_actions.findings.judging import tracking_of
 from mcl_actions.findings.signals import matching_until
 from mcl_actions.findings.verdicts import Verdict
 from mcl_actions.pipelines.condition_results import ConditionResult, condition_results, result_of_if
@@ -25,6 +27,7 @@ from mcl_actions.pipelines.pipeline import Mismatch
 from mcl_actions.pipelines.router import Router
 from mcl_actions.previews.finding_story import FindingStory
 from mcl_actions.previews.rehearsal import Intent, failure_of, rehearse
+from mcl_actions.previews.write_checks import WriteCheck, checked
 
 MOST_EXPLAINED = 50
 _VERDICTS = {
@@ -49,6 +52,11 @@ class ExplainedChange:
             each.clause == "when" and each.field == "change" and each.decisive for each in self.conditions
         )
 
+    @property
+    def why_left_out(self) -> str:
+        decisive = (result.sentence for result in self.conditions if result.decisive)
+        return next(decisive, f"'{describe(self.change)}' does not match")
+
     def to_json(self) -> dict[str, Any]:
         conditions = [asdict(result) for result in self.conditions]
         return {"change": self.change.to_json(), "matched": self.matched, "conditions": conditions}
@@ -63,7 +71,7 @@ class Explanation:
     """`unknown` if a look-up was needed and DataHub could not be read."""
     reason: str = ""
     is_watched: bool = False
-    """Whether the event has a change of a kind that `when` names."""
+    """Whether the event has a change of a kind that `when` names, or is of an aspect that the rule reads."""
     changes: Sequence[ExplainedChange] = ()
     """At most `MOST_EXPLAINED`, those that matched first."""
     more_changes: int = 0
@@ -141,11 +149,23 @@ async def explain(pipeline: NativePipeline, event: Event, catalogue: Catalogue) 
     return replace(
         told,
         entity=entity.urn if entity else event.urn,
-        reason=told.reason or _first_reason(explained[0]),
+        reason=told.reason or explained[0].why_left_out,
         is_watched=any(change.kind in kinds for change in changes),
         changes=explained,
         more_changes=len(changes) - len(explained),
     )
+
+
+async def with_writes_checked(told: Explanation, check: WriteCheck) -> Explanation:
+    """As the worker would find them: an unknown name fails, and what is so already is withheld."""
+    try:
+        effects = await checked(told.effects, check)
+    except (Unavailable, Misconfigured) as error:
+        return replace(told, outcome="unknown", reason=f"its writes must be checked, and {failure_of(error)}")
+    refusals = [each.refusal for each in effects if each.refusal]
+    if refusals:
+        return replace(told, outcome="fails", reason=refusals[0], effects=effects)
+    return replace(told, effects=effects)
 
 
 async def _opening(story: FindingStory, pipeline: NativePipeline, event: Event) -> list[Intent]:
@@ -160,19 +180,36 @@ async def _explain_rule(
     story = FindingStory(pipeline, catalogue, pipeline.clock())
     if not story.watcher.wants(event.entity_type, event.urn, event.change_type, event.aspect):
         return replace(told, reason=f"the rule reads nothing from {event.aspect}")
+    told = replace(told, is_watched=True)
     try:
         effects = await _opening(story, pipeline, event)
+        assert story.verdict is not None
+        reason = verdict_in_words(story.verdict)
+        if isinstance(story.verdict, Unknowable):
+            return replace(told, outcome="unknown", reason=reason)
+        if story.verdict.outcome == "out_of_scope":
+            reason = f"the rule does not cover the entity: {await _why_uncovered(pipeline, event, catalogue)}"
     except (Unavailable, Misconfigured) as error:
         return replace(told, outcome="unknown", reason=f"a look-up is needed, and {failure_of(error)}")
     except Exception as error:
         return replace(told, outcome="fails", reason=failure_of(error))
-    assert story.verdict is not None
-    if isinstance(story.verdict, Unknowable):
-        return replace(told, outcome="unknown", reason=verdict_in_words(story.verdict))
     fires = story.verdict.outcome == "failing" and not story.verdict.waiver
-    is_watched = Judge([pipeline]).may_cover(subject_of(event) or event.urn)
-    told = replace(told, is_watched=is_watched, reason=verdict_in_words(story.verdict), effects=effects)
-    return replace(told, outcome="fires") if fires else told
+    return replace(told, outcome="fires" if fires else "no_match", reason=reason, effects=effects)
+
+
+async def _why_uncovered(pipeline: NativePipeline, event: Event, catalogue: Catalogue) -> str:
+    """The condition that leaves the entity out of the rule."""
+    match = await pipeline.recall(event.dump(), (), catalogue, as_now=True)
+    facts = Facts(match.entity, match.event)
+    while pipeline.criteria.admits(facts) is None and await look_up_wanted(facts, catalogue):
+        pass
+    for result in condition_results(pipeline.criteria, facts):
+        if result.decisive and result.clause != "when":
+            return result.sentence
+    for condition in pipeline.criteria.ifs:
+        if not condition.holds(match):
+            return result_of_if(condition, False, "false").sentence
+    return "its sibling carries the verdict"
 
 
 def verdict_in_words(verdict: Verdict | Unknowable) -> str:
@@ -213,11 +250,6 @@ def _results(pipeline: NativePipeline, facts: Facts, survivors: Sequence[Change]
     return found
 
 
-def _first_reason(explained: ExplainedChange) -> str:
-    decisive = (result.sentence for result in explained.conditions if result.decisive)
-    return next(decisive, f"'{describe(explained.change)}' does not match")
-
-
 def _notes(pipeline: NativePipeline) -> Iterator[str]:
     if pipeline.mode != "live":
         yield f"Its mode is {pipeline.mode}, so nothing is sent or written."
@@ -242,6 +274,8 @@ def _notes(pipeline: NativePipeline) -> Iterator[str]:
         if step.approval:
             expires = format_duration(step.approval.written.expires)
             yield f"Step {number} ({step.name}) is performed only if a person approves it within {expires}."
+        if names_followers(step.action):
+            yield f"Step {number} ({step.name}) tells followers, whom only the worker and its console know."
         if step.inputs:
             needs = " and ".join(f"steps.{name}" for name in sorted(step.inputs))
             yield f"Step {number} ({step.name}) depends on {needs}, which only a real run can get."

@@ -24,9 +24,14 @@ class Intent:
     lacks_input: bool = False
     """Whether it only stands for a step that reads a result, which no service is called to get."""
     step: int = 0
+    refusal: str | None = None
+    """Why DataHub would refuse it, if that was checked."""
 
     def to_json(self) -> dict[str, Any]:
         return {"action": self.action, "via": self.connection, "summary": self.effect.summary}
+
+    def with_its_fate(self) -> dict[str, Any]:
+        return self.to_json() | {"withheld": self.effect.withheld, "refusal": self.refusal}
 
 
 async def intents(

@@ -5,19 +5,24 @@ Slack hands a click to any one of the workers, so all that it takes to judge one
 
 import asyncio
 import logging
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcl_actions.actions.connection import Connection
+from mcl_actions.actions.messages.approvers import STANDING_ASPECTS, standing_in
+from mcl_actions.actions.messages.people import USER
 from mcl_actions.actions.slack.approval import Click, click_in
 from mcl_actions.actions.slack.connection import SlackConnection
+from mcl_actions.datahub.entity_reader import EntityReader
+from mcl_actions.datahub.gms import Gms
 from mcl_actions.errors import DeliveryError
 from mcl_actions.retry import backoff
-from mcl_actions.store import approvals
-from mcl_actions.store.approvals import ApprovalStatus, Decided
+from mcl_actions.store import approvals, deciding
+from mcl_actions.store.approvals import ApprovalStatus, Request
 from mcl_actions.store.database import Database, StoreUnavailable
+from mcl_actions.store.deciding import Answer, Decided, Decider
 from mcl_actions.store.sql import Transaction
 
 if TYPE_CHECKING:
@@ -26,13 +31,22 @@ if TYPE_CHECKING:
 
 _LONGEST_DELAY = 60.0
 _TIME_TO_IDENTIFY = 1.2
-"""For each of two questions. Slack waits three seconds for the acknowledgement."""
+"""For each of two questions in a row. Slack waits three seconds for the acknowledgement."""
 
 log = logging.getLogger(__name__)
 
 
+class _Clicker(NamedTuple):
+    decider: Decider
+    doubt: str
+    """Why they may not have been recognised."""
+    objection: str | None = None
+    """Why their click cannot count at all."""
+
+
 class Buttons:
-    def __init__(self, database: Database, notices: MutableMapping[str, str]) -> None:
+    def __init__(self, database: Database, gms: Gms, notices: MutableMapping[str, str]) -> None:
+        self._reader = EntityReader(gms)
         self._database = database
         self._notices = notices
         self._connections: Mapping[str, Connection] = {}
@@ -89,28 +103,60 @@ class Buttons:
         if click is None:
             await acknowledge()
             return
-        if objection := await _objection_to(click, client):
-            await acknowledge()
-            with suppress(DeliveryError):
-                await client.tell_privately(click.channel, click.member, objection)
+        try:
+            objection, clicker = await asyncio.gather(
+                _objection_to(click, client), self._identify(click, client)
+            )
+            if objection := objection or clicker.objection:
+                await acknowledge()
+                with suppress(DeliveryError):
+                    await client.tell_privately(click.channel, click.member, objection)
+                return
+            decided = await self._database.write(partial(_decide, click, clicker.decider))
+        except StoreUnavailable as error:  # Left unacknowledged, so Slack shows that the click failed.
+            log.error("a click in Slack was not taken: %s", error)
             return
+        await acknowledge()
+        with suppress(DeliveryError):  # The decision stands, and another click would show it.
+            if decided.not_theirs or decided.left_waiting or not (decided.counted or decided.too_late):
+                await client.tell_privately(
+                    click.channel, click.member, f"{decided.sentence}.{clicker.doubt}"
+                )
+            else:
+                await client.update(click.channel, click.ts, click.answered(decided.sentence))
+
+    async def _identify(self, click: Click, client: "SlackClient") -> _Clicker:
+        """A DataHub user decides by their groups as they are now, and only while they are active."""
+        asked = await self._database.read(partial(_requests_in, click))
         email = None
         doubt = ""
         try:
             email = await asyncio.wait_for(client.email_of(click.member), _TIME_TO_IDENTIFY)
         except (DeliveryError, TimeoutError) as error:
             doubt = f" Your e-mail address could not be read: {str(error) or 'Slack was too slow'}."
+        addresses = [click.member, email] if email else [click.member]
+        known = _known_as(asked, addresses)
+        who = f"{known or email or click.member_name} in Slack ({click.member})"
+        clicker = _Clicker(Decider(who, [*addresses, click.asked_channel]), doubt)
+        if doubt and not known and click.approves and any(request.authors for request in asked):
+            return clicker._replace(
+                objection=f"Your yes did not count, as it must be a second person's.{doubt}"
+            )
+        if known is None:
+            return clicker
+
         try:
-            decided = await self._database.write(partial(_decide, click, email))
-        except StoreUnavailable as error:  # Left unacknowledged, so Slack shows that the click failed.
-            log.error("a click in Slack was not taken: %s", error)
-            return
-        await acknowledge()
-        with suppress(DeliveryError):  # The decision stands, and another click would show it.
-            if decided.not_theirs or not (decided.counted or decided.too_late):
-                await client.tell_privately(click.channel, click.member, f"{decided.sentence}.{doubt}")
-            else:
-                await client.update(click.channel, click.ts, click.answered(decided.sentence))
+            found = await asyncio.wait_for(self._reader.read(known, STANDING_ASPECTS), _TIME_TO_IDENTIFY)
+        except (DeliveryError, TimeoutError):
+            return clicker._replace(
+                objection="Your click did not count: DataHub cannot say who you are just now."
+            )
+        standing = standing_in(known, found.aspects if found else {})
+        if not standing:
+            return clicker._replace(
+                objection="Your click did not count: DataHub says that you are no longer active."
+            )
+        return _Clicker(Decider(who, [*addresses, click.asked_channel, *standing]), doubt)
 
 
 async def _objection_to(click: Click, client: "SlackClient") -> str | None:
@@ -128,20 +174,17 @@ async def _objection_to(click: Click, client: "SlackClient") -> str | None:
     )
 
 
-def _decide(click: Click, email: str | None, tx: Transaction) -> Decided:
-    approval_ids = approvals.in_message(tx, click.message_key)
-    addresses = [click.member, email] if email else [click.member]
-    name = _name_in_datahub(tx, approval_ids, addresses) or email or click.member_name
-    verdict = ApprovalStatus.APPROVED if click.approves else ApprovalStatus.REJECTED
-    who = f"{name} in Slack ({click.member})"
-    return approvals.decide(tx, approval_ids, verdict, who, addresses=[*addresses, click.asked_channel])
+def _requests_in(click: Click, tx: Transaction) -> list[Request]:
+    search = approvals.Search(ids=approvals.in_message(tx, click.message_key))
+    return [each.request for each in approvals.find(tx, search)]
 
 
-def _name_in_datahub(tx: Transaction, approval_ids: list[str], addresses: list[str]) -> str | None:
-    """Whom a request took to be behind one of the addresses. The first of them is the member id."""
-    for approval in approvals.find(tx, approvals.Search(ids=approval_ids, approver=addresses), most=1):
-        for address in addresses:
-            name = approval.request.approvers.get(address)
-            if name and name != addresses[0]:
-                return name
-    return None
+def _decide(click: Click, decider: Decider, tx: Transaction) -> Decided:
+    answer = Answer(ApprovalStatus.APPROVED if click.approves else ApprovalStatus.REJECTED)
+    return deciding.decide(tx, dict.fromkeys(approvals.in_message(tx, click.message_key), answer), decider)
+
+
+def _known_as(asked: Sequence[Request], addresses: Sequence[str]) -> str | None:
+    """The DataHub user whom a request took to be behind one of the addresses."""
+    names = [each.approvers[address] for each in asked for address in addresses if address in each.approvers]
+    return next((name for name in names if name.startswith(USER)), None)

@@ -116,6 +116,7 @@ class IntakeBatch:
         )
         row["size"] += size
         row["secret"] = event.holds_secrets
+        row["actor"] = event.provenance.actor or ""
         may_be_resent = bool(event.result_id) and not _only_closes(candidate)
         return admission.NewExecution(row, stored, pipeline.wait, may_be_resent=may_be_resent)
 

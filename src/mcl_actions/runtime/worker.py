@@ -59,7 +59,7 @@ class Worker:
         self.site.add_routes(self.health.routes())
         self.url: str | None = None
         self._intakes: list[Intake] = []
-        self._buttons = Buttons(database, self.health.notices)
+        self._buttons = Buttons(database, self.engines[0].gms, self.health.notices)
 
     async def run(self, stop: asyncio.Event, *, listen: bool = True) -> None:
         """Until `stop` is set. A part that fails ends the whole, with its error."""

@@ -93,6 +93,7 @@ def execution_row(
         "changes": changes,
         "size": len(changes),
         "entity": entity[:LONGEST_INDEXED_URN],
+        "actor": "",
         "secret": False,
         "ignores_absence": False,
     }

@@ -1,35 +1,27 @@
-"""Requests for approval, and what people decide about them.
+"""Requests for approval: what they hold, and finding them.
 
 A request belongs to one step of an execution, which is parked until it is decided or expires. Its row changes
 only under the lock of that execution's lane, so of two decisions the second sees the first.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
-from sqlalchemy import bindparam, case, delete, func, or_, select, update
+from sqlalchemy import case, func, or_, select
 
-from mcl_actions.documents.phrases import clip, counted, some_of
-from mcl_actions.store import audit, ids, pauses, queues
-from mcl_actions.store.lanes import move
-from mcl_actions.store.sql import NOW, Transaction, among, one_of
-from mcl_actions.store.states import WAITING_TO_BE_SENT, EffectState, ExecutionState, Purpose
-from mcl_actions.store.tables import approval_messages, approvals, effects, executions, rejections
-from mcl_actions.store.transitions import Transitions, find_and_lock, transitions
-from mcl_actions.store.work import ExecutionRef, NewEffect
+from mcl_actions.store import ids
+from mcl_actions.store.sql import NOW, Transaction, among, holds
+from mcl_actions.store.tables import approval_messages, approvals, executions, rejections
 
 GATHER_FOR = 5.0
 """The first request for a channel waits this long, so that those which come with it share its message."""
 _LATE_CLICKS = 30 * 86400.0
 """For this long after a request expires, a click on its message still learns what became of it."""
-_LONGEST_NOTE = 1000
-_MOST_OUTCOMES_TOLD = 5
 _approval = approvals.c
-_effect = effects.c
 _execution = executions.c
 
 
@@ -41,27 +33,67 @@ class ApprovalStatus(StrEnum):
     LAPSED = "lapsed"
     """Approved, but not carried out, because the entity or the value had changed."""
     WITHDRAWN = "withdrawn"
-    """Its execution was discarded. This is never stored."""
+    """Its execution ended while it waited."""
+    REPLACED = "replaced"
+    """Newer requests ask for all that it did."""
+
+
+class LeftOut(StrEnum):
+    """Why one effect is no longer part of its request."""
+
+    REJECTED = "rejected"
+    REPLACED = "replaced by a newer request"
+    APPROVED_BEFORE = "approved before"
+
+
+@dataclass(frozen=True, slots=True)
+class EffectKey:
+    """Hashes by which an effect is recognised when its step is planned again."""
+
+    payload: str
+    basis: str
+    """Of the value in its place, and of what else bears on the write."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
+    """Stored as JSON. One from format 0002 has no `keys`, and is decided only whole."""
+
     id: str
     step: int
     fingerprint: str
-    """Of the effects and of what they rest on. Only the same again is carried out."""
+    """Of all the effects, and of what they rest on."""
     entity: dict[str, Any] | None
     """As in a webhook. None for a digest."""
     effects: list[dict[str, Any]]
     """Each has `action`, `connection`, `summary` and `text`; a write also `entity`, `before` and `after`."""
     writes: list[str]
-    """The keys by which a rejection is remembered."""
+    """For effects that are writes, the keys by which they are replaced, and a rejection is remembered."""
     approvers: dict[str, str]
-    """Who is behind each URN, e-mail address, member id and channel that may decide."""
+    """Who is behind each URN, e-mail address, member id and channel that was asked."""
     asked: list[str]
     """The names of those who were asked."""
     asked_at: float
     expires_at: float
+    period: float | None = None
+    """Set once it has been reopened: how long it waits each time."""
+    keys: list[EffectKey] = field(default_factory=list)
+    banned: list[str] = field(default_factory=list)
+    """The payloads that nobody was asked about, because they had been rejected before."""
+    doubts: list[str] = field(default_factory=list)
+    """What spoke against the step even then, such as an entity that was gone."""
+    members: list[str] = field(default_factory=list)
+    """Those of `approvers` who decide only for as long as they are in a group that was asked."""
+    authors: list[str] = field(default_factory=list)
+    """With `second_person`, the addresses of whoever made the change."""
+
+    @property
+    def deciders(self) -> set[str]:
+        return self.approvers.keys() - self.members
+
+    @property
+    def has_parts(self) -> bool:
+        return len(self.keys) > 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,16 +102,47 @@ class Approval:
     execution: int
     execution_id: str
     pipeline: str
-    status: ApprovalStatus
-    decided_by: str | None
-    decided_at: float | None
-    note: str
+    status: ApprovalStatus = ApprovalStatus.WAITING
+    decided_by: str | None = None
+    decided_at: float | None = None
+    note: str = ""
+    left_out: Mapping[int, LeftOut] = field(default_factory=dict)
+    """By their places in the request's effects."""
+    dropped: Sequence[str] = ()
+    """The identities of the changes that later steps do not get."""
+    is_past: bool = False
+    """Whether its execution has been retried since, and so no longer goes by it."""
+    is_reopened: bool = False
+    """Whether what it rejected has been taken back."""
+    is_unannounced: bool = False
+    """Whether its approvers have yet to be told that it waits again."""
+
+    @property
+    def included(self) -> list[int]:
+        """The places of the effects that it still asks for, or that its verdict is about."""
+        return [place for place in range(len(self.request.effects)) if place not in self.left_out]
+
+    @property
+    def rejected(self) -> list[int]:
+        if self.status is ApprovalStatus.REJECTED:
+            return self.included
+        return [place for place, why in self.left_out.items() if why is LeftOut.REJECTED]
+
+    @property
+    def may_be_reopened(self) -> bool:
+        return bool(self.rejected) and not self.is_reopened
 
     @property
     def outcome(self) -> str:
         if self.status is ApprovalStatus.LAPSED:
             return f"lapsed after {self.decided_by} approved"
-        return f"{self.status} by {self.decided_by}" if self.decided_by else self.status.value
+        verdict = (
+            "partly approved" if self.status is ApprovalStatus.APPROVED and self.rejected else self.status
+        )
+        return f"{verdict} by {self.decided_by}" if self.decided_by else self.status.value
+
+    def writes_at(self, places: Collection[int]) -> list[str]:
+        return [key for place, key in enumerate(self.request.writes) if place in places]
 
 
 _STATUS = case(
@@ -89,34 +152,66 @@ _STATUS = case(
     else_=_approval.status,
 )
 _APPROVALS = select(
-    _approval.request,
-    _approval.execution,
-    _execution.id,
-    _execution.pipeline,
-    _STATUS.label("status"),
-    _approval.decided_by,
-    _approval.decided_at,
-    _approval.note,
+    approvals, _execution.id.label("execution_id"), _execution.pipeline, _STATUS.label("status_now")
 ).join_from(approvals, executions)
 
-
-_DECODER = msgspec.json.Decoder(Request)
+_REQUEST = msgspec.json.Decoder(Request)
+_LEFT_OUT = msgspec.json.Decoder(dict[int, LeftOut])
 
 
 def _read(tx: Transaction, query: Any, **params: Any) -> list[Approval]:
     return [
         Approval(
-            request=_DECODER.decode(row.request),
+            request=_REQUEST.decode(row.request),
             execution=row.execution,
-            execution_id=row.id,
+            execution_id=row.execution_id,
             pipeline=row.pipeline,
-            status=ApprovalStatus(row.status),
+            status=ApprovalStatus(row.status_now),
             decided_by=row.decided_by,
             decided_at=row.decided_at,
             note=row.note,
+            left_out=_LEFT_OUT.decode(row.left_out),
+            dropped=msgspec.json.decode(row.dropped),
+            is_past=row.is_past,
+            is_reopened=row.is_reopened,
+            is_unannounced=row.is_unannounced,
         )
         for row in tx.execute(query, {"now": tx.now, **params})
     ]
+
+
+def _row(approval: Approval) -> dict[str, Any]:
+    request = approval.request
+    return {
+        "id": request.id,
+        "execution": approval.execution,
+        "status": approval.status.value,
+        "approvers": _as_lines(request.deciders),
+        "authors": _as_lines(request.authors),
+        "asked_at": request.asked_at,
+        "expires_at": request.expires_at,
+        "decided_by": approval.decided_by,
+        "decided_at": approval.decided_at,
+        "note": approval.note,
+        "request": msgspec.json.encode(request),
+        "left_out": msgspec.json.encode(approval.left_out),
+        "dropped": msgspec.json.encode(approval.dropped),
+        "is_past": approval.is_past,
+        "is_reopened": approval.is_reopened,
+        "is_unannounced": approval.is_unannounced,
+    }
+
+
+def save(tx: Transaction, changed: Collection[Approval]) -> None:
+    tx.upsert(approvals, [_row(each) for each in changed])
+
+
+def _as_lines(addresses: Collection[str]) -> str:
+    return "\n".join(["", *sorted(addresses), ""])
+
+
+def _lists_any(column: Any, addresses: Collection[str]) -> Any:
+    return or_(False, *(holds(column, f"\n{address}\n") for address in addresses))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -128,8 +223,12 @@ class Search:
     pipeline: str | None = None
     entity: str | None = None
     """A URN, or any part of one."""
+    or_entities: Collection[str] = ()
+    """Whole URNs, which count beside what `entity` finds."""
     approver: Collection[str] | None = None
     """Only what was asked of one of these addresses."""
+    not_by: Collection[str] = ()
+    """Without what needs a second person beside the one with these addresses."""
 
     def narrow(self, query: Any) -> Any:
         if self.ids is not None:
@@ -146,22 +245,23 @@ class Search:
         if self.pipeline:
             query = query.where(_execution.pipeline == self.pipeline)
         if self.entity:
-            query = query.where(_execution.entity.icontains(self.entity, autoescape=True))
-        if self.approver is not None:  # LIKE would ignore case on SQLite.
-            lines = [ids.storable(f"\n{address}\n") for address in self.approver]
-            is_listed = [func.replace(_approval.approvers, line, "") != _approval.approvers for line in lines]
-            query = query.where(or_(False, *is_listed))
+            is_like = _execution.entity.icontains(self.entity, autoescape=True)
+            query = query.where(is_like | _execution.entity.in_(self.or_entities))
+        if self.approver is not None:
+            query = query.where(_lists_any(_approval.approvers, self.approver))
+        if self.not_by:
+            query = query.where(~_lists_any(_approval.authors, self.not_by))
         return query
 
 
-def find(tx: Transaction, search: Search, most: int | None = None) -> list[Approval]:
-    """Those waiting come oldest first, and any others newest first."""
-    order = (
-        (_approval.asked_at, _approval.execution)
-        if search.is_waiting
-        else (_approval.asked_at.desc(), _approval.execution.desc())
-    )
-    return _read(tx, search.narrow(_APPROVALS).order_by(*order).limit(most))
+def find(tx: Transaction, search: Search, most: int | None = None, skip: int = 0) -> list[Approval]:
+    """Those waiting come oldest first, and any others with the latest decision first."""
+    order: tuple[Any, ...] = (_approval.asked_at, _approval.execution)
+    if not search.is_waiting:
+        order = (func.coalesce(_approval.decided_at, _approval.asked_at).desc(), _approval.execution.desc())
+    chosen = search.narrow(select(_approval.id).join_from(approvals, executions))
+    chosen = chosen.order_by(*order, _approval.id).limit(most).offset(skip).correlate(None)
+    return _read(tx, _APPROVALS.where(among(_approval.id, chosen)).order_by(*order, _approval.id))
 
 
 def count(tx: Transaction, search: Search) -> int:
@@ -173,188 +273,27 @@ def waiting_in(tx: Transaction, scopes: Collection[str]) -> int:
     return count(tx, Search(is_waiting=True, scopes=scopes))
 
 
-def of_steps(tx: Transaction, steps: Sequence[tuple[int, int]]) -> list[Approval | None]:
-    """For each execution's sequence and step."""
-    found = _read(
-        tx, _APPROVALS.where(among(_approval.execution, name="seqs")), seqs={seq for seq, _ in steps}
-    )
-    by_step = {(each.execution, each.request.step): each for each in found}
-    return [by_step.get(step) for step in steps]
+def of_executions(tx: Transaction, seqs: Sequence[int]) -> list[list[Approval]]:
+    """All the requests of each, past ones too."""
+    found = defaultdict(list)
+    for each in _read(tx, _APPROVALS.where(among(_approval.execution, name="seqs")), seqs=seqs):
+        found[each.execution].append(each)
+    return [found[seq] for seq in seqs]
+
+
+def current_of(requests: Sequence[Approval], step: int) -> Approval | None:
+    return next((each for each in requests if each.request.step == step and not each.is_past), None)
 
 
 def rejecters(tx: Transaction, writes: Sequence[str]) -> dict[str, str]:
-    """Who rejected each of those that were ever rejected."""
+    """Who rejected each of those that are banned."""
     query = select(rejections.c.key, rejections.c.who).where(among(rejections.c.key, name="keys"))
     return dict(tx.execute(query, {"keys": writes}).all())
 
 
-@dataclass(slots=True)
-class Decided:
-    """What came of a decision on some requests."""
-
-    verdict: ApprovalStatus
-    who: str
-    counted: list[Approval] = field(default_factory=list)
-    too_late: list[Approval] = field(default_factory=list)
-    not_theirs: list[Approval] = field(default_factory=list)
-    unknown: int = 0
-
-    @property
-    def sentence(self) -> str:
-        parts = Counter({f"{self.verdict} by {self.who}": len(self.counted), "not found": self.unknown})
-        parts.update(f"already {each.outcome}" for each in self.too_late)
-        parts.update(
-            f"only for {some_of(each.request.asked) or 'operators'} to decide" for each in self.not_theirs
-        )
-        told = [f"{counted(number, 'request')} {what}" for what, number in (+parts).items()]
-        if len(told) > _MOST_OUTCOMES_TOLD:
-            told[_MOST_OUTCOMES_TOLD:] = ["…"]
-        return "; ".join(told) or "no request is waiting"
-
-
-def decide(
-    tx: Transaction,
-    approval_ids: Collection[str],
-    verdict: ApprovalStatus,
-    who: str,
-    *,
-    addresses: Collection[str] | None,
-    note: str = "",
-) -> Decided:
-    """`addresses` are all that `who` is known by. None is for an operator, who may decide anything."""
-    search = Search(ids=approval_ids)
-    find_and_lock(tx, among(_execution.seq, search.narrow(select(_approval.execution))))
-    found = find(tx, search)
-    decided = Decided(verdict, who, unknown=len(set(approval_ids)) - len(found))
-    for each in found:
-        if addresses is not None and each.request.approvers.keys().isdisjoint(addresses):
-            decided.not_theirs.append(each)
-        elif each.status is ApprovalStatus.WAITING:
-            decided.counted.append(each)
-        else:
-            decided.too_late.append(each)
-    _store_decision(tx, decided, clip(note, _LONGEST_NOTE))
-    return decided
-
-
-def _store_decision(tx: Transaction, decided: Decided, note: str) -> None:
-    requests = [each.request for each in decided.counted]
-    answered = update(approvals).where(among(_approval.id, [request.id for request in requests]))
-    tx.execute(
-        answered.values(status=decided.verdict.value, decided_by=decided.who, decided_at=tx.now, note=note)
-    )
-    if decided.verdict is ApprovalStatus.REJECTED:
-        keys = sorted({key for request in requests for key in request.writes})
-        tx.insert_new(rejections, [{"key": key, "who": decided.who, "at": tx.now} for key in keys])
-
-    operation = "approve" if decided.verdict is ApprovalStatus.APPROVED else "reject"
-    notes = [(each.execution_id, _for_the_log(each.request, note)) for each in decided.counted]
-    audit.record_each(tx, decided.who, operation, notes)
-
-    seqs = [each.execution for each in decided.counted]
-    parked = update(executions).where(
-        among(_execution.seq, seqs), one_of(_execution.state, [ExecutionState.PARKED])
-    )
-    tx.execute(parked.values(due_at=tx.now, reason=f"{decided.verdict} by {decided.who}"))
-    with transitions(tx) as moves:
-        _stop_asking(moves, seqs)
-
-
-def _for_the_log(request: Request, note: str) -> str:
-    """The log outlives the request, so it says what was decided on."""
-    subject = request.entity["urn"] if request.entity else "a digest"
-    what = some_of([each["text"] for each in request.effects])
-    return f"{subject}: {what} ({note})" if note else f"{subject}: {what}"
-
-
-_IS_ABOUT_AN_APPROVAL = _effect.purpose != Purpose.STEP.value
-_DISCARD_UNSENT = (
-    move(EffectState.DISCARDED, *WAITING_TO_BE_SENT)
-    .where(among(_effect.execution, name="seqs"), _IS_ABOUT_AN_APPROVAL)
-    .returning(_effect.channel_lane)
-)
-
-
-def _stop_asking(moves: Transitions, seqs: Collection[int]) -> None:
-    if seqs:
-        moves.channels.update(moves.tx.column(_DISCARD_UNSENT, {"seqs": seqs}))
-
-
-class Update(NamedTuple):
-    """What planning makes of a request, given the status in which it found it. None is a new request."""
-
-    request: Request
-    found: ApprovalStatus | None
-    status: ApprovalStatus
-
-
-def overtaken(tx: Transaction, updates: Mapping[int, Update]) -> set[int]:
-    """The executions whose request was decided, or expired, while they were being planned."""
-    if not updates:
-        return set()
-    stored = of_steps(tx, [(seq, each.request.step) for seq, each in updates.items()])
-    statuses = {approval.execution: approval.status for approval in stored if approval}
-    return {seq for seq, each in updates.items() if each.found != statuses.get(seq)}
-
-
-_SET = update(approvals).where(_approval.id == bindparam("of"))
-
-
-def record(moves: Transitions, updates: Sequence[tuple[ExecutionRef, Update, Sequence[NewEffect]]]) -> None:
-    """Before the effects are stored, among which are the messages that ask."""
-    new = []
-    changed = []
-    expired = []
-    messages = []
-    for execution, each, planned in updates:
-        if each.found is None:
-            new.append(_row(execution.seq, each.request))
-        else:
-            changed.append({"of": each.request.id, "status": each.status.value})
-        if each.status is ApprovalStatus.EXPIRED:
-            expired.append(execution.seq)
-        messages += [(execution, effect) for effect in planned if effect.purpose is not Purpose.STEP]
-    moves.tx.insert_new(approvals, new)
-    moves.tx.run(_SET, *changed)
-    _stop_asking(moves, expired)
-    if messages:
-        _let_gather(moves, messages)
-
-
-def _let_gather(moves: Transitions, messages: Sequence[tuple[ExecutionRef, NewEffect]]) -> None:
-    """Pause each channel that has nothing waiting, so that more requests can join the first."""
-    tx = moves.tx
-    pause_of = {}
-    for execution, effect in messages:
-        queue = ids.queue_name(execution.scope, effect.destination, execution.pipeline)
-        channel = ids.channel_lane(queue, effect.channel)
-        pause_of[channel] = pauses.key_of(channel, effect.fold_key)
-    moves.channels.update(pause_of)
-    tx.lock(pause_of)
-    busy = queues.count_waiting(tx, pause_of)
-    idle = [key for channel, key in pause_of.items() if channel not in busy]
-    paused = pauses.in_force(tx, idle)
-    pauses.begin(tx, {key: tx.now + GATHER_FOR for key in idle if key not in paused}, pauses.Cause.GATHERING)
-
-
-def _row(execution: int, request: Request) -> dict[str, Any]:
-    return {
-        "id": request.id,
-        "execution": execution,
-        "status": ApprovalStatus.WAITING.value,
-        "approvers": "\n".join(["", *request.approvers, ""]),
-        "asked_at": request.asked_at,
-        "expires_at": request.expires_at,
-        "request": msgspec.json.encode(request),
-    }
-
-
-def ask_again(tx: Transaction, seqs: Collection[int]) -> None:
-    """For executions that a person retries. An approval stands, and so does the rejection of a write."""
-    is_not_approved = _approval.status != ApprovalStatus.APPROVED.value
-    tx.execute(delete(approvals).where(among(_approval.execution, seqs), is_not_approved))
-    is_over = one_of(_effect.state, [state for state in EffectState if state.is_finished])
-    tx.execute(delete(effects).where(among(_effect.execution, seqs), _IS_ABOUT_AN_APPROVAL, is_over))
+def has_bans(tx: Transaction, request_id: str) -> bool:
+    """They outlive the request."""
+    return tx.any(select(rejections.c.key).where(rejections.c.request == ids.storable(request_id)))
 
 
 def remember_message(tx: Transaction, key: str, approval_ids: Sequence[str], last_expiry: float) -> None:

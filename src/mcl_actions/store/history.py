@@ -35,6 +35,7 @@ _COMMON = frozenset({Status.DONE, Status.SKIPPED})
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Search:
     ids: Collection[str] = ()
+    seqs: Collection[int] = ()
     scopes: Collection[str] = ()
     statuses: Collection[Status] = ()
     pipeline: str | None = None
@@ -50,11 +51,13 @@ class Search:
     def conditions(self, tx: Transaction) -> list[Any]:
         """Spelt so that SQLite, which has no statistics, takes the most selective index."""
         urns = self._urns(tx)
-        is_exact = bool(self.ids) or urns is not None
+        is_exact = bool(self.ids or self.seqs) or urns is not None
         has_common_status = not _COMMON.isdisjoint(self.statuses)
         conditions: list[Any] = []
         if self.ids:
             conditions.append(among(_execution.id, map(ids.storable, self.ids)))
+        if self.seqs:
+            conditions.append(among(_execution.seq, self.seqs))
         if self.scopes:
             conditions.append(_execution.scope.in_(self.scopes))
         if self.statuses:
@@ -134,6 +137,8 @@ class ExecutionRecord:
     revision: str
     dry_run: bool
     entity: str
+    actor: str
+    """Who made the change, if that is known."""
     reason: str | None
     created_at: float
     not_before: float
@@ -212,7 +217,7 @@ def page(tx: Transaction, search: Search, *, most: int, before: int | None = Non
         query = query.where(_execution.seq < before)
     found = _records(tx, query.order_by(_execution.seq.desc()).limit(most))
     by_hand = audit.entries_on(tx, *(each.id for each in found))
-    asked_to_undo = {each.subject for each in by_hand if each.operation == "undo"}
+    asked_to_undo = {each.act.subject for each in by_hand if each.operation == "undo"}
     return [_with_undone(tx, each) if each.id in asked_to_undo else each for each in found]
 
 
@@ -231,6 +236,21 @@ def of_finding(tx: Transaction, finding_id: str, most: int = 100) -> list[Execut
 def sequences(tx: Transaction, search: Search) -> Sequence[int]:
     """Oldest first."""
     return tx.column(select(_execution.seq).where(*search.conditions(tx)).order_by(_execution.seq))
+
+
+class Version(NamedTuple):
+    """An execution, and the revision of its pipeline that it runs under."""
+
+    seq: int
+    scope: str
+    pipeline: str
+    revision: str
+
+
+def versions(tx: Transaction, search: Search, *, most: int | None = None) -> list[Version]:
+    """Newest first."""
+    query = select_fields(Version, executions).where(*search.conditions(tx))
+    return [Version(*row) for row in tx.execute(query.order_by(_execution.seq.desc()).limit(most))]
 
 
 def count(tx: Transaction, search: Search, *, most: int | None = None) -> Counter[Status]:

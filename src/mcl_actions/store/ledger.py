@@ -10,7 +10,6 @@ from sqlalchemy import bindparam, delete, select, text, update
 
 from mcl_actions.datahub.field_path import column_name
 from mcl_actions.datahub.ledger import MOST_VALUES, Deed, Entry, Observation, Slot, id_from, satisfies
-from mcl_actions.store import audit
 from mcl_actions.store.database import Database
 from mcl_actions.store.sql import Transaction, among, insert_into
 from mcl_actions.store.tables import findings, ledger
@@ -75,10 +74,6 @@ class StoredLedger:
         chosen.append(ledger.c.at.between(since or 0.0, math.inf if until is None else until))
         chosen.append(ledger.c.deed.in_([Deed.WRITING, Deed.WROTE]))
         return await self._database.read(lambda tx: entries(tx, *chosen, most=most))
-
-    async def record_undo(self, who: str, writes: Sequence[tuple[str, str]]) -> None:
-        """In the audit log, for each write: its execution's id, and what it did."""
-        await self._database.write(lambda tx: audit.record_each(tx, who, "undo", writes))
 
 
 def entries(tx: Transaction, *conditions: Any, most: int | None = None) -> list[Entry]:

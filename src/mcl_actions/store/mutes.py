@@ -76,20 +76,26 @@ def add(
         statement = insert(mutes).values(pipeline=pipeline, entity=entity, until=until, reason=reason)
     added = Mute(*tx.execute(statement.returning(mutes)).one())
     note = f"{pipeline or 'every pipeline'} on {entity or 'every entity'}, for {format_duration(seconds)}"
-    audit.record(tx, who, "mute", [f"mute #{added.id}"], f"{note}: {reason}" if reason else note)
+    _log(tx, who, "mute", added, f"{note}: {reason}" if reason else note)
     return added
 
 
 def lift(tx: Transaction, mute_id: int, who: str) -> bool:
     tx.lock([_LOCK])
-    until = tx.execute(delete(mutes).where(mutes.c.id == mute_id).returning(mutes.c.until)).scalar()
-    if until is None:
+    row = tx.execute(delete(mutes).where(mutes.c.id == mute_id).returning(mutes)).first()
+    if row is None:
         return False
+    lifted = Mute(*row)
     wake_put_off(tx)
-    timers = update(findings).where(findings.c.review_at > tx.now, findings.c.review_at <= until)
+    timers = update(findings).where(findings.c.review_at > tx.now, findings.c.review_at <= lifted.until)
     tx.execute(timers.values(review_at=tx.now))
-    audit.record(tx, who, "unmute", [f"mute #{mute_id}"])
+    _log(tx, who, "unmute", lifted)
     return True
+
+
+def _log(tx: Transaction, who: str, operation: str, mute: Mute, note: str = "") -> None:
+    act = audit.Act(f"mute #{mute.id}", note, mute.entity or "", mute.pipeline or "")
+    audit.record_each(tx, who, operation, [act])
 
 
 def wake_put_off(tx: Transaction) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import delete, exists, func, select, update
 
-from mcl_actions.store import admission, approvals, audit, digests, follow_ups, ids, pauses
+from mcl_actions.store import admission, asking, audit, digests, follow_ups, ids, pauses
 from mcl_actions.store.lanes import TAIL, advance_channels, move
 from mcl_actions.store.sql import Transaction, among, one_of, unindexed
 from mcl_actions.store.states import (
@@ -69,6 +69,7 @@ def retry(tx: Transaction, seqs: Collection[int], who: str, current: Sequence[Re
 
     It keeps the revision that matched, unless it is finished and its pipeline is among `current`.
     """
+    audit.settle(tx, seqs)
     misfits = {seq for revision in current for seq in _take_up(tx, seqs, revision)}
     chosen = among(_execution.seq, set(seqs) - misfits)
     retried = [each.id for each in (*_hurry(tx, chosen), *_start_again(tx, chosen))]
@@ -131,7 +132,7 @@ def _start_again(tx: Transaction, chosen: Any) -> list[ExecutionRef]:
     members = among(_execution.seq, select(_member.member).where(among(_member.digest, seqs)))
     have_ended = _execution.finished_at.is_not(None)
     move_executions(tx, ExecutionState.GATHERED, members, have_ended, reason=digests.GATHERED)
-    approvals.ask_again(tx, seqs)
+    asking.ask_again(tx, seqs)
     _rewind(tx, seqs)
     for each in again:
         if each.kind == ExecutionKind.DIGEST:  # In its old lane it would wait for the next digest.

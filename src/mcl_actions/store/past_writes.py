@@ -40,3 +40,9 @@ def _past_writes(tx: Transaction, condition: Any) -> list[PastWrite]:
             undone = of_slot.pop()
             writes[undone] = writes[undone]._replace(undone_at=entry.at)
     return list(writes.values())
+
+
+def has_written(tx: Transaction, pipeline: str) -> bool:
+    return tx.any(
+        select(ledger.c.seq).where(ledger.c.pipeline == pipeline, ledger.c.deed == Deed.WROTE.value)
+    )

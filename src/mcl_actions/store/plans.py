@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, select, update
 
 from mcl_actions.changes.change import Change
 from mcl_actions.durations import format_duration
-from mcl_actions.store import approvals, digests, ids, limits, operations, outbox
+from mcl_actions.store import asking, digests, ids, limits, operations, outbox
 from mcl_actions.store.admission import LONGEST_INDEXED_URN, encode_changes
 from mcl_actions.store.sql import Transaction, among
 from mcl_actions.store.states import ExecutionState
@@ -41,7 +41,7 @@ class Decision:
     narrowed: tuple[str, Sequence[Change]] | None = None
     """Its entity and its changes, if they are no longer those that are stored."""
     joins: Sequence[digests.Series] = ()
-    approval: approvals.Update | None = None
+    approval: asking.Update | None = None
     run_id: str | None = None
     """The ingestion run that led to it, which is named if it is held."""
 
@@ -58,7 +58,7 @@ def record(moves: Transitions, decisions: Sequence[Decision], token: str) -> Non
     tx = moves.tx
     by_seq = {each.execution.seq: each for each in decisions}
     ours = {seq: by_seq[seq] for seq in sorted(tx.column(_LEASED, {"seqs": by_seq, "token": token}))}
-    for seq in approvals.overtaken(tx, {seq: each.approval for seq, each in ours.items() if each.approval}):
+    for seq in asking.overtaken(tx, {seq: each.approval for seq, each in ours.items() if each.approval}):
         ours[seq] = Decision(ours[seq].execution, ExecutionState.READY, due_at=tx.now)
     _hold_over_quota(tx, ours)
 
@@ -72,7 +72,7 @@ def record(moves: Transitions, decisions: Sequence[Decision], token: str) -> Non
         if each.state is ExecutionState.SENDING:
             moves.touched.add(each.execution.seq)
     _save_progress(tx, kept)
-    approvals.record(moves, [(each.execution, each.approval, each.effects) for each in kept if each.approval])
+    asking.record(moves, [(each.execution, each.approval, each.effects) for each in kept if each.approval])
     outbox.add(tx, [(each.execution, each.effects) for each in kept])
     joining = [(each.execution, series) for each in kept for series in each.joins]
     if joining:

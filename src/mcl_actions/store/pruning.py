@@ -4,6 +4,7 @@ from typing import Any
 
 from sqlalchemy import delete, exists, select, text, update
 
+from mcl_actions.store import audit
 from mcl_actions.store.findings import findings
 from mcl_actions.store.sql import Transaction, among
 from mcl_actions.store.states import CLOSED
@@ -34,6 +35,7 @@ def prune(tx: Transaction, keep: float) -> int:
     _prune_locks(tx)
 
     old = _old_executions(tx, cutoff)
+    audit.settle(tx, [row.seq for row in old])
     tx.execute(delete(executions).where(among(_execution.seq, [row.seq for row in old])))
     keys = {row.event for row in old if row.event}
     tx.execute(delete(events).where(among(events.c.key, keys), ~_has_executions(events.c.key)))

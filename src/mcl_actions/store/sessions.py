@@ -1,29 +1,30 @@
-"""What the console keeps between requests, on whichever worker: who is signed in, and what a button did.
+"""What the console keeps between requests, on whichever worker: sessions, notices and events to try.
 
 A session's key is a hash, so reading the store signs nobody in.
 """
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import delete, insert, select
 
+from mcl_actions.store import ids
 from mcl_actions.store.sql import Transaction
-from mcl_actions.store.tables import flashes, sessions
+from mcl_actions.store.tables import flashes, kept_events, sessions
 
 _FLASHES_LAST = 60.0
+_EVENTS_LAST = 3600.0
 
 
 def start(tx: Transaction, key: str, user: str, seconds: float) -> None:
     tx.execute(insert(sessions).values(key=key, owner=user, until=tx.now + seconds))
 
 
-def user_of(tx: Transaction, keys: Collection[str]) -> str | None:
-    """None if none of the keys has a session that still lasts."""
-    return tx.execute(
-        select(sessions.c.owner).where(sessions.c.key.in_(keys), sessions.c.until > tx.now)
-    ).scalar()
+def user_of(tx: Transaction, key: str) -> str | None:
+    """None if the key has no session that still lasts."""
+    lasting = select(sessions.c.owner).where(sessions.c.key == key, sessions.c.until > tx.now)
+    return tx.execute(lasting).scalar()
 
 
 def end(tx: Transaction, keys: Collection[str]) -> bool:
@@ -51,3 +52,17 @@ def take_flash(tx: Transaction, key: str) -> Flash | None:
         .returning(flashes.c.text, flashes.c.is_warning)
     )
     return next((Flash(*row) for row in tx.execute(taken).all()), None)
+
+
+def keep_events(tx: Transaction, bodies: Sequence[bytes]) -> list[str]:
+    """For an hour. Gives their keys."""
+    keys = [ids.digest_of(body.decode()).hex() for body in bodies]
+    by_key = dict(zip(keys, bodies, strict=True))
+    until = tx.now + _EVENTS_LAST
+    tx.upsert(kept_events, [{"key": key, "body": by_key[key], "until": until} for key in sorted(by_key)])
+    return keys
+
+
+def kept_event(tx: Transaction, key: str) -> bytes | None:
+    lasting = select(kept_events.c.body).where(kept_events.c.key == key, kept_events.c.until > tx.now)
+    return tx.execute(lasting).scalar()

@@ -7,14 +7,15 @@ from operator import itemgetter, methodcaller
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Connection, Dialect, Table, bindparam, cast, false, select
+from sqlalchemy import Connection, Dialect, Table, bindparam, cast, false, literal, select, type_coerce
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql import ColumnElement, Executable, Select, literal_column
 from sqlalchemy.sql.functions import FunctionElement
-from sqlalchemy.types import BigInteger, Double, NullType, TypeDecorator
+from sqlalchemy.types import BigInteger, Double, Integer, NullType, TypeDecorator
 
-from mcl_actions.store.tables import locks
+from mcl_actions.store.ids import storable
+from mcl_actions.store.tables import ForeignText, locks
 
 Row = Mapping[str, Any]
 NOW = bindparam("now", type_=Double)
@@ -72,6 +73,17 @@ def among(column: Any, items: Any = (), *, name: str | None = None) -> ColumnEle
         return _ByDialect("{} IN {}", "{} = ANY(ARRAY{})", column, items.scalar_subquery())
     listed = bindparam(name, list(items), type_=_List())
     return _ByDialect("{} IN (SELECT value FROM json_each({}))", "{} = ANY({})", column, listed)
+
+
+def holds(column: Any, part: str) -> ColumnElement[bool]:
+    """Whether a text holds another, in the same letter case. `LIKE` would ignore that on SQLite."""
+    found: Any = _ByDialect("instr({}, {})", "strpos({}, {})", column, literal(part, ForeignText))
+    return type_coerce(found, Integer) > 0
+
+
+def lists(column: Any, value: str) -> Any:
+    """Whether a JSON list of texts has this one. For the empty text, whether it has none."""
+    return holds(column, orjson.dumps(storable(value)).decode()) if value else column == "[]"
 
 
 def each_number(parameter: str) -> tuple[Any, ColumnElement[int]]:

@@ -97,6 +97,7 @@ executions = table(
     required("dry_run", Boolean),
     required("kind"),
     required("entity", ForeignText),
+    required("actor", ForeignText, server_default=""),  # who made the change
     Column("event", Key),
     required("changes", LargeBinary),  # for a digest, its group
     required("secret", Boolean),
@@ -206,6 +207,11 @@ audit_log = table(
     required("operation"),
     required("subject", index=True),
     required("note", ForeignText),
+    *(required(name, ForeignText, server_default="") for name in ("entity", "other_entities", "pipeline")),
+    required("effects", LargeBinary),
+    Column("request", Text),
+    Column("step", Integer),
+    Column("outcome", ForeignText),  # null while it is still read from the execution
 )
 
 outcomes = table(
@@ -236,6 +242,7 @@ ledger = table(
     Index("ledger_id", "id", unique=True),
     *(Index(f"ledger_{name}", name) for name in ("entity", "family", "source")),
     Index("ledger_execution", "execution_id"),
+    Index("ledger_pipeline", "pipeline"),
     sqlite_autoincrement=True,
 )
 
@@ -335,12 +342,16 @@ approvals = table(
     execution("execution", index=True),
     required("status"),
     required("approvers", ForeignText),  # their addresses, each between two line breaks
+    required("authors", ForeignText, server_default=""),  # likewise
     required("asked_at", Double),
     required("expires_at", Double),
     Column("decided_by", ForeignText),
     Column("decided_at", Double),
     required("note", ForeignText, server_default=""),
     required("request", LargeBinary),
+    required("left_out", LargeBinary),
+    required("dropped", LargeBinary),
+    *map(flag, ("is_past", "is_reopened", "is_unannounced")),
     Index("approvals_status", "status", "asked_at"),
 )
 
@@ -351,8 +362,33 @@ approval_messages = table(
     required("until", Double, index=True),  # some time after the last of them expires
 )
 
-rejections = table("rejections", key("key"), required("who", ForeignText), required("at", Double))
-"""The writes that are never proposed again."""
+asked_writes = table(
+    "asked_writes",
+    key("key"),
+    key("request", Key, ForeignKey("approvals.id", ondelete="CASCADE"), index=True),
+)
+"""The writes that each request asks for, so that a newer one can find it."""
+
+rejections = table(
+    "rejections", key("key"), required("who", ForeignText), required("at", Double), Column("request", Text)
+)
+"""The writes that are not proposed again, unless their request is reopened."""
+
+followers = table(
+    "followers",
+    key("entity_key", BigInteger),
+    key("who", ForeignText, index=True),
+    required("entity", ForeignText),
+    required("since", Double),
+)
+
+fleeting_findings = table(
+    "fleeting_findings", key("id"), required("entity", ForeignText), required("until", Double, index=True)
+)
+"""Those that were mended while they were pending."""
+
+kept_events = table("kept_events", key("key"), required("body", LargeBinary), required("until", Double))
+"""Those that an entity's page has read from the log, for the playground."""
 
 sessions = expiring("sessions")
 """A cookie's hash, and the user who signed in with it: nobody, for the shared token."""

@@ -41,6 +41,12 @@ def gist_of(finding: Finding, name: Callable[[str], str]) -> str:
 def failure_in_words(failing: FailingCondition, name: Callable[[str], str]) -> str:
     if failing.message:
         return failing.message
-    texts = [as_text(value) for value in as_values(failing.actual)]
+    texts = [_plain(value) for value in as_values(failing.actual)]
     found = some_of([name(text) if text.startswith("urn:li:") else text for text in texts])
     return f"Expected {failing.condition}, but found {found or 'nothing'}."
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {_plain(item)}" for key, item in value.items())
+    return as_text(value)

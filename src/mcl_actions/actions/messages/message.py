@@ -10,12 +10,13 @@ from pydantic import Field
 
 from mcl_actions.actions.action import Action, Attempt, Effect, Execution, Reply, Withheld
 from mcl_actions.actions.messages.audience import Audience, Share
+from mcl_actions.actions.messages.display_names import DisplayNames
 from mcl_actions.actions.messages.finding_wording import state_of
 from mcl_actions.actions.messages.letters import AboutFinding, Letter
 from mcl_actions.actions.messages.notice import Notice, as_text, line, shortened
 from mcl_actions.actions.messages.people import Contact, as_written, is_channel
 from mcl_actions.actions.messages.targets import AssetOwners, Target, Targets, fields_read, flattened
-from mcl_actions.actions.messages.wording import DisplayNames, default_notice
+from mcl_actions.actions.messages.wording import default_notice
 from mcl_actions.documents.phrases import some_of
 from mcl_actions.errors import Refused
 from mcl_actions.filters.entity import Finding

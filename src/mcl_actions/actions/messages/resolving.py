@@ -8,11 +8,13 @@ from dataclasses import dataclass, field, replace
 from mcl_actions.actions.action import Execution
 from mcl_actions.actions.messages.people import as_written, is_channel, split_names
 from mcl_actions.actions.messages.targets import (
+    FOLLOWS,
     AssetOwners,
     ContainerOwners,
     DomainOwners,
     Downstream,
     DownstreamOwners,
+    Followers,
     Managers,
     Owners,
     Picked,
@@ -81,6 +83,8 @@ class _Resolver:
                     await self._downstream_owners(target.downstream_owners)
                 case AssetOwners():
                     await self._asset_owners(target.asset_owners)
+                case Followers():
+                    await self._followers()
                 case Table():
                     await self._table(target)
                 case _:
@@ -115,6 +119,12 @@ class _Resolver:
             has_users = any(user.type == "corpuser" and not user.manager for user in users)
             why = f"No manager is listed for {some_of(without)}."
             (self.found.gaps if has_users else self.found.blanks).append(why)
+
+    async def _followers(self) -> None:
+        followers = await self._catalogue.related(self._match.entity.urn, "INCOMING", [FOLLOWS])
+        self._name(followers)
+        if not followers:
+            self.found.blanks.append("Nobody follows it.")
 
     def _concerned(self, owners: list[str], types: Sequence[str]) -> list[str]:
         """In a digest by owners, only the one whom it is for."""

@@ -81,7 +81,19 @@ class AssetOwners(_Keys):
     """The owners of its assets, such as all that carries a term or lies in a domain."""
 
 
-_Word = Owners | Managers | DomainOwners | ContainerOwners | DownstreamOwners | AssetOwners
+class NoKeys(_Keys):
+    pass
+
+
+class Followers(_Keys):
+    followers: NoKeys
+    """Those who pressed Follow on the entity's page in the console."""
+
+
+FOLLOWS = "FollowsInMclActions"
+"""The relationship by which planning asks a catalogue for followers. The store answers it, not DataHub."""
+
+_Word = Owners | Managers | DomainOwners | ContainerOwners | DownstreamOwners | AssetOwners | Followers
 _WORDS: dict[str, type[_Word]] = {next(iter(model.model_fields)): model for model in get_args(_Word)}
 _FIELD_BEHIND: dict[type, str] = {
     Owners: "owners",
@@ -187,6 +199,10 @@ def fields_read(targets: Iterable[Target]) -> frozenset[str]:
         elif isinstance(target, Table):
             fields |= look_ups_of_by(target.by)
     return frozenset(fields)
+
+
+def names_followers(action: object) -> bool:
+    return any(isinstance(target, Followers) for target in flattened(getattr(action, "targets", ())))
 
 
 def written_channels(targets: Iterable[Target]) -> list[str]:

@@ -1,28 +1,20 @@
 """The default wording: what changed, on what and by whom, with the names that people know things by."""
 
-import asyncio
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import TypeVar
 
 from mcl_actions.actions.action import Execution
 from mcl_actions.actions.messages.finding_wording import facts_of, gist_of, state_of
 from mcl_actions.actions.messages.notice import MOST_LINES, Line, Listing, Notice, line, runs_in_words
-from mcl_actions.changes.wording import describe, short_name
-from mcl_actions.datahub.catalogue import Catalogue
-from mcl_actions.datahub.names import display_name
+from mcl_actions.changes.wording import describe
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.documents.phrases import counted, some_of
-from mcl_actions.errors import DeliveryError, InputError
-from mcl_actions.events.event import SYSTEM_ACTOR
 from mcl_actions.filters.entity import Match
 
 Namer = Callable[[str], str]
-Written = TypeVar("Written")
 
-_WAIT_FOR_NAMES = 5.0
 _CHANGES_IN_A_DIGEST_LINE = 2
 _TYPE_WORDS = {
     "dataJob": "job",
@@ -42,45 +34,6 @@ _TYPE_WORDS = {
     "aiAgent": "AI agent",
     "api": "API",
 }
-
-
-class DisplayNames:
-    """Display names for one execution. They decide nothing, so without DataHub ids stand in for them."""
-
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
-        self._known: dict[str, str] = {SYSTEM_ACTOR: "DataHub"}
-        self._is_away = False
-
-    async def fill(self, write: Callable[[Namer], Written]) -> Written:
-        """Write once to learn which names are shown, and again with them."""
-        wanted: set[str] = set()
-
-        def name(urn: str) -> str:
-            if urn not in self._known:
-                wanted.add(urn)
-            return self._known.get(urn) or short_name(urn)
-
-        notice = write(name)
-        if not wanted or self._is_away:
-            return notice
-        await asyncio.gather(*map(self._learn, wanted))
-        return write(name)
-
-    async def _learn(self, urn: str) -> None:
-        try:
-            async with asyncio.timeout(_WAIT_FOR_NAMES):
-                name = await display_name(self._catalogue, urn)
-        except (DeliveryError, TimeoutError):
-            self._is_away = True
-        except InputError:
-            self._known[urn] = short_name(urn)
-        else:
-            # `db.orders` says more than `orders`.
-            qualified, is_table = short_name(urn), Urn.lenient(urn).type == "dataset"
-            self._known[urn] = (
-                qualified if is_table and qualified.lower().endswith(f".{name.lower()}") else name
-            )
 
 
 def default_notice(execution: Execution, affected: Mapping[str, str | None], name: Namer) -> Notice:

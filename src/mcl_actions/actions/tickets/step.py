@@ -7,9 +7,10 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, Field, JsonValue, ValidationInfo, field_validator
 
 from mcl_actions.actions.action import Action, Attempt, Effect, Execution, Reply
+from mcl_actions.actions.messages.display_names import DisplayNames
 from mcl_actions.actions.messages.markdown import render_markdown
 from mcl_actions.actions.messages.notice import Notice, as_text, headline, shortened
-from mcl_actions.actions.messages.wording import DisplayNames, Namer, default_notice
+from mcl_actions.actions.messages.wording import Namer, default_notice
 from mcl_actions.actions.tickets.tracker import TRACKER, Draft, Form, TrackerConnection
 from mcl_actions.actions.tickets.upkeep import Order, Upkeep
 from mcl_actions.datahub.ledger import id_from

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from mcl_actions.actions.action import Reply, Withheld
 from mcl_actions.actions.writes.editor import Overtaken, Snapshot
@@ -34,7 +35,15 @@ async def hand_over(writer: Writer, write: Write, author: Author) -> Reply:
     return "; ".join(replies) or Withheld(f"{leaver} would take over from themselves")
 
 
-async def preview_hand_over(writer: Writer, write: Write) -> Preview | Withheld:
+async def preview_of(writer: Writer, payload: dict[str, Any]) -> Preview | Withheld:
+    """What an effect's write would change now, whether it is a hand-over or any other."""
+    write = Write(**payload["write"])
+    if write.replaces:
+        return await _preview_hand_over(writer, write)
+    return await writer.preview(write, is_copy="copy_of" in payload)
+
+
+async def _preview_hand_over(writer: Writer, write: Write) -> Preview | Withheld:
     owners = await _owners_in(writer, write)
     now = await writer.read(Slot(write.entity, "owner"))
     if owners is None or now is None:

@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Literal, get_args
 
 from mcl_actions.actions.action import Action, Attempt, Effect, Execution, Performed, Reply, Withheld
 from mcl_actions.actions.connection import DATAHUB
+from mcl_actions.actions.messages.display_names import DisplayNames
 from mcl_actions.actions.messages.finding_wording import state_of
 from mcl_actions.actions.messages.markdown import as_markdown, render_markdown
 from mcl_actions.actions.messages.notice import headline
-from mcl_actions.actions.messages.wording import DisplayNames, default_notice
+from mcl_actions.actions.messages.wording import default_notice
 from mcl_actions.actions.writes.slot_history import NO_ENTITY
 from mcl_actions.actions.writes.writer import Writer
 from mcl_actions.changes.change import Change

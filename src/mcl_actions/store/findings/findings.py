@@ -1,24 +1,24 @@
 """Keeps findings, finds them again, and takes what people do to them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import msgspec
 import orjson
-from sqlalchemy import bindparam, delete, func, literal, or_, select, text, union_all, update
+from sqlalchemy import bindparam, delete, exists, func, literal, or_, select, text, union_all, update
 
 from mcl_actions.store import audit, follow_ups, ids, tables
 from mcl_actions.store.findings import entities
 from mcl_actions.store.findings.record import RELAPSE_WITHIN, FindingRecord, FindingStatus, Waiver
-from mcl_actions.store.findings.rules import Rule
+from mcl_actions.store.findings.rules import SCORED_STATES, Rule
 from mcl_actions.store.ids import storable
-from mcl_actions.store.sql import Transaction, among, select_fields, unindexed
-from mcl_actions.store.tables import dependencies, findings, latest_results
+from mcl_actions.store.sql import Transaction, among, lists, select_fields, unindexed
+from mcl_actions.store.tables import dependencies, findings, fleeting_findings, latest_results
 
 _RESULTS_REMEMBERED = 400 * 86400.0
+_FLEETING_REMEMBERED = 7 * 86400.0
 
 _finding = findings.c
 
@@ -91,6 +91,20 @@ def forget(tx: Transaction, finding_ids: Collection[str]) -> None:
         tx.execute(delete(findings).where(among(_finding.id, finding_ids)))
 
 
+def forget_fleeting(tx: Transaction, finding_ids: Collection[str]) -> None:
+    """For those that were mended while pending. Someone may have one's page open, or its link."""
+    if finding_ids:
+        rows = tx.execute(select(_finding.id, _finding.entity).where(among(_finding.id, finding_ids)))
+        until = tx.now + _FLEETING_REMEMBERED
+        tx.upsert(fleeting_findings, [{"id": key, "entity": entity, "until": until} for key, entity in rows])
+        forget(tx, finding_ids)
+
+
+def entity_of_fleeting(tx: Transaction, finding_id: str) -> str | None:
+    query = select(fleeting_findings.c.entity).where(fleeting_findings.c.id == storable(finding_id))
+    return tx.execute(query).scalar()
+
+
 def prune(tx: Transaction, cutoff: float, most: int) -> None:
     is_old = _finding.closing_at < min(cutoff, tx.now - RELAPSE_WITHIN)
     old = select(_finding.id).where(text("is_settled"), is_old).limit(most)
@@ -118,6 +132,26 @@ def is_latest_result(tx: Transaction, stream: str, subject: str, time: float) ->
     return True
 
 
+class Scored(NamedTuple):
+    """The findings that the score counts, or that it counts for one group."""
+
+    field: str | None = None
+    group: str | None = None
+    """The empty text for the entities without a value."""
+
+    def conditions(self, scope: str) -> list[Any]:
+        entity = tables.entities.c
+        rule = tables.rules.c
+        scored_rules = select(rule.number).where(rule.scope == scope, rule.state.in_(SCORED_STATES))
+        is_failing = func.substr(entity.verdicts, _finding.rule + 1, 1) == entities.Mark.FAILING.value
+        counted = exists().where(entity.key == _finding.entity_key, is_failing)
+        if self.field == "severity" and self.group:
+            scored_rules = scored_rules.where(rule.severity == self.group)
+        elif self.field and self.group is not None:
+            counted = counted.where(lists(entity[self.field], self.group))
+        return [_finding.rule.in_(scored_rules), counted]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Search:
     scope: str = ids.LIVE
@@ -130,14 +164,15 @@ class Search:
     or_entities: Collection[str] = ()
     """Whole URNs, which count beside what `entity` finds."""
     owners: Collection[str] = ()
-    """Any of these, each a URN or what follows its type."""
+    """Any of these, each a URN or what follows its type. The empty text finds those that have none."""
     domains: Collection[str] = ()
     opened_before: float | None = None
     rule: int | None = None
+    scored: Scored | None = None
 
     @property
     def is_by_text(self) -> bool:
-        return bool(self.entity or self.owners or self.domains)
+        return bool(self.entity or self.owners or self.domains or self.scored)
 
     def conditions(self) -> list[Any]:
         # SQLite would take the index by scope, and then fetch every row, in no order, to test it.
@@ -159,7 +194,9 @@ class Search:
             conditions.append(self._on_entity())
         for column, names in ((_finding.owners, self.owners), (_finding.domain, self.domains)):
             if names:
-                conditions.append(or_(*(column.icontains(_in_list(each), autoescape=True) for each in names)))
+                conditions.append(or_(*(_names(column, each) for each in names)))
+        if self.scored:
+            conditions += self.scored.conditions(self.scope)
         return conditions
 
     def _on_entity(self) -> Any:
@@ -172,10 +209,12 @@ class Search:
         return _finding.entity.icontains(words, autoescape=True) | is_named
 
 
-def _in_list(name: str) -> str:
-    """How a URN, or the end of one, is spelt in a JSON list."""
-    quoted = orjson.dumps(storable(name)).decode()
-    return quoted if name.startswith("urn:li:") else f":{quoted[1:]}"
+def _names(column: Any, name: str) -> Any:
+    """Two URNs that differ in letter case are two people. What someone typed may be in either."""
+    if not name or name.startswith("urn:li:"):
+        return lists(column, name)
+    end_of_a_urn = orjson.dumps(storable(f":{name}")).decode().removeprefix('"')
+    return column.icontains(end_of_a_urn, autoescape=True)
 
 
 def _in_order(row: Any) -> tuple[Any, ...]:
@@ -230,28 +269,42 @@ def count(tx: Transaction, search: Search) -> dict[tuple[str, FindingStatus], in
     }
 
 
-def waive(tx: Transaction, search: Search, *, reason: str, until: float, who: str) -> int:
+def waive(tx: Transaction, search: Search, *, reason: str, until: float, who: str) -> list[FindingRecord]:
+    """It replaces a person's earlier one. One in the rule's file stays in force if it lasts longer."""
     waiver = Waiver(reason=storable(reason), until=until, by=who)
-
-    def apply(record: FindingRecord) -> None:
+    records = _lock_unclosed(tx, search)
+    for record in records:
         record.personal_waiver = waiver
-        record.waive(waiver, tx.now)
-
-    note = f"until {datetime.fromtimestamp(until, UTC):%Y-%m-%d %H:%M} UTC: {reason}"
-    return audit.record(tx, who, "waive", _change(tx, search, apply), note)
+        record.apply_waivers(tx.now)
+    return _changed(tx, records, who, "waive", f"through {waiver.last_day}: {reason}")
 
 
-def close(tx: Transaction, search: Search, *, who: str) -> int:
+def unwaive(tx: Transaction, search: Search, *, who: str, reason: str = "") -> list[FindingRecord]:
+    """Only what a person has waived. The rule's file may still waive some of them."""
+    waived = _lock_unclosed(tx, replace(search, statuses=["waived"]))
+    records = [each for each in waived if each.personal_waiver and each.personal_waiver.until > tx.now]
+    for record in records:
+        record.unwaive(who, tx.now)
+    return _changed(tx, records, who, "unwaive", reason)
+
+
+def close(tx: Transaction, search: Search, *, who: str) -> list[FindingRecord]:
     """A worker tells of the closing, unless a rule's fresh verdict opens the finding again first."""
-    closed = _change(tx, search, lambda record: record.close("fixed", tx.now, f"closed by {who}"))
-    return audit.record(tx, who, "close", closed)
+    records = _lock_unclosed(tx, search)
+    for record in records:
+        record.close("fixed", tx.now, "closed by hand", who)
+    return _changed(tx, records, who, "close")
 
 
-def _change(tx: Transaction, search: Search, apply: Callable[[FindingRecord], None]) -> list[str]:
+def _lock_unclosed(tx: Transaction, search: Search) -> list[FindingRecord]:
     chosen = (*search.conditions(), _finding.status != "closed")
     entities.touch(tx, set(tx.column(select(_finding.entity_key).where(*chosen))))  # It locks them too.
-    records = [FindingRecord.load(each) for each in tx.column(select(_finding.record).where(*chosen))]
-    for record in records:
-        apply(record)
+    return [FindingRecord.load(each) for each in tx.column(select(_finding.record).where(*chosen))]
+
+
+def _changed(
+    tx: Transaction, records: list[FindingRecord], who: str, operation: str, note: str = ""
+) -> list[FindingRecord]:
     save(tx, records, tx.now)
-    return [record.id for record in records]
+    audit.record_each(tx, who, operation, [audit.Act(it.id, note, it.entity, it.pipeline) for it in records])
+    return records

@@ -1,5 +1,6 @@
 """A finding: what is wrong with an entity, from when it is seen until it is mended."""
 
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import msgspec
@@ -24,11 +25,18 @@ class Waiver(msgspec.Struct, frozen=True):
     by: str | None
     """None for one from the pipeline's file."""
 
+    @property
+    def last_day(self) -> str:
+        """In UTC. A waiver through a day ends as the next one begins."""
+        return f"{datetime.fromtimestamp(self.until - 1, UTC):%Y-%m-%d}"
+
 
 class Moment(msgspec.Struct, frozen=True):
     at: float
     status: FindingStatus
     note: str
+    by: str | None = None
+    """The person who brought it about, if one did."""
 
 
 class FindingRecord(msgspec.Struct, kw_only=True):
@@ -61,6 +69,8 @@ class FindingRecord(msgspec.Struct, kw_only=True):
     waiver: Waiver | None = None
     """The one in force."""
     personal_waiver: Waiver | None = None
+    file_waiver: Waiver | None = None
+    """As of the last verdict."""
     relapses: int = 0
     episode: int = 0
     """How many of its closings held long enough to be acted on. Steps start afresh in each episode."""
@@ -95,22 +105,41 @@ class FindingRecord(msgspec.Struct, kw_only=True):
         is_flapping = self.relapses >= FLAPPING_FROM and self.reason != "rule_removed"
         return self.closed_at + CALM if is_flapping else self.closed_at
 
-    def become(self, status: FindingStatus, now: float, note: str = "") -> None:
+    def become(self, status: FindingStatus, now: float, note: str = "", by: str | None = None) -> None:
         self.status = status
         if not self.timeline or status != self.timeline[-1].status:
-            self.timeline.append(Moment(now, status, note))
-            del self.timeline[1:-_LONGEST_TIMELINE]
+            self._note(Moment(now, status, note, by))
 
-    def close(self, reason: str, now: float, note: str = "") -> None:
+    def _note(self, moment: Moment) -> None:
+        self.timeline.append(moment)
+        del self.timeline[1:-_LONGEST_TIMELINE]
+
+    def close(self, reason: str, now: float, note: str = "", by: str | None = None) -> None:
         self.reason = reason
         self.closed_at = now
         self.waiver = None
-        self.become("closed", now, note or reason.replace("_", " "))
+        self.become("closed", now, note or reason.replace("_", " "), by)
 
-    def waive(self, waiver: Waiver, now: float) -> None:
-        self.relapse(now)
-        self.waiver = waiver
-        self.become("waived", now, waiver.reason)
+    def apply_waivers(self, now: float) -> Waiver | None:
+        """Put the one in force that lasts longest, if any still lasts."""
+        lasting = [each for each in (self.personal_waiver, self.file_waiver) if each and each.until > now]
+        longest = max(lasting, key=lambda each: each.until, default=None)
+        if longest:
+            self.relapse(now)
+            if (self.status, self.waiver) != ("waived", longest):
+                self._note(Moment(now, "waived", f"through {longest.last_day}: {longest.reason}", longest.by))
+            self.status = "waived"
+        self.waiver = longest
+        return longest
+
+    def unwaive(self, who: str, now: float) -> None:
+        """Take a person's waiver back. One that had never opened starts its `wait` afresh."""
+        self.personal_waiver = None
+        if self.apply_waivers(now):
+            return
+        if self.opened_at is None:
+            self.failing_since = now
+        self.become("pending" if self.opened_at is None else "open", now, "the waiver was taken back", who)
 
     def relapse(self, now: float) -> bool:
         """Take back its closing. False if it had none."""

@@ -13,6 +13,7 @@ from mcl_actions.store.tables import findings, rules
 
 RuleState = Literal["active", "paused", "missing", "removed"]
 """A disabled rule is paused, and one whose file is gone is missing. Only a removed one's findings close."""
+SCORED_STATES = ("active", "missing")
 RETIRED_AFTER = 86400.0
 """How long a rule is missing before it is removed."""
 
@@ -86,7 +87,7 @@ def retire(tx: Transaction, name: str, who: str) -> bool:
     ]
     save(tx, [rule._replace(state="removed", since=tx.now) for rule in missing])
     if missing:
-        audit.record(tx, who, "retire", [name])
+        audit.record_each(tx, who, "retire", [audit.Act(name, pipeline=name)])
     return bool(missing)
 
 

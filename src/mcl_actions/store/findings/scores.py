@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from sqlalchemy import func, literal_column, select
 from mcl_actions.store import ids
 from mcl_actions.store.findings import rules
 from mcl_actions.store.findings.entities import GROUPED_BY, Mark
-from mcl_actions.store.sql import Transaction
+from mcl_actions.store.sql import Transaction, lists
 from mcl_actions.store.tables import entities, findings, scores
 
 GROUPINGS = (*GROUPED_BY, "severity")
@@ -59,28 +59,41 @@ def score(
     scope: str = ids.LIVE,
     group: str | None = None,
 ) -> list[Score]:
-    """An entity with several values of the field counts in each of their groups. `group` picks one.
+    """An entity with several values of the field counts in each of their groups.
 
-    With `since`, a rule that no longer counts is there with its past, so that past totals stay as they were.
+    `group` picks one, and as the empty text the entities without a value. With `since`, a rule that no
+    longer counts is there with its past, so that past totals stay as they were.
     """
     if by == "severity":
         return _by_severity(tx, since, scope, group)
     found = {(each.pipeline, each.group): each for each in _now(tx, scope, by, group)}
     if since is not None:
-        groups = {group, *(each.group for each in found.values())}
-        copies = select(scores.c.day, scores.c.rows).where(
-            scores.c.scope == scope, scores.c.field == (by or "")
-        )
-        for day, copy in tx.execute(copies.where(scores.c.day >= since // DAY).order_by(scores.c.day)):
-            for past in _read_copy(copy, group):
-                if past.group in groups:
-                    row = found.setdefault((past.pipeline, past.group), replace(past, counts=Counts()))
-                    row.trend[day * DAY] = past.counts
+        groups = [group] if group is not None else {"", *(each.group or "" for each in found.values())}
+        for day, then in past(tx, by, since, groups, scope):
+            row = found.setdefault((then.pipeline, then.group), replace(then, counts=Counts()))
+            row.trend[day] = then.counts
         today = int(tx.now // DAY) * DAY
         for each in found.values():
             each.trend[today] = each.counts
     counted = [each for each in found.values() if any(each.counts) or len(each.trend) > 1]
     return sorted(counted, key=lambda each: (each.pipeline, each.group is None, each.group))
+
+
+def past(
+    tx: Transaction, by: str | None, since: float, groups: Collection[str] | None, scope: str = ids.LIVE
+) -> Iterator[tuple[int, Score]]:
+    """The daily copies, oldest first, with the start of each one's day. They include rules that are gone."""
+    if by == "severity":
+        severity_of = {rule.pipeline: rule.severity for rule in rules.load(tx, scope)}
+        for day, then in past(tx, None, since, None, scope):
+            severity = severity_of.get(then.pipeline)
+            if groups is None or severity in groups:
+                yield day, replace(then, group=severity)
+        return
+    copies = select(scores.c.day, scores.c.rows).where(scores.c.scope == scope, scores.c.field == (by or ""))
+    for day, copy in tx.execute(copies.where(scores.c.day >= since // DAY).order_by(scores.c.day)):
+        for then in _read_copy(copy, groups):
+            yield day * DAY, then
 
 
 def _by_severity(tx: Transaction, since: float | None, scope: str, only: str | None) -> list[Score]:
@@ -95,10 +108,10 @@ _GROUPS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _COUNTS = msgspec.json.Decoder(dict[str, Counts])
 
 
-def _read_copy(copy: bytes, only: str | None) -> Iterator[Score]:
+def _read_copy(copy: bytes, only: Collection[str] | None) -> Iterator[Score]:
     """It may have thousands of groups, so only those that are asked for are decoded."""
     for group, raw in _GROUPS.decode(zlib.decompress(copy)).items():
-        if only in (None, group):
+        if only is None or group in only:
             for pipeline, counts in _COUNTS.decode(raw).items():
                 yield Score(pipeline, group or None, counts)
 
@@ -111,7 +124,7 @@ def _write_copy(rows: Iterable[Score]) -> bytes:
 
 
 def _now(tx: Transaction, scope: str, by: str | None, only: str | None = None) -> Iterator[Score]:
-    active = [each for each in rules.load(tx, scope) if each.state in ("active", "missing")]
+    active = [each for each in rules.load(tx, scope) if each.state in rules.SCORED_STATES]
     width = max((each.number + 1 for each in active), default=0)
     waived = _waived(tx, scope, by)
     for group, marks in _marks_by_group(tx, scope, by, only, width).items():
@@ -133,12 +146,12 @@ def _marks_by_group(
     if by:
         query = query.group_by(entities.c[by])
     if only is not None:
-        query = query.where(_values_of(by).contains(orjson.dumps(only).decode(), autoescape=True))
+        query = query.where(lists(_values_of(by), only))
     pieces = defaultdict(list)
     for values, marks in tx.execute(query).all():
         for group in _groups(values):
             pieces[group].append(marks or "")
-    return {group: "".join(own) for group, own in pieces.items() if only in (None, group)}
+    return {group: "".join(own) for group, own in pieces.items() if only in (None, group or "")}
 
 
 def _waived(tx: Transaction, scope: str, by: str | None) -> Counter[tuple[int, str | None]]:

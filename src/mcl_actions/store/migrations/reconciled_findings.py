@@ -9,6 +9,7 @@ from sqlalchemy import Column, Double, Integer, LargeBinary, Text, text
 
 from mcl_actions.store.migrations.schema import SORTED_TEXT, Schema, flag, key, required
 from mcl_actions.store.migrations.told_so_far import Definitions, convert_findings
+from mcl_actions.store.migrations.traced_decisions import trace_decisions
 from mcl_actions.store.sql import Transaction
 
 
@@ -23,6 +24,7 @@ def upgrade(tx: Transaction) -> None:
     _regroup_scores(tx)
     convert_findings(tx, definitions)
     _drop_the_old(schema)
+    trace_decisions(tx, schema)
 
 
 def _add_columns(schema: Schema) -> None:
