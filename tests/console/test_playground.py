@@ -72,6 +72,21 @@ async def test_it_names_the_condition_that_rules_an_event_out(playground):
     assert "draft.yaml:4 owners is urn:li:corpuser:ann , so this rules it out" in page.text
 
 
+async def test_it_follows_a_rename_to_what_people_wrote(tmp_path, datahub, inbox):
+    edits = [{"fieldPath": "mail", "globalTags": mcl.tags("pii")}]
+    datahub.put(mcl.dataset(), "editableSchemaMetadata", {"editableSchemaFieldInfo": edits})
+    datahub.put(mcl.dataset(), "schemaMetadata", mcl.schema("email"))
+    renamed = mcl.event("schemaMetadata", mcl.schema("mail"), mcl.schema("email"))
+    draft = "{name: draft, when: {change: column.added, replaces: {must: {tags: pii}}}, do: [carry_over]}"
+    async with serving(
+        tmp_path, "{name: p, when: column.*, do: log}", datahub=datahub, inbox=inbox
+    ) as console:
+        (execution,) = await console.rig.feed(renamed)
+        page = await console.post("/playground", {"pipeline": draft, "execution": execution})
+    assert "It fires" in page.text
+    assert "carry_over via datahub tag pii column email" in page.text
+
+
 async def test_an_outage_is_not_a_verdict(playground, datahub):
     datahub.fail(503)
     assert (

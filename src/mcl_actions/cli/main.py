@@ -1,5 +1,6 @@
 """The command's entry point. Each subcommand imports what it needs when it runs, to keep `--help` quick."""
 
+import gc
 import sys
 import traceback
 from typing import Annotated, Any
@@ -102,6 +103,8 @@ def _without_flag_types(command: Any) -> Any:
 
 
 def main() -> None:
+    # A command builds much that it keeps, and the collector would search all of it again and again.
+    gc.set_threshold(50_000, 10, 10)
     try:
         _without_flag_types(typer.main.get_command(app))()
     except Exception as error:

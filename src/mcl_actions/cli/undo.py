@@ -8,6 +8,7 @@ import typer
 
 from mcl_actions.cli.opening import operator
 from mcl_actions.cli.options import JsonOption, PipelineOption, SinceOption, UntilOption, WorkspaceOption
+from mcl_actions.cli.progress import showing
 
 if TYPE_CHECKING:
     from mcl_actions.operations.undo import Reversal, Selection, Undo
@@ -65,7 +66,8 @@ def undo(
 async def _show_plan(
     undoing: "Undo", selection: "Selection", *, as_json: bool, dry_run: bool
 ) -> list["Reversal"]:
-    plan = await undoing.plan(selection)
+    with showing("Planning"):
+        plan = await undoing.plan(selection)
     for reversal in plan:
         if not as_json or dry_run or reversal.status == "left":
             _print(reversal, as_json)
@@ -81,10 +83,12 @@ async def _show_plan(
 
 async def _apply(undoing: "Undo", plan: list["Reversal"], *, as_json: bool) -> int:
     counts = Counter(each.status for each in plan)
-    async for reversal in undoing.apply(plan, operator()):
-        counts[reversal.status] += 1
-        if as_json or reversal.status != "undone":
-            _print(reversal, as_json)
+    with showing("Undoing", counts["planned"]) as progress:
+        async for reversal in undoing.apply(plan, operator()):
+            progress.advance()
+            counts[reversal.status] += 1
+            if as_json or reversal.status != "undone":
+                _print(reversal, as_json)
     if not as_json:
         again = "; run it again to try those once more" if counts["failed"] else ""
         print(f"{counts['undone']} undone, {counts['left']} left, {counts['failed']} failed{again}")
@@ -93,7 +97,7 @@ async def _apply(undoing: "Undo", plan: list["Reversal"], *, as_json: bool) -> i
 
 def _print(reversal: "Reversal", as_json: bool) -> None:
     from mcl_actions.actions.writes.write import describe_write
-    from mcl_actions.cli.terminal import plain, print_json
+    from mcl_actions.cli.terminal import print_json, say
 
     write, slot = reversal.write, reversal.write.slot
     if as_json:
@@ -111,4 +115,4 @@ def _print(reversal: "Reversal", as_json: bool) -> None:
         return
     reason = f" ({reversal.reason})" if reversal.reason else ""
     text = f"{_VERBS[reversal.status]:<6} {slot.entity}: {write.pipeline} {describe_write(write)}{reason}"
-    print(plain(text))
+    say(text)
