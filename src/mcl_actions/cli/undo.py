@@ -45,12 +45,14 @@ def undo(
     if as_json and not (yes or dry_run):
         raise typer.BadParameter("--json asks no question, so it needs --yes or --dry-run")
     settings = load_settings(workspace, "state", "datahub")
+    if settings.datahub.write == "kafka":
+        settings = load_settings(workspace, "state", "datahub", "source")
     with (
         closing(Database.open(settings.state, workspace, create=False)) as database,
         asyncio.Runner() as loop,
     ):
         ledger = StoredLedger(database)
-        writer = Writer(Gms(settings.datahub), ledger)
+        writer = Writer(Gms(settings.datahub), ledger, settings.source.kafka)
         undoing = Undo(writer, database)
         try:
             plan = loop.run(_show_plan(undoing, selection, as_json=as_json, dry_run=dry_run))

@@ -26,7 +26,6 @@ from mcl_actions.pipelines.pipeline import Pipeline
 from mcl_actions.runtime.program import NAME as BUILT_IN
 from mcl_actions.runtime.worker import Worker
 from mcl_actions.store import approvals, followers, sessions
-from mcl_actions.store.ledger import StoredLedger
 from mcl_actions.store.sql import Transaction
 
 WORKER = web.AppKey("worker", Worker)
@@ -61,8 +60,7 @@ def catalogue_for(request: web.Request) -> Catalogue:
 
 
 def writer_for(request: web.Request) -> Writer:
-    worker = request.app[WORKER]
-    return Writer(worker.engines[0].gms, StoredLedger(worker.database))
+    return request.app[WORKER].engines[0].destinations.writer
 
 
 def own_pipelines(request: web.Request) -> list[NativePipeline]:
