@@ -39,7 +39,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to ma
 Next:
   cd {plain(shlex.quote(str(folder)))}
   mcl-actions test                # needs no DataHub and no secrets
-  mcl-actions validate --online   # once mcl-actions.yaml names your hosts
+  mcl-actions doctor              # once mcl-actions.yaml names your hosts
   mcl-actions scan --dry-run      # a scorecard of your catalogue
   mcl-actions run                 # recipes that write to DataHub are in dry run until you choose"""
     )

@@ -13,6 +13,7 @@ from mcl_actions.cli import (
     backfill,
     backtest,
     diff,
+    doctor,
     executions,
     explain,
     findings,
@@ -52,6 +53,7 @@ app.command(rich_help_panel=_WRITE)(impact.impact)
 app.command(rich_help_panel=_WRITE)(tail.tail)
 app.command(rich_help_panel=_WRITE)(backtest.backtest)
 app.command(rich_help_panel=_WRITE)(getting_started.schema)
+app.command(rich_help_panel=_OPERATE)(doctor.doctor)
 app.command(rich_help_panel=_OPERATE)(run.run)
 app.add_typer(executions.app, name="executions", rich_help_panel=_OPERATE)
 app.add_typer(approvals.app, name="approvals", rich_help_panel=_OPERATE)

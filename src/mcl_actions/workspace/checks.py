@@ -56,7 +56,9 @@ class Checker:
 
     def has_passed(self, check: Check) -> bool:
         task = self._started.get(check.name)
-        return bool(task and task.done() and not task.cancelled() and task.result().status is Status.OK)
+        if task is None or not task.done() or task.cancelled() or task.exception():
+            return False
+        return task.result().status is Status.OK
 
     async def stop(self) -> None:
         """Cancels those that are still running."""

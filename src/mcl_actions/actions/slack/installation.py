@@ -23,6 +23,8 @@ class Home:
     organisation: str | None
     """The id of the Enterprise organisation that they belong to."""
     is_organisation_wide: bool
+    bot: str
+    """The app's own member id."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,9 @@ class Installation:
                 workspaces = [team["id"] async for team in self._pages("auth.teams.list", "teams")]
             else:
                 workspaces = [app.get("team_id", "")]
-            self._home = Home(workspaces, app.get("enterprise_id"), is_organisation_wide)
+            self._home = Home(
+                workspaces, app.get("enterprise_id"), is_organisation_wide, app.get("user_id", "")
+            )
         return self._home
 
     async def check(self) -> None:
