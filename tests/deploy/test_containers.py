@@ -57,3 +57,7 @@ def test_the_image_is_given_all_that_the_wheel_is_built_from(pytestconfig):
 
 def test_the_ci_example_is_a_valid_workflow(run):
     assert run("actionlint", "deploy/ci/pipelines.yml", "deploy/ci/impact.yml") == ""
+
+
+def test_the_workflow_for_a_real_datahub_is_valid(run):
+    assert run("actionlint", ".github/workflows/datahub.yml") == ""
