@@ -496,6 +496,19 @@ async def test_pages_searches_and_exports_go_by_names(visiting, datahub):
         assert [(each["actor"], each["actor_name"]) for each in await exported(tab)] == [(VERA, "Vera Vance")]
 
 
+async def test_a_finding_shows_its_items_its_alternatives_and_maps_in_words(visiting, datahub):
+    approvals.set_columns(datahub, "total")
+    datahub.put(ORDERS, "datasetProperties", {"customProperties": {"tier": "low"}})
+    must = "[{columns: {must: {description: {exists: true}}}}, {custom_properties: {tier: gold}}]"
+    async with visiting(f"{{name: known, where: {{type: dataset}}, must: {must}}}") as (rig, tab):
+        await rig.advance(60)
+        await tab.goto("/findings")
+        await shows(tab, "id, total. Or: Expected")
+        await tab.get_by_role("link", name="db.orders").click()
+        await expect(tab.locator(".items li")).to_have_text(["id", "total"])
+        await shows(tab, "else mend this", "found tier: low")
+
+
 async def test_a_follower_is_told_until_they_unfollow(visiting, datahub, inbox):
     datahub.put(VERA, "corpUserEditableInfo", {"slack": "U0VERA0001"})
     own(datahub, ORDERS, "otto")

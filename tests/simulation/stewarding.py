@@ -64,7 +64,7 @@ class Stewarding:
 
     def set_columns(self, columns):
         self.note(f"  the columns are {columns}")
-        self.datahub.put(suggestions.TABLE, "schemaMetadata", mcl.schema("id", *columns))
+        self.datahub.put(suggestions.TABLE, "schemaMetadata", mcl.schema(*columns))
 
     async def answer_in_part(self):
         await self.change_columns()

@@ -54,9 +54,7 @@ def _closed_at(record: FindingRecord) -> float | None:
 
 
 def problems_of(record: FindingRecord, name: Namer = short_name) -> list[str]:
-    failing = [
-        ("Or: " if each.begins_alternative else "") + failure_in_words(each, name) for each in record.failing
-    ]
+    failing = [failure_in_words(each, name) for each in record.failing]
     return failing + [describe(Change.from_json(each), name) for each in record.changes[:5]]
 
 

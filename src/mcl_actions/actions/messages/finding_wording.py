@@ -40,7 +40,7 @@ def gist_of(finding: Finding, name: Callable[[str], str]) -> str:
 
 def failure_in_words(failing: FailingCondition, name: Callable[[str], str]) -> str:
     if failing.message:
-        return failing.message
+        return f"Or: {failing.message}" if failing.begins_alternative else failing.message
     texts = [_plain(value) for value in as_values(failing.actual)]
     found = some_of([name(text) if text.startswith("urn:li:") else text for text in texts])
     return f"Expected {failing.condition}, but found {found or 'nothing'}."
