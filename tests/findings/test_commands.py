@@ -67,13 +67,13 @@ def listed(cli, *filters):
 
 def test_a_dry_run_says_what_a_scan_then_does(cli, datahub, inbox):
     out = cli("scan", "--dry-run").out
-    assert "would open  described  db.refunds  It has no description." in out
+    assert "• db.refunds (hive): It has no description." in out
     assert "owned: 2 would open" in out
     assert (listed(cli), inbox.requests) == ([], [])
     assert "owned: 2 opened\ndescribed: 2 opened\n4 entities read; executions: 4 done" in cli("scan").out
     assert (told(inbox), "owned: nothing new" in cli("scan").out) == (["opened"] * 4, True)
     own(datahub, "bob")
-    assert "would close  owned  db.orders  fixed" in cli("scan", "--dry-run").out
+    assert "would close  owned  db.orders (hive)  fixed" in cli("scan", "--dry-run").out
     assert [(each["status"], each["reason"]) for each in cli("scan", "--json")] == [("closed", "fixed")]
     assert told(inbox)[4:] == ["closed"]
 

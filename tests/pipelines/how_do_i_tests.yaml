@@ -271,3 +271,15 @@ one-ticket-a-check:
         after: {assertion: passed}
         expect:
           - ticket: {stage: closed}
+
+by-severity:
+  - given: {after: {owners: [ann]}}
+    expect:
+      - slack: {to: ann, text: "*1 finding to attend to*db.orders (hive): It has no terms*minor, has-terms*"}
+  - given: {after: {owners: [ann], terms: [revenue]}}
+    expect: nothing
+
+monday-score:  # With the starter rules.
+  - given: {after: {domain: finance, owners: [ann]}}
+    expect:
+      - slack: {to: "#governance", text: "*finance: *%, * failing of *"}

@@ -10,6 +10,7 @@ import yaml
 
 from mcl_actions.events.files.json_events import read_events
 from mcl_actions.workspace.cookbook import cookbook_folder
+from mcl_actions.workspace.workspace import load_workspace
 from tests.rig import mcl
 from tests.rig.harness import running, settings_for
 from tests.rig.waiting import eventually
@@ -36,7 +37,7 @@ def test_a_new_workspace_is_valid_and_every_recipe_passes_its_tests(command, tmp
     assert (checked.code, tested.code) == (0, 0), tested.out
     warned = [line["file"] for line in lines_of(checked) if "is not set" not in line["message"]]
     assert warned == ["pipelines/check-to-ticket.yaml"], "only the disabled recipe lacks its connection"
-    recipes = {path.stem for path in (cookbook_folder() / "pipelines").iterdir()}
+    recipes = {each.name for each in load_workspace(cookbook_folder(), need_secrets=False).pipelines}
     assert {line["pipeline"] for line in lines_of(tested)} == recipes
 
 
@@ -54,9 +55,11 @@ def test_the_schemas_accept_the_cookbook_and_refuse_a_slip(command):
         ("settings", "mcl-actions.yaml"),
     ):
         validator = jsonschema.Draft202012Validator(json.loads(command("schema", kind, "-w", root).out))
-        for path in root.glob(pattern):
+        for document in (
+            each for path in root.glob(pattern) for each in yaml.safe_load_all(path.read_text())
+        ):
             # An editor reads YAML 1.2, in which a date is text.
-            written = json.loads(json.dumps(yaml.safe_load(path.read_text()), default=str))
+            written = json.loads(json.dumps(document, default=str))
             validator.validate(written)
             assert not validator.is_valid(written | {"where": {"platfrom": "hive"}})
 

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from mcl_actions.previews.example_runner import run_example
-from mcl_actions.workspace.cookbook import copy_cookbook
-from mcl_actions.workspace.workspace import inspect_workspace
+from mcl_actions.workspace.cookbook import cookbook_folder, copy_cookbook
+from mcl_actions.workspace.workspace import inspect_workspace, load_workspace
 from tests.rig import mcl, reference
 from tests.rig.harness import running
 
@@ -59,9 +59,12 @@ async def test_every_yaml_example_is_valid_and_passes_its_tests(tmp_path, page, 
     workspace = inspect_workspace(tmp_path, need_secrets=False)
     is_settings = name == "mcl-actions.yaml"
     assert [str(each) for each in workspace.problems if not (each.is_warning and is_settings)] == []
+    rules = workspace.pipelines
+    if all(each.report for each in rules) and rules:
+        rules = load_workspace(cookbook_folder(), need_secrets=False).pipelines
     for pipeline in workspace.pipelines:
         for example in pipeline.tests:
-            result = await run_example(pipeline, example, tmp_path)
+            result = await run_example(pipeline, example, tmp_path, rules)
             assert result.passed, result
 
 

@@ -94,7 +94,7 @@ def test_no_slip_of_the_keyboard_gives_a_traceback(cookbook, data):
         typed = data.draw(st.sampled_from([*"[]{}:,#*&!|>'\"-?\t\n ", "", "null", "[]", "{}", "1", "\n  "]))
         text = text[:at] + typed + text[at + data.draw(st.integers(0, 12)) :]
     with contextlib.suppress(InputError):
-        assert cookbook.draft(text)[0].steps
+        assert cookbook.draft(text)[0].name
 
 
 def test_a_stored_revision_outlives_its_files(load):

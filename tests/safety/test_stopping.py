@@ -1,11 +1,15 @@
 """A no, or a write that failed, stops the steps after it."""
 
+import time
+
 import pytest
 
 from mcl_actions.store.approvals import GATHER_FOR
 from tests.findings.support import DAY, own, rule, tags_of, told
 from tests.rig import mcl
 from tests.rig.approvals import decide, waiting
+from tests.rig.harness import running
+from tests.rig.stories import put_tables, tagged
 from tests.writes.support import TABLE, define, on_demand, poke, tags_on, terms_on
 
 ASKING = "{add_tag: 'urn:li:tag:pii', approve: {by: '#stewards', expires: 1d}}"
@@ -168,3 +172,30 @@ async def test_a_value_that_needed_no_approval_stays_while_its_finding_wants_it(
         await rig.follow()
         await rig.advance(60)
         assert (waiting(rig), tags_on(datahub)) == ([], ["pii"])
+
+
+@pytest.mark.parametrize("more", ["", "digest: {every: 1m}"])
+async def test_a_retry_goes_by_a_cell_that_has_been_corrected(tmp_path, datahub, inbox, command, more):
+    define(datahub)
+    tables = put_tables(datahub, 2)
+    write = "{set_domain: \"{{ lookup('domains', table=entity.name).domain }}\"}"
+    pipeline = f"name: p\nwhen: tag.added\n{more}\ndo: [webhook, {write}, {{slack: '#all'}}]"
+    files = {"tables/domains.csv": "table,domain\ndb.t0,Sales\ndb.t1,Finnance\n"}
+    async with running(tmp_path, pipeline, datahub=datahub, inbox=inbox, files=files) as rig:
+        await rig.feed(tagged(1, "t0"), tagged(1, "t1"))
+        await rig.advance(60)
+        assert "failed" in rig.statuses()
+        (tmp_path / "tables/domains.csv").write_text("table,domain\ndb.t0,Sales\ndb.t1,Finance\n")
+        command("executions", "retry", "--all")
+        rig.clock.now = time.time()
+        await rig.advance(60)
+        assert set(rig.statuses()) == {"done"}
+        ids = [each.id for each in rig.effects()]
+        assert len(ids) == len(set(ids))
+    assert [datahub.get(urn, "domains")["domains"] for urn in tables] == [
+        ["urn:li:domain:d2"],
+        ["urn:li:domain:d1"],
+    ]
+    assert (len(datahub.proposals), len(inbox.webhooks), len(inbox.slack)) == (
+        (2, 1, 1) if more else (2, 2, 2)
+    )

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, TypedDict
 
 from pydantic import BaseModel, ConfigDict
 
@@ -21,8 +21,22 @@ class Group:
 
     by: str | None = None
     value: str | None = None
-    unread: int = 0
-    """For a list of findings: how many are left out, because DataHub could not serve their entities."""
+    gaps: Sequence[str] = ()
+    """For a list of findings or a score: what it may lack, in sentences."""
+
+
+class ScoreRow(TypedDict):
+    """Of a report: one rule, or one group over all rules."""
+
+    name: str
+    pipeline: str | None
+    group: str | None
+    passing: int
+    failing: int
+    waived: int
+    percent: float | None
+    change: float | None
+    """In points, since the last report. None if that lacked the row."""
 
 
 class Told(NamedTuple):
@@ -52,6 +66,9 @@ class Execution:
     """Where the console lists the pipeline's findings."""
     severity: Severity | None = None
     """The pipeline's, if it has one written."""
+    report: Literal["score", "findings"] | None = None
+    score: Sequence[ScoreRow] = ()
+    """The rows of a report of the score, whose one match is about nothing."""
 
     @property
     def is_closing(self) -> bool:
@@ -77,6 +94,8 @@ class Execution:
 
     def to_json(self) -> dict[str, Any]:
         """A webhook's `data`, but for the effect's id."""
+        if self.report:
+            return {"pipeline": self.pipeline, "rows": list(self.score or map(_as_row, self.matches))}
         if self.digest is None:
             return {"pipeline": self.pipeline, **self.matches[0].to_json()}
         events = [
@@ -84,6 +103,16 @@ class Execution:
             for number, match in enumerate(self.matches, 1)
         ]
         return {"pipeline": self.pipeline, "count": len(events), "events": events}
+
+
+def _as_row(match: Match) -> dict[str, Any]:
+    assert match.finding is not None
+    changes = [change.to_json() for change in match.changes]
+    return match.finding.to_json() | {
+        "pipeline": match.finding.pipeline,
+        "entity": match.entity.to_json(),
+        "changes": changes,
+    }
 
 
 @dataclass(frozen=True, slots=True)

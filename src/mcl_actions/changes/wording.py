@@ -33,6 +33,15 @@ def short_name(urn: str) -> str:
     return Urn.lenient(urn).name
 
 
+def with_platform(name: str, urn: str) -> str:
+    """For a list, in which two tables are often called alike."""
+    parsed = Urn.lenient(urn)
+    if not parsed.platform or parsed.type == "dataPlatform":
+        return name
+    is_elsewhere = parsed.type == "dataset" and parsed.env != "PROD"
+    return f"{name} ({parsed.platform}, {parsed.env})" if is_elsewhere else f"{name} ({parsed.platform})"
+
+
 def describe(change: Change, name: Namer = short_name, about: str | None = None) -> str:
     """Says what changed. `name` turns a URN into what people call it.
 

@@ -111,6 +111,11 @@ def _add_operation(name: str, done: str, usual: tuple[Status, ...], summary: str
                 "name executions by id, --status, --pipeline, --entity or time, or pass --all"
             )
         operation, applies_to = operations.OPERATIONS[name]
+        if name == "retry":
+            from mcl_actions.operations.retrying import retry_with_files
+            from mcl_actions.workspace.workspace import shared_texts
+
+            operation = partial(retry_with_files, files=shared_texts(workspace))
         search = history.Search(
             ids=execution_ids or (),
             statuses=status or (applies_to if execution_ids else usual),

@@ -133,6 +133,13 @@ def open_datahub(workspace: Path) -> Iterator[DataHubNames]:
         typer.echo("DataHub could not be asked for names, so ids are used", err=True)
 
 
+def display_names(workspace: Path, urns: Sequence[str]) -> dict[str, str]:
+    if not urns:
+        return {}
+    with open_datahub(workspace) as datahub:
+        return dict(datahub.rows(list(dict.fromkeys(urns)), lambda urn, names: (urn, names(urn))))
+
+
 def check_pipeline(database: "Database", name: str | None) -> None:
     """A misspelt name must not pass for a rule with nothing wrong."""
     from mcl_actions.documents.mistakes import unknown

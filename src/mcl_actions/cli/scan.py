@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mcl_actions.cli.options import JsonOption, WorkspaceOption
-from mcl_actions.cli.progress import showing
 from mcl_actions.store.states import Status
 
 if TYPE_CHECKING:
-    from mcl_actions.findings.scanner import Progress
     from mcl_actions.operations.scan import ScanReport
+    from mcl_actions.store.findings.rules import Rule
 
 _MOST_LISTED = 50
 _WOULD = {
@@ -29,28 +28,42 @@ def scan(
         str | None, typer.Argument(metavar="[PIPELINE]", help="One rule. By default all.")
     ] = None,
     workspace: WorkspaceOption = Path(),
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would open and close.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Store and send nothing; show a scorecard.")
+    ] = False,
+    by: Annotated[
+        str, typer.Option(metavar="FIELD", help="What the scorecard is broken down by, such as domain.")
+    ] = "platform",
     as_json: JsonOption = False,
 ) -> None:
     """Judge every entity in DataHub by the rules now, and open and close findings."""
+    from mcl_actions.cli.progress import showing
     from mcl_actions.cli.terminal import print_json, say
     from mcl_actions.findings import views
     from mcl_actions.operations.scan import scan_now
     from mcl_actions.runtime.process import configure_logging, run_stoppable
-    from mcl_actions.workspace.workspace import load_workspace
+    from mcl_actions.store.findings import scores
+    from mcl_actions.store.findings.entities import GROUPED_BY
+    from mcl_actions.workspace.workspace import load_settings, load_workspace
 
+    try:
+        field = scores.grouping_called(by, GROUPED_BY)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
     configure_logging(json=False, debug=False)
-    loaded = load_workspace(workspace)
+    if dry_run:  # It sends nothing, so it needs no connection's secrets.
+        load_settings(workspace, "state", "datahub")
+    loaded = load_workspace(workspace, need_secrets=not dry_run)
     with showing("Scanning", logged_as="entities") as progress:
-
-        def on_page(scanned: "Progress") -> None:
-            progress.set(scanned.seen, scanned.total)
-
-        report = run_stoppable(lambda stop: scan_now(loaded, name, stop, on_page, dry_run=dry_run))
+        report = run_stoppable(
+            lambda stop: scan_now(loaded, name, stop, progress.set, dry_run=dry_run, by=field)
+        )
     if as_json:
         for record in report.moved:
             print_json(views.as_json(record, loaded.settings.datahub.ui_url))
     else:
+        if dry_run and report.scorecard.rules:
+            _print_scorecard(workspace, report)
         _print_changes(report, dry_run)
     faults = [f"{name}: {problem}" for name, problem in report.scan.problems().items()]
     faults += [
@@ -67,21 +80,29 @@ def scan(
     raise typer.Exit(1 if faults else 0)
 
 
-def _print_changes(report: "ScanReport", dry_run: bool) -> None:
-    from mcl_actions.cli.terminal import describe_counts, say
-    from mcl_actions.datahub.urn import Urn
-    from mcl_actions.findings.views import problems_of
+def _print_scorecard(workspace: Path, report: "ScanReport") -> None:
+    from mcl_actions.cli.opening import display_names
+    from mcl_actions.cli.scorecard_report import print_scorecard
 
-    words = _WOULD if dry_run else _DID
-    for record in report.moved[:_MOST_LISTED] if dry_run else ():
-        why = record.reason if record.status == "closed" else "; ".join(problems_of(record))
+    urns = [group for group in report.scorecard.groups if group and group.startswith("urn:li:")]
+    urns += [each.entity for tally in report.scorecard.rules.values() for each in tally.examples]
+    print_scorecard(report, display_names(workspace, urns))
+
+
+def _print_changes(report: "ScanReport", dry_run: bool) -> None:
+    from mcl_actions.changes.wording import short_name, with_platform
+    from mcl_actions.cli.terminal import describe_counts, say
+
+    closing = [record for record in report.moved if record.status == "closed"] if dry_run else []
+    for record in closing[:_MOST_LISTED]:
         say(
-            f"{words[record.status]}  {record.pipeline}  ",
-            (Urn.lenient(record.entity).name, "bold"),
-            (f"  {why}", "dim"),
+            f"would close  {record.pipeline}  ",
+            (with_platform(short_name(record.entity), record.entity), "bold"),
+            (f"  {record.reason}", "dim"),
         )
-    if dry_run and len(report.moved) > _MOST_LISTED:
-        say(f"and {len(report.moved) - _MOST_LISTED:,} more; --json lists them all")
+    if len(closing) > _MOST_LISTED:
+        say(f"and {len(closing) - _MOST_LISTED:,} more; --json lists them all")
+    words = _WOULD if dry_run else _DID
     counts = Counter[tuple[str, str]]((record.pipeline, record.status) for record in report.moved)
     for rule in report.scan.rule_set.pipelines:
         moves = [
@@ -89,10 +110,18 @@ def _print_changes(report: "ScanReport", dry_run: bool) -> None:
             for status, word in words.items()
             if counts[rule.pipeline, status]
         ]
-        say((rule.pipeline, "bold"), f": {', '.join(moves) or 'nothing new'}")
+        if moves or not dry_run:
+            say((rule.pipeline, "bold"), f": {', '.join(moves) or _why_nothing_moved(report, rule)}")
     if dry_run:
         say("dry run: nothing was stored, sent or written")
     elif report.statuses is None:
         say("the workers run the steps" if report.moved else f"{report.scan.progress.seen:,} entities read")
     else:
         say(f"{report.scan.progress.seen:,} entities read; executions: {describe_counts(report.statuses)}")
+
+
+def _why_nothing_moved(report: "ScanReport", rule: "Rule") -> str:
+    tally = report.scorecard.rules.get(rule)
+    if tally is None or any(tally.counts):
+        return "nothing new"
+    return "could not tell" if report.scan.unjudged[rule.pipeline] else "covers nothing"

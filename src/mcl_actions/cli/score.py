@@ -1,16 +1,15 @@
 """`score`: how many entities pass each rule."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mcl_actions.cli.opening import check_pipeline, open_datahub, open_store
+from mcl_actions.cli.opening import check_pipeline, display_names, open_store
 from mcl_actions.cli.options import JsonOption, PipelineOption, SinceOption, WorkspaceOption
 
 if TYPE_CHECKING:
-    from mcl_actions.store.findings.scores import Score
+    pass
 
 
 _USUAL_DAYS = 30
@@ -36,13 +35,10 @@ def score(
     from mcl_actions.cli.terminal import print_json, say
     from mcl_actions.store.findings import rules, scores
 
-    field = next(
-        (each for each in scores.GROUPINGS if by and by.lower() in (each, each.removesuffix("s"))), None
-    )
-    if by and not field:
-        raise typer.BadParameter(
-            f"the score is not kept by '{by}'; choose from {', '.join(scores.GROUPINGS)}"
-        )
+    try:
+        field = scores.grouping_called(by) if by else None
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
     with open_store(workspace) as database:
         check_pipeline(database, pipeline)
         since = database.now() - _USUAL_DAYS * scores.DAY if since is None else since
@@ -60,15 +56,10 @@ def score(
     elif rows := [row for row in rows if any(row.counts)]:
         from mcl_actions.cli.score_report import print_table
 
-        print_table(rows, _names(workspace, rows) if field in ("domain", "container") else {}, field)
+        urns = [row.group for row in rows if row.group] if field in ("domain", "container") else []
+        print_table(rows, display_names(workspace, urns), field)
     else:
         say("No rule has judged an entity yet; `scan` or `run` does that.")
     if fail_under is not None:
         is_low = any(row.counts.percent is not None and row.counts.percent < fail_under for row in rows)
         raise typer.Exit(1 if is_low or unscanned or not rows else 0)
-
-
-def _names(workspace: Path, rows: "Sequence[Score]") -> dict[str, str]:
-    urns = list({row.group for row in rows if row.group})
-    with open_datahub(workspace) as datahub:
-        return dict(datahub.rows(urns, lambda urn, names: (urn, names(urn))))

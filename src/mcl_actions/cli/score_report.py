@@ -20,12 +20,10 @@ def print_table(rows: Sequence[Score], names: dict[str, str], field: str | None)
     has_trend = any(len(row.trend) > 1 for row in rows)
     lines = [("rule", field or "", "score", "passing", "failing", "waived", "trend" * has_trend)]
     for row in rows:
-        # Rounded down, so that 100% means that nothing fails.
-        percent = "-" if row.counts.percent is None else f"{row.counts.percent * 10 // 1 / 10:.1f}%"
         days = [each.percent or 0 for each in row.trend.values()]
         trend = "".join(_BARS[int(each * (len(_BARS) - 1) / 100)] for each in days) if len(days) > 1 else ""
         passing, failing, waived = (f"{count:,}" for count in row.counts)
-        lines.append((row.pipeline, plain(group_of(row)), percent, passing, failing, waived, trend))
+        lines.append((row.pipeline, plain(group_of(row)), row.counts.share, passing, failing, waived, trend))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = zip(line, "<<>>>><", widths, strict=True)

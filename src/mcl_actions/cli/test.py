@@ -39,7 +39,7 @@ def test(
             if each.tests and not as_json:
                 say((each.name, "bold"))
             for example in each.tests:
-                results.append(runner.run(run_example(each, example, workspace.root)))
+                results.append(runner.run(run_example(each, example, workspace.root, workspace.pipelines)))
                 print_json(asdict(results[-1])) if as_json else _print(results[-1])
     failed = sum(not result.passed for result in results)
     if not as_json:

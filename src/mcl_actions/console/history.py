@@ -16,12 +16,14 @@ from mcl_actions.console.pages import VISITOR, WORKER, name_search, pipelines_of
 from mcl_actions.console.phrasing import EXECUTION_ID, link
 from mcl_actions.documents.phrases import counted
 from mcl_actions.errors import InputError
+from mcl_actions.operations.retrying import retry_with_files
 from mcl_actions.pipelines.pipeline import Pipeline
 from mcl_actions.store import history, ids
 from mcl_actions.store.history import ExecutionRecord
 from mcl_actions.store.operations import OPERATIONS, Revision, retry
 from mcl_actions.store.sessions import Flash
 from mcl_actions.store.states import UNFINISHED, Status
+from mcl_actions.workspace.definition import files_in
 
 _AT_A_TIME = 500
 _FIELDS = ("entity", "pipeline", "status", "since", "until", "digest")
@@ -162,6 +164,13 @@ async def _operate(
         ]
         operation = partial(retry, current=current)
         why_left = "had moved on, or had done a step that the current version has moved or dropped"
+    elif name == "retry":
+        files = {
+            name: text
+            for each in pipelines_of(request).values()
+            for name, text in files_in(each.definition).items()
+        }
+        operation = partial(retry_with_files, files=files)
     for chunk in chunks(seqs, _AT_A_TIME):
         total += await worker.database.write(partial(operation, seqs=chunk, who=who))
         for engine in worker.engines:

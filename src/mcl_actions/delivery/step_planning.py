@@ -20,6 +20,7 @@ from mcl_actions.store import approvals, progress
 from mcl_actions.store.approvals import Approval, ApprovalStatus
 from mcl_actions.store.database import Database
 from mcl_actions.store.plans import Decision
+from mcl_actions.store.progress import StepsSoFar
 from mcl_actions.store.states import EffectState, ExecutionState, Purpose
 from mcl_actions.store.work import ClaimedExecution, NewEffect
 
@@ -47,10 +48,13 @@ class StepPlanner:
         now = claimed.claimed_at
         numbers, end = _next_steps(pipeline, [number for number in named if number >= claimed.next_step])
         # Earlier steps have left results, and after a retry some of these have their effects already.
+        so_far = StepsSoFar()
         if claimed.is_confirmed or claimed.finding:
             so_far = await self._so_far.submit((claimed.seq, claimed.next_step))
             execution = _with_results(execution, pipeline, so_far.results)
-            numbers = [number for number in numbers if number not in so_far.results]
+            numbers = [
+                number for number in numbers if number not in so_far.results or number in so_far.partly_done
+            ]
             if so_far.stop and numbers and not pipeline.steps[numbers[0]].always:
                 return stopping(claimed, pipeline, numbers[0], so_far.stop)
         requests: Sequence[Approval] = ()
@@ -69,6 +73,8 @@ class StepPlanner:
         else:
             effects = await self.effects_of(pipeline, execution, numbers, _topic_of(claimed))
             decision = Decision(claimed, ExecutionState.SENDING, next_step=end, effects=effects)
+        if so_far.partly_done:
+            decision.effects = so_far.still_to_do(decision.effects)
         decision.charges = charges_of(decision.effects, pipeline, claimed.stream)
         if decision.charges and execution.event.origin == "ingestion":
             decision.run_id = execution.event.run_id

@@ -190,6 +190,7 @@ class Finding:
     """Why it closed: `fixed`, `deleted`, `out_of_scope`, `rule_changed` or `rule_removed`."""
     severity: Severity = "major"
     """That of its pipeline: `critical`, `major` or `minor`."""
+    pipeline: str = ""
 
     def to_json(self) -> dict[str, Any]:
         return {

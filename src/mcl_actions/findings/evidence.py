@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from fractions import Fraction
 from typing import Any
 
-from mcl_actions.changes.wording import short_name
+from mcl_actions.changes.wording import short_name, with_platform
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.documents.phrases import LONGEST_NAME, and_more, clip, counted
 from mcl_actions.errors import Refused
@@ -226,7 +226,6 @@ def _listed(values: Sequence[Any], context: Context) -> str:
 
 
 def _name(value: Any, context: Context) -> str:
-    """With its platform, since two tables are often called alike."""
     if not (isinstance(value, str) and value.startswith("urn:li:")):
         return shown(_as_json(value))
     urn = Urn.lenient(value)
@@ -234,10 +233,7 @@ def _name(value: Any, context: Context) -> str:
     # A table's display name is only the last part of its id, which then says more.
     if name is None or urn.type == "schemaField" or (urn.env and name.casefold() in urn.name.casefold()):
         name = short_name(value)
-    where = [urn.platform, urn.env if urn.type == "dataset" and urn.env != "PROD" else None]
-    return (
-        f"{name} ({', '.join(filter(None, where))})" if urn.platform and urn.type != "dataPlatform" else name
-    )
+    return with_platform(name, value)
 
 
 def _as_json(value: Any) -> Any:

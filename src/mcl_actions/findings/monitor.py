@@ -14,13 +14,12 @@ from mcl_actions.findings import reviewing
 from mcl_actions.findings.following_up import follow_up
 from mcl_actions.findings.judging import tracking_of
 from mcl_actions.findings.life_cycle import Signal
-from mcl_actions.findings.reconciling import digest_steps
 from mcl_actions.findings.reviewing import Review, Reviewer
 from mcl_actions.findings.rules import RuleRegistry, RuleSet
 from mcl_actions.findings.scanner import Scanner
 from mcl_actions.store import ids
 from mcl_actions.store.database import StoreUnavailable
-from mcl_actions.store.findings import entities, findings, rules, runs, schedule
+from mcl_actions.store.findings import entities, findings, rules, schedule
 from mcl_actions.store.findings.record import FindingRecord
 from mcl_actions.store.findings.rules import Rule
 from mcl_actions.store.sql import Transaction
@@ -120,7 +119,7 @@ class Monitor:
                     return True
             else:
                 self._follow_up_at = due_at
-            return await self._start_lists(rule_set)
+            return False
         except StoreUnavailable:  # The scheduler reports it.
             return False
 
@@ -187,27 +186,6 @@ class Monitor:
         self._has_findings_to_follow.set()
         self._on_work()
 
-    async def _start_lists(self, rule_set: RuleSet) -> bool:
-        """For the pipelines with a `digest`. A run on a file leaves them to the worker."""
-        now = self._database.now()
-        pipelines = {rule.number: each for rule, each in rule_set.active.items()}
-        for rule in self.registry.rules if self._delivering == self.scope else ():
-            pipeline = pipelines.get(rule.number)
-            digest = tracking_of(pipeline).digest if pipeline else None
-            if not (pipeline and digest):
-                continue
-            next_at = digest.closes_after(now)
-            # An edit to a shorter period must not wait for the old one to end.
-            if rule.digest_at is not None and now < rule.digest_at <= next_at:
-                self._follow_up_at = min(self._follow_up_at, rule.digest_at)
-                continue
-            await self._database.write(
-                partial(_start_list, rule=rule, steps=digest_steps(pipeline), next_at=next_at)
-            )
-            self._on_work()
-            return True
-        return False
-
     async def apply(self, execution: ClaimedExecution, urn: str, signal: Signal) -> list[FindingRecord]:
         """Store what an event of a pipeline with `until` does. Doing it again changes nothing."""
         own = (execution.pipeline, execution.dry_run)
@@ -247,9 +225,3 @@ async def _keep_doing(work: Callable[[], Awaitable[bool]], woken: asyncio.Event)
         else:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(woken.wait(), _POLL)
-
-
-def _start_list(tx: Transaction, rule: Rule, steps: Sequence[int], next_at: float) -> None:
-    is_due = rule.digest_at is not None and rule.digest_at <= tx.now
-    if rules.move_digest(tx, rule, next_at) and is_due and steps:
-        runs.start_list(tx, rule, steps)

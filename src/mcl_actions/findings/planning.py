@@ -1,30 +1,27 @@
-"""Plans the executions that belong to findings: a follow-up, a list of findings, and an event of `until`."""
+"""Plans the executions that belong to findings: a follow-up, and an event of `until`."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, cast
 from urllib.parse import urlencode
 
-from mcl_actions.actions.action import Execution, Group, Told
-from mcl_actions.batching import chunks
+from mcl_actions.actions.action import Execution, Told
 from mcl_actions.changes.change import Change
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.ledger import Ledger
 from mcl_actions.delivery.event_planning import waits_for_ingestion
 from mcl_actions.delivery.revisions import Revisions
 from mcl_actions.delivery.step_planning import StepPlanner, stopping
-from mcl_actions.errors import DeliveryError, Refused
 from mcl_actions.filters.entity import Match, no_event
 from mcl_actions.filters.lookups import follow_references, look_up
 from mcl_actions.findings.life_cycle import Signal
-from mcl_actions.findings.reconciling import RULE_IS_MISSING, digest_steps, steps_of, stopper_of, why_unwanted
+from mcl_actions.findings.reconciling import RULE_IS_MISSING, steps_of, stopper_of, why_unwanted
 from mcl_actions.findings.signals import signals_in
 from mcl_actions.findings.views import at_stage
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.pipeline import Mismatch
-from mcl_actions.store import follow_ups, ids
+from mcl_actions.store import follow_ups
 from mcl_actions.store.admission import decode_changes
 from mcl_actions.store.findings import findings, rules
 from mcl_actions.store.findings.record import FindingRecord
@@ -37,7 +34,6 @@ from mcl_actions.store.sql import Transaction
 from mcl_actions.store.states import ExecutionState
 from mcl_actions.store.work import ClaimedExecution, Stage
 
-_LOOKED_UP_AT_ONCE = 500
 _LOOK_AGAIN_IN = 60.0
 
 Apply = Callable[[ClaimedExecution, str, Signal], Awaitable[list[FindingRecord]]]
@@ -100,45 +96,6 @@ class FindingPlanner:
         return why_stopped(
             number, step.name, "it failed" if told[stopper].ending == "failed" else "it got no yes"
         )
-
-    async def listing(
-        self, claimed: ClaimedExecution, mutes: Sequence[Mute], catalogue: Catalogue
-    ) -> Decision:
-        """The steps of a `digest`, on all that is open now."""
-        pipeline = await self._pipeline_of(claimed)
-        search = findings.Search(
-            scope=ids.live_scope(claimed.scope) or claimed.scope, statuses=["open"], pipeline=pipeline.name
-        )
-        found = await self._revisions.database.read(lambda tx: findings.page(tx, search))
-        listed = [
-            each
-            for each in found
-            if each.dry_run == claimed.dry_run and not mute_on(mutes, pipeline.name, each.entity)
-        ]
-
-        async def read(finding: FindingRecord) -> Match | DeliveryError:
-            try:
-                if pipeline.look_ups:  # An action may read the entity later, when it could not be left out.
-                    await catalogue.aspects(finding.entity, ["status"])
-                return await match_of(
-                    finding, "reminded", pipeline, catalogue, claimed.claimed_at, claimed.created_at
-                )
-            except DeliveryError as error:
-                if not (isinstance(error, Refused) or error.ambiguous):
-                    raise
-                return error
-
-        answers = []
-        for some in chunks(listed, _LOOKED_UP_AT_ONCE):
-            answers += await asyncio.gather(*map(read, some))
-        matches = [each for each in answers if isinstance(each, Match)]
-        failures = [each for each in answers if isinstance(each, DeliveryError)]
-        if failures and not matches:
-            raise failures[0]
-        if not matches:
-            return Decision(claimed, ExecutionState.SKIPPED, "no finding is open")
-        execution = replace(self._execution(claimed, matches, catalogue), digest=Group(unread=len(failures)))
-        return await self._steps.plan(claimed, pipeline, execution, digest_steps(pipeline))
 
     async def signal(
         self, claimed: ClaimedExecution, mutes: Sequence[Mute], catalogue: Catalogue
@@ -214,6 +171,8 @@ async def match_of(
     is_about_its_event = finding.changes or (stage == "opened" and not finding.identity)
     event = replace(no_event(due_at), **finding.event) if is_about_its_event else no_event(due_at)
     changes = tuple(Change.from_json(change) for change in finding.changes)
-    match = Match(entity, event, changes, finding=at_stage(finding, stage))
+    match = Match(
+        entity, event, changes, finding=replace(at_stage(finding, stage), pipeline=finding.pipeline)
+    )
     await follow_references(match, pipeline.look_ups, catalogue)
     return match

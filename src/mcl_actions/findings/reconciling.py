@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from mcl_actions.actions.connection import DATAHUB
 from mcl_actions.actions.messages.message import Message
 from mcl_actions.actions.tickets.step import Ticket
-from mcl_actions.findings.judging import tracking_of
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.pipelines.steps import NativeStep
 from mcl_actions.store.findings.record import BY_AN_EDIT, FindingRecord
@@ -56,7 +55,7 @@ def steps_of(rule: Rule, pipeline: NativePipeline | None) -> Steps:
 
 def digest_steps(pipeline: NativePipeline) -> list[int]:
     """With `digest`, these get the list of findings. The rest act on one finding, or at its own times."""
-    if not tracking_of(pipeline).digest:
+    if not pipeline.timetable:
         return []
     return [number for number, step in enumerate(pipeline.steps) if not _acts_on_one(step)]
 

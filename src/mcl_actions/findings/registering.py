@@ -61,8 +61,7 @@ def without_files(
 
 def _active(rule: Rule, pipeline: NativePipeline, now: float) -> Rule:
     if rule.state != "active":
-        digest_at = rule.digest_at if rule.state == "missing" else None
-        rule = rule._replace(state="active", since=now, scanned=None, scanned_at=None, digest_at=digest_at)
+        rule = rule._replace(state="active", since=now, scanned=None, scanned_at=None)
     is_recognisable = all(step.written for step in rule.steps if step.number is not None)
     if rule.revision == pipeline.revision and is_recognisable:
         return rule

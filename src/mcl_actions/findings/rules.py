@@ -48,7 +48,7 @@ class RuleRegistry:
     async def rule_set(self) -> RuleSet:
         """The same object for as long as the same rules are judged."""
         judged = [rule for rule in self.rules if _is_judged(rule)]
-        wanted = [rule._replace(scanned=None, scanned_at=None, digest_at=None) for rule in judged]
+        wanted = [rule._replace(scanned=None, scanned_at=None) for rule in judged]
         if wanted != list(self._rule_set.pipelines):
             self.unloadable = {}
             self._rule_set = RuleSet({rule: await self._pipeline_of(rule) for rule in wanted})

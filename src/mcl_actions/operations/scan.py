@@ -12,6 +12,7 @@ from mcl_actions.errors import InputError
 from mcl_actions.findings import registering
 from mcl_actions.findings.rules import RuleSet
 from mcl_actions.findings.scanner import Progress, Scan
+from mcl_actions.operations.scorecard import Scorecard
 from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.runtime.engine import Engine
 from mcl_actions.runtime.program import Program
@@ -32,6 +33,7 @@ _PATIENCE = 90.0
 @dataclass(slots=True)
 class ScanReport:
     scan: Scan
+    scorecard: Scorecard
     moved: list[FindingRecord] = field(default_factory=list)
     """The findings whose status changed, or in a dry run would."""
     differing: list[str] = field(default_factory=list)
@@ -56,9 +58,10 @@ async def scan_now(
     workspace: Workspace,
     name: str | None,
     stop: asyncio.Event,
-    on_page: Callable[[Progress], None],
+    on_page: Callable[[int, int], None],
     *,
     dry_run: bool,
+    by: str = "platform",
 ) -> ScanReport:
     chosen = rules_to_scan(workspace, name)
     async with _engine(workspace, may_deliver=not dry_run) as (engine, delivers):
@@ -70,13 +73,14 @@ async def scan_now(
             await database.write(partial(schedule.bring_forward, scope=ids.LIVE))
         rule_set = await (_as_written(engine, chosen) if dry_run else _in_force(engine, name))
         scan = Scan(engine.gms, monitor.reviewer, rule_set, Progress(database.now()))
-        report = ScanReport(scan)
+        report = ScanReport(scan, Scorecard(rule_set, by))
         in_force = {rule.revision for rule in rule_set.active}
         report.differing = [each.name for each in chosen if each.revision not in in_force]
         async for reviews in scan.pages():
             counted = reviews if dry_run else await database.write(partial(scan.store, reviews=reviews))
             report.moved += [record for each in counted for record in each.moved]
-            on_page(scan.progress)
+            report.scorecard.count(reviews)
+            on_page(scan.progress.seen, scan.progress.total)
             if stop.is_set():
                 break
         else:

@@ -26,7 +26,9 @@ from mcl_actions.pipelines.criteria import Criteria, If
 from mcl_actions.pipelines.examples import Example
 from mcl_actions.pipelines.leavers import DEACTIVATED, LEAVER_LOOK_UPS, why_nobody_left
 from mcl_actions.pipelines.pipeline import Candidate, Mismatch, Pipeline, Planned
+from mcl_actions.pipelines.report import Report
 from mcl_actions.pipelines.steps import NativeStep
+from mcl_actions.pipelines.timing import Digest
 from mcl_actions.templates.template import variables
 from mcl_actions.templates.time_limit import SharedTime
 
@@ -39,13 +41,16 @@ class NativePipeline(Pipeline):
     criteria: Criteria
     document: Document
     ui_url: str
+    report: Report | None = None
+    timetable: Digest | None = None
+    """The `digest` of a report or a rule, which says when it is sent and gathers no events."""
     tests: Sequence[Example] = field(default=(), repr=False)
 
     @cached_property
     def look_ups(self) -> frozenset[str]:
         """All that its conditions, templates and actions read from DataHub."""
         needed = set(self.criteria.look_ups).union(*(step.look_ups for step in self.steps))
-        digest = self.tracking.digest if self.tracking else self.digest
+        digest = self.timetable or self.digest
         needed |= look_ups_of_by(digest.by if digest else None)
         if DEACTIVATED in self.criteria.kinds:
             needed |= LEAVER_LOOK_UPS
@@ -180,7 +185,7 @@ class NativePipeline(Pipeline):
 
     def _by_group(self, execution: Execution) -> list[Execution]:
         """A list of findings is one execution for all the groups of its `digest`."""
-        digest = self.tracking.digest if self.tracking else None
+        digest = self.timetable
         if not (execution.digest and digest and digest.by):
             return [execution]
         return [
@@ -224,7 +229,9 @@ def _load(event: bytes) -> Event:
 def _surviving(condition: If, execution: Execution) -> Execution | None:
     """The execution with only the changes for which a step's `if` holds."""
     values = variables(execution)
-    whole = {name: values[name] for name in ("changes", "events", "count", "group", "steps")}
+    whole = {
+        name: values[name] for name in ("changes", "events", "count", "group", "steps", "score", "findings")
+    }
     matches = []
     for match in execution.matches:
         if survivors := match.changes and condition.survivors(match, **whole):

@@ -104,7 +104,7 @@ class Pipeline(ABC):
     limit: Limit = field(default_factory=Limit)
     ticket_limit: Limit = field(default_factory=Limit)
     tracking: Tracking | None = None
-    """For a pipeline that keeps findings. Its `wait` and `digest` are then there."""
+    """For a pipeline that keeps findings. Its `wait` is then there."""
     clock: Callable[[], float] = field(default=time.time, repr=False)
     """What `now`, `within` and `older_than` go by."""
 

@@ -10,7 +10,6 @@ from mcl_actions.documents.document import Document
 from mcl_actions.filters.conditions import AllOf, AnyOf
 from mcl_actions.filters.lists import tables_in
 from mcl_actions.pipelines.criteria import Clause, Criteria, If
-from mcl_actions.pipelines.timing import Digest
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +37,6 @@ class Tracking:
     waivers: Sequence[FileWaiver] = ()
     publish: bool = False
     wait: float = 0.0
-    digest: Digest | None = None
     document: Document
     conditions: str = ""
     """A hash of all that decides a verdict. It stays through edits to anything else."""

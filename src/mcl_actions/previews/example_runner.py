@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -23,6 +24,7 @@ from mcl_actions.previews.example_world import TIME_MS, MemoryCatalogue, happen,
 from mcl_actions.previews.explain import explain, verdict_in_words
 from mcl_actions.previews.finding_story import FindingStory
 from mcl_actions.previews.rehearsal import Intent, failure_of, rehearse
+from mcl_actions.previews.report_example import rehearse_report
 
 _NEEDS_NO_QUOTES = re.compile(r"(?!(?:null|true|false|yes|no|on|off)$)[a-z][\w.-]*", re.IGNORECASE)
 
@@ -40,13 +42,22 @@ class Result:
     """Why the pipeline did not fire, or how it failed."""
 
 
-async def run_example(pipeline: NativePipeline, example: Example, root: Path) -> Result:
+async def run_example(
+    pipeline: NativePipeline, example: Example, root: Path, rules: Sequence[NativePipeline] = ()
+) -> Result:
+    """A report is of `rules`."""
     document = pipeline.document
     result = Result(pipeline.name, example.name, document.source.file, document.line_number(example.place))
     try:
         events, catalogue = world_of(example, root)
         if pipeline.tracking:
             return await _follow_finding(pipeline, example, events, catalogue, result)
+        if pipeline.report:
+            time = example.given.now.timestamp() if example.given.now else TIME_MS / 1000
+            reported = await rehearse_report(pipeline, rules, example, events, catalogue, time)
+            lines = _Comparison(catalogue).difference(example.expected or [], reported)
+            is_as_expected = all(line.startswith(" ") for line in lines)
+            return replace(result, passed=True) if is_as_expected else replace(result, difference=lines)
         if not events:
             return replace(result, reasons=["`before` and `after` are the same, so nothing happens to test"])
         now = example.given.now or events[-1].provenance.time

@@ -121,7 +121,8 @@ class FindingStory:
         return self.now + _SCAN_EVERY - (self.now - self._began) % _SCAN_EVERY
 
     def _next_digest(self) -> float:
-        return self._tracking.digest.closes_after(self.now) if self._tracking.digest else math.inf
+        timetable = self._pipeline.timetable
+        return timetable.closes_after(self.now) if timetable else math.inf
 
     async def _review(self, urn: str, signal: Signal | None = None) -> list[Intent]:
         judgement = await self._judge.judge(urn, [self._pipeline], self._catalogue, self.now, Known())

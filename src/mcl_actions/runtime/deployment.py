@@ -4,13 +4,15 @@ A version that the store has never seen is an edit, and takes effect at once. An
 version or an absence, takes effect only once no living worker's files call for what is in force.
 """
 
+import math
 import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from mcl_actions.findings import publishing, registering
+from mcl_actions.findings import publishing, registering, reports
 from mcl_actions.findings.judging import tracking_of
+from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.runtime import undecodable
 from mcl_actions.runtime.program import Program
 from mcl_actions.store import admission, ids, renaming, scopes, workers
@@ -24,6 +26,7 @@ from mcl_actions.workspace.definition import apart_from_its_name
 class InForce(NamedTuple):
     names: PipelineNames
     rules: list[Rule]
+    next_report_at: float = math.inf
     held: int = 0
     """How many unfinished executions it has suspended, because their pipelines no longer run."""
 
@@ -65,7 +68,11 @@ class Deployment:
         if self.is_worker and not self.dry_run:
             runs = workers.Runs({each.name for each in program.pipelines}, backed)
             workers.announce(tx, self.token, self.scope, runs)
-        return InForce(names, rules.load(tx, self._rules_scope))
+        next_report_at = math.inf
+        if self.scope == self._rules_scope:  # A run on a file leaves them to the worker.
+            own = [each for each in program.pipelines if isinstance(each, NativePipeline)]
+            next_report_at = reports.start_due(tx, own, names, self.scope, dry_run=self.dry_run)
+        return InForce(names, rules.load(tx, self._rules_scope), next_report_at)
 
     def _register(
         self,

@@ -26,6 +26,7 @@ from mcl_actions.events.source import Receipt, Source
 from mcl_actions.findings import publishing
 from mcl_actions.findings.monitor import Monitor
 from mcl_actions.findings.planning import FindingPlanner
+from mcl_actions.findings.reports import ReportPlanner
 from mcl_actions.pipelines.pipeline import Pipeline
 from mcl_actions.runtime import undecodable
 from mcl_actions.runtime.deployment import Deployment, InForce
@@ -72,6 +73,7 @@ class Engine:
         self._deployment = Deployment(scope, dry_run, is_worker)
         self._names = PipelineNames()
         self._reassert_at = 0.0
+        self._next_report_at = math.inf
         self._deploying = asyncio.Lock()
         database.on_finished = metrics.count_finished
 
@@ -92,7 +94,7 @@ class Engine:
             ExecutionKind.DIGEST: self._events.digest,
             ExecutionKind.SIGNAL: findings.signal,
             ExecutionKind.FOLLOW_UP: findings.follow_up,
-            ExecutionKind.FINDING_LIST: findings.listing,
+            ExecutionKind.REPORT: ReportPlanner(self._revisions, steps, ledger).plan,
             ExecutionKind.PUBLISH: publishing.plan,
             ExecutionKind.UNDECODABLE: self._decode_again,
         }
@@ -172,9 +174,9 @@ class Engine:
             )
 
     async def reassert_if_due(self) -> None:
-        """Says that this worker is alive, and puts right what one with other files has changed or left."""
+        """Says that this worker is alive, restores what its files call for, and starts due reports."""
         now = self.database.now()
-        if self._reassert_at - _REASSERT_EVERY <= now < self._reassert_at:
+        if self._reassert_at - _REASSERT_EVERY <= now < min(self._reassert_at, self._next_report_at):
             return
         async with self._deploying:
             self._go_by(await self.database.write(partial(self._deployment.reassert, program=self.program)))
@@ -184,9 +186,11 @@ class Engine:
 
     def _go_by(self, in_force: InForce) -> None:
         self._reassert_at = self.database.now() + _REASSERT_EVERY
+        self._next_report_at = in_force.next_report_at
         self._names = in_force.names
         self.monitor.registry.rules = in_force.rules
         self.monitor.wake()
+        self.scheduler.wake()
 
     async def adopt_parked(self) -> None:
         if self.scope == ids.LIVE:
@@ -260,7 +264,9 @@ class Engine:
     @property
     def next_at(self) -> float:
         """When more comes due, as of the last `run_due`."""
-        return min(self.scheduler.next_at, self.monitor.next_at, self.monitor.scanner.next_at)
+        return min(
+            self.scheduler.next_at, self.monitor.next_at, self.monitor.scanner.next_at, self._next_report_at
+        )
 
     async def settle(
         self, *, flush: bool = True, stop: asyncio.Event | None = None, patience: float = math.inf

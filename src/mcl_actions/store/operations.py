@@ -80,33 +80,48 @@ def retry(tx: Transaction, seqs: Collection[int], who: str, current: Sequence[Re
     return audit.record(tx, who, "retry", retried, "with the current version" if current else "")
 
 
+_IS_OF_AN_EVENT = one_of(_execution.kind, [ExecutionKind.EVENT, ExecutionKind.DIGEST])
+
+
+def revisions_to_retry(tx: Transaction, seqs: Collection[int]) -> Sequence[str]:
+    return tx.column(
+        select(_execution.revision).where(among(_execution.seq, seqs), _IS_OF_AN_EVENT).distinct()
+    )
+
+
+def revise(tx: Transaction, seqs: Collection[int], old: str, new: str, definition: str) -> None:
+    """Before a retry: give those of one revision another, which has the same steps."""
+    admission.remember(tx, {new: definition})
+    _plan_again(tx, _revisable(tx, seqs, _execution.revision == old), revision=new)
+
+
 def _take_up(tx: Transaction, seqs: Collection[int], revision: Revision) -> set[int]:
-    """A step that has done something stands, and the others are planned again.
-
-    Gives the executions for which that cannot work, because such a step's place now has another action.
-    """
-    outdated = find_and_lock(
-        tx,
-        among(_execution.seq, seqs),
-        unindexed(_execution.pipeline) == revision.pipeline,
-        _execution.revision != revision.id,
-        one_of(_execution.kind, [ExecutionKind.EVENT, ExecutionKind.DIGEST]),
-        *_MAY_START_AGAIN,
-    )
-    chosen = {each.seq for each in outdated}
-    stands = _step_has(_other_effect.state == EffectState.DONE)
-    standing = select(_effect.execution, _effect.step, _effect.action)
-    standing = standing.where(among(_effect.execution, chosen), _DOES_A_STEP, stands)
+    """Gives the executions that cannot, because a step that has done something is no longer in its place."""
+    is_outdated = (unindexed(_execution.pipeline) == revision.pipeline) & (_execution.revision != revision.id)
+    chosen = _revisable(tx, seqs, is_outdated)
+    done = select(_effect.execution, _effect.step, _effect.action)
+    done = done.where(among(_effect.execution, chosen), _DOES_A_STEP, _effect.state == EffectState.DONE)
     places = set(enumerate(revision.actions))
-    misfits = {row.execution for row in tx.execute(standing) if (row.step, row.action) not in places}
-
+    misfits = {row.execution for row in tx.execute(done) if (row.step, row.action) not in places}
     admission.remember(tx, {revision.id: revision.definition})
-    tx.execute(delete(effects).where(among(_effect.execution, chosen - misfits), _DOES_A_STEP, ~stands))
-    revised = update(executions).where(among(_execution.seq, chosen - misfits))
-    tx.execute(
-        revised.values(revision=revision.id, steps=len(revision.actions), is_confirmed=True, next_step=0)
-    )
+    _plan_again(tx, chosen - misfits, revision=revision.id, steps=len(revision.actions))
     return misfits
+
+
+def _revisable(tx: Transaction, seqs: Collection[int], condition: Any) -> set[int]:
+    found = find_and_lock(tx, among(_execution.seq, seqs), condition, _IS_OF_AN_EVENT, *_MAY_START_AGAIN)
+    return {each.seq for each in found}
+
+
+def _plan_again(tx: Transaction, seqs: Collection[int], **values: Any) -> None:
+    """What was done stands. The rest of a partly done step is discarded, which has it planned again."""
+    own = among(_effect.execution, seqs) & _DOES_A_STEP
+    tx.execute(delete(effects).where(own, ~_step_has(_other_effect.state == EffectState.DONE)))
+    tx.execute(move(EffectState.DISCARDED, EffectState.FAILED).where(own))
+    tx.execute(update(effects).where(own, _effect.state == EffectState.DISCARDED).values(payload=b"", size=0))
+    tx.execute(
+        update(executions).where(among(_execution.seq, seqs)).values(is_confirmed=True, next_step=0, **values)
+    )
 
 
 def _hurry(tx: Transaction, chosen: Any) -> list[ExecutionRef]:

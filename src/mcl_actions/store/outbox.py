@@ -45,7 +45,7 @@ def _row(tx: Transaction, execution: ExecutionRef, effect: NewEffect, number: in
         "execution": execution.seq,
         "step": effect.step,
         "purpose": effect.purpose.value,
-        "number": number,
+        "number": effect.first_number + number,
         "action": effect.action,
         "state": effect.state.value,
         "queue": queue,

@@ -1,5 +1,6 @@
 """How far an execution's effects have got, and what that makes of the execution."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from sqlalchemy import Executable, exists, func
 from mcl_actions.store.sql import Transaction, among, one_of, select_fields
 from mcl_actions.store.states import EffectState, ExecutionState, Purpose
 from mcl_actions.store.tables import effects, executions
-from mcl_actions.store.work import ExecutionRef
+from mcl_actions.store.work import ExecutionRef, NewEffect
 
 _execution = executions.c
 _effect = effects.c
@@ -156,18 +157,32 @@ def read(tx: Transaction, touched: set[int], succeeded: set[int]) -> Collection[
     return found.values()
 
 
-class StepsSoFar(NamedTuple):
+@dataclass(slots=True)
+class StepsSoFar:
     """What planning must know of the effects that an execution has already."""
 
-    results: dict[int, Any]
+    results: dict[int, Any] = field(default_factory=dict)
     """For every step that has effects, the first result that any gave, or else None."""
-    stop: str | None
+    stop: str | None = None
     """Why no later step may run unless it has `always`."""
+    partly_done: set[int] = field(default_factory=set)
+    """The steps of which a retry has discarded some effects, so that they are planned again."""
+    counts: Counter[int] = field(default_factory=Counter)
+    standing: set[tuple[int, str | bytes]] = field(default_factory=set)
+    """The other effects, each by its step and by its recipient, thread or summary."""
+
+    def still_to_do(self, planned: Sequence[NewEffect]) -> list[NewEffect]:
+        """Without those that are there already, and numbered after them."""
+        return [
+            each._replace(first_number=self.counts[each.step])
+            for each in planned
+            if (each.step, each.channel or each.thread or each.summary) not in self.standing
+        ]
 
 
 _SO_FAR = (
     select_fields(EffectGroup, effects)
-    .add_columns(_effect.execution, _effect.result)
+    .add_columns(_effect.execution, _effect.result, _effect.channel, _effect.thread_name, _effect.summary)
     .where(among(_effect.execution, name="seqs"), _effect.purpose == Purpose.STEP.value)
     .order_by(_effect.step, _effect.id)
 )
@@ -176,12 +191,17 @@ _SO_FAR = (
 def steps_so_far(tx: Transaction, cursors: Sequence[tuple[int, int]]) -> list[StepsSoFar]:
     """For each execution's sequence and next step."""
     next_steps = dict(cursors)
-    results: dict[int, dict[int, Any]] = {seq: {} for seq in next_steps}
-    stops: dict[int, str] = {}
-    for *fields, seq, result in tx.run(_SO_FAR, {"seqs": next_steps}):
+    found = {seq: StepsSoFar() for seq in next_steps}
+    for *fields, seq, result, channel, thread, summary in tx.run(_SO_FAR, {"seqs": next_steps}):
         effect = EffectGroup(*fields)
-        if results[seq].get(effect.step) is None:
-            results[seq][effect.step] = result and orjson.loads(result)
-        if effect.step < next_steps[seq] and effect.stops_later_steps:
-            stops.setdefault(seq, why_stopped(effect.step, effect.action, effect.reason))
-    return [StepsSoFar(results[seq], stops.get(seq)) for seq, _ in cursors]
+        so_far = found[seq]
+        so_far.counts[effect.step] += 1
+        if so_far.results.get(effect.step) is None:
+            so_far.results[effect.step] = result and orjson.loads(result)
+        if effect.state == EffectState.DISCARDED:
+            so_far.partly_done.add(effect.step)
+        else:
+            so_far.standing.add((effect.step, channel or thread or summary))
+        if effect.step < next_steps[seq] and effect.stops_later_steps and not so_far.stop:
+            so_far.stop = why_stopped(effect.step, effect.action, effect.reason)
+    return [found[seq] for seq, _ in cursors]

@@ -34,15 +34,15 @@ class ExecutionKind(StrEnum):
     """An event that opens or closes a finding, by `when` or `until`."""
     FOLLOW_UP = "follow_up"
     """One step, for one finding."""
-    FINDING_LIST = "finding_list"
-    """The digest of a pipeline that keeps findings: all those that are open."""
+    REPORT = "report"
+    """The score or a list of findings: from a `report`, or from the `digest` of a rule."""
     PUBLISH = "publish"
     """A write of verdicts to DataHub's test results."""
     UNDECODABLE = "undecodable"
     """A message that could not be decoded."""
 
 
-KINDS_OF_MANY = (ExecutionKind.DIGEST, ExecutionKind.FINDING_LIST)
+KINDS_OF_MANY = (ExecutionKind.DIGEST, ExecutionKind.REPORT)
 """These are about no single entity."""
 
 
@@ -178,6 +178,6 @@ EFFECT_MOVES = _moves(
     skipped="",
     declined="",
     stopped="blocked",
-    failed="blocked",
+    failed="blocked discarded",
     discarded="blocked done skipped failed",  # It may have been in flight when it was discarded.
 )

@@ -257,7 +257,6 @@ rules = table(
     required("since", Double),
     Column("scanned", Text),  # the revision and state that the last finished scan went by
     Column("scanned_at", Double),
-    Column("digest_at", Double),
     required("steps", LargeBinary),  # every step that it has had, with the key by which follow-ups know it
     required("severity", server_default="major"),
     required("original_name", ForeignText),

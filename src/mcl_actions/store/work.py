@@ -48,6 +48,8 @@ class NewEffect(NamedTuple):
     follows_up: bool = False
     is_write: bool = False
     always: bool = False
+    first_number: int = 0
+    """Where its step's numbers start, if the step has effects from an earlier plan."""
     state: EffectState = EffectState.BLOCKED
     reply: str | None = None
     """For one that is stored as finished."""

@@ -35,7 +35,7 @@ class _Group(Protocol):
 
 
 class Firing(Protocol):
-    """As much of an execution as a template sees. It may also have `steps`."""
+    """As much of an execution as a template sees. It may also have `steps` and `score`."""
 
     @property
     def matches(self) -> Sequence[Match]: ...
@@ -59,7 +59,14 @@ def match_variables(match: Match) -> dict[str, Any]:
         "change": match.changes[0] if match.changes else None,
         "changes": match.changes,
         "now": match.entity.now or datetime.now(UTC),
-        "finding": finding and finding.to_json() | {"stage": finding.stage, "opened_at": finding.opened_at},
+        "finding": finding
+        and finding.to_json()
+        | {
+            "stage": finding.stage,
+            "opened_at": finding.opened_at,
+            "pipeline": finding.pipeline,
+            "entity": match.entity,
+        },
     }
 
 
@@ -72,6 +79,8 @@ def variables(execution: Firing) -> dict[str, Any]:
         "count": len(events),
         "group": execution.digest.value if execution.digest else None,
         "steps": getattr(execution, "steps", {}),
+        "score": getattr(execution, "score", ()),
+        "findings": [each["finding"] for each in events if each["finding"]],
     }
 
 

@@ -47,6 +47,8 @@ _VARIABLES = _MATCH | {
     "count": None,
     "group": None,
     "finding": "finding",
+    "findings": ListOf("finding"),
+    "score": ListOf("score row"),
     "now": None,
     "steps": None,
 }
@@ -54,7 +56,13 @@ _RECORDS: dict[str, dict[str, Shape]] = {
     "match": _MATCH | {"finding": "finding"},
     "entity": dict.fromkeys((*ENTITY_FIELDS, "gone", "owner_types")),
     "event": dict.fromkeys(EVENT_FIELDS),
-    "finding": dict.fromkeys(("id", "status", "stage", "failing", "opened_at", "reason")),
+    "finding": dict.fromkeys(
+        ("id", "status", "stage", "failing", "opened_at", "reason", "severity", "pipeline")
+    )
+    | {"entity": "entity"},
+    "score row": dict.fromkeys(
+        ("name", "pipeline", "group", "percent", "change", "passing", "failing", "waived")
+    ),
     "change": dict.fromkeys(("kind", "initial", *(name for kind in KINDS.values() for name in kind.fields))),
 }
 _KEEPS_A_LIST = frozenset(

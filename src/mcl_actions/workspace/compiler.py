@@ -61,7 +61,7 @@ def _items(written: Any, key: str) -> list[tuple[Place, Any]]:
 
 def _incomplete_official_file(written: dict[str, Any]) -> Mistake | None:
     """One with both `source` and `action` never gets here."""
-    if written.keys() & {"when", "must", "do"}:
+    if written.keys() & {"when", "must", "report", "do"}:
         return None
     for has, lacks in (("source", "action"), ("action", "source")):
         if has in written and (
@@ -171,7 +171,9 @@ class Compiler:
                 severity=form.severity,
                 wait=0.0 if tracking else form.wait or 0.0,
                 once_per=None if tracking else form.once_per or usual_once_per(when.kinds),
-                digest=None if tracking else form.digest,
+                digest=None if tracking or form.report else form.digest,
+                timetable=form.digest if tracking or form.report else None,
+                report=form.report,
                 limit=form.limit,
                 ticket_limit=_ticket_limit(form.limit),
                 steps=steps,

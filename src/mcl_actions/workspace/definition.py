@@ -47,6 +47,12 @@ def with_files(definition: str, files: Mapping[str, str]) -> str:
     )
 
 
+def files_in(definition: str) -> Mapping[str, str]:
+    """Also for a definition that is built in or official, which has none."""
+    files: Mapping[str, str] = orjson.loads(definition).get("files", {})
+    return files
+
+
 def read_definition(text: str) -> Definition:
     def source(part: dict[str, Any]) -> YamlSource:
         return YamlSource(part["file"], part["yaml"], part["line"])

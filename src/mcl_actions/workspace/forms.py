@@ -13,6 +13,7 @@ from mcl_actions.durations import Duration
 from mcl_actions.filters.entity import Severity
 from mcl_actions.filters.predicates import as_time
 from mcl_actions.pipelines.pipeline import Mode
+from mcl_actions.pipelines.report import Report
 from mcl_actions.pipelines.timing import Digest, Hours, Limit, parse_hours
 
 _LAST_PRINTABLE_TIME = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
@@ -107,6 +108,8 @@ class PipelineForm(FilterForm):
     """What changed: a kind, or a map of `change` and that kind's fields. A list means any."""
     must: Any = None
     """In place of `when`, makes it a rule: what must hold. Written like `where`, and may have an `if`."""
+    report: Report | None = None
+    """In place of `when`: the `score` or the `findings` of all rules, at the times of the `digest`."""
     until: Any = None
     """Written like `when`. With it, `when` opens a finding, and this closes it."""
     do: list[Any] = Field(default_factory=list, min_length=1)

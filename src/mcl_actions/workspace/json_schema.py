@@ -12,6 +12,7 @@ from mcl_actions.changes.kinds import KINDS
 from mcl_actions.filters.parse_predicates import LIST_KEYS, TESTS
 from mcl_actions.filters.vocabulary import COLUMN_FIELDS, ENTITY_FIELDS, FIELDS, Term
 from mcl_actions.pipelines.examples import ExampleForm
+from mcl_actions.pipelines.report import Report
 from mcl_actions.workspace.forms import FilterForm, PipelineForm, StepForm
 from mcl_actions.workspace.settings import Settings
 from mcl_actions.workspace.shared_files import takes_wording
@@ -66,6 +67,7 @@ def json_schema(kind: FileKind, registry: Registry) -> Schema:
         step["oneOf"] = [{"required": [name]} for name in actions]
         definitions["step"] = {"anyOf": [{"enum": list(actions)}, step]}
         shapes["do"] = shapes["on_close"] = _one_or_more({"$ref": "#/$defs/step"})
+        shapes["report"] = {"anyOf": [{"enum": list(Report.model_fields)}, {"$ref": "#/$defs/Report"}]}
         shapes["tests"] = _one_or_more(references[ExampleForm, "validation"])
     schema["properties"] = {
         key: {"description": value["description"], **shapes[key]} if key in shapes else value

@@ -69,7 +69,10 @@ def misnamed_fields(
         for name in usage.variables & {"change", "changes"} if "must" in document.data else ():
             message = f"a rule has no `{name}`; what fails is in `finding.failing`"
             yield Mistake(place, message, name, is_warning=True)
-        if "finding" in usage.variables and not keeps_findings(document.data):
+        for name in usage.variables & {"score", "findings"}:
+            if name not in str(document.data.get("report")):
+                yield Mistake(place, f"`{name}` is known only to the steps of `report: {name}`", name)
+        if "finding" in usage.variables and not (keeps_findings(document.data) or "report" in document.data):
             yield Mistake(place, f"`finding` {NEEDS_FINDINGS}", "finding", is_warning=True)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from mcl_actions.actions.connection import DATAHUB
 from mcl_actions.changes.kinds import KINDS
 from mcl_actions.documents.document import Document
 from mcl_actions.documents.mistakes import Mistake, Place
@@ -39,8 +40,10 @@ def misplaced_keys(
     written: Mapping[str, Any], steps: Sequence[NativeStep], tests: Sequence[Example]
 ) -> Iterator[Mistake]:
     """Keys that do not go together."""
-    if "must" not in written and "when" not in written:
-        yield Mistake((), "the key 'when' is missing; a rule has `must` in its place")
+    if "report" in written:
+        yield from _beside_a_report(written, steps)
+    elif "must" not in written and "when" not in written:
+        yield Mistake((), "the key 'when' is missing; a rule has `must` in its place, and a report `report`")
     for key in ("when", "until") if "must" in written else ():
         if key in written:
             why = "a rule judges the entity as it is, whatever changed"
@@ -67,6 +70,30 @@ def misplaced_keys(
                 yield Mistake((*step.place[:-1], key), f"`{key}` {NEEDS_FINDINGS}", on_key=True)
 
 
+def _beside_a_report(written: Mapping[str, Any], steps: Sequence[NativeStep]) -> Iterator[Mistake]:
+    if "digest" not in written:
+        yield Mistake(
+            ("report",),
+            'a report needs its times, as in digest: {every: 1w, at: "Monday 09:00"}',
+            on_key=True,
+        )
+    for key in written.keys() & {"when", "must", "until", "where", "unless", "if", "use", "wait", "once_per"}:
+        yield Mistake(
+            (key,), f"`{key}` cannot stand beside `report`, whose own keys choose what it holds", on_key=True
+        )
+    report = written["report"]
+    is_of_the_score = report == "score" or (isinstance(report, dict) and "score" in report)
+    if is_of_the_score and isinstance(written.get("digest"), dict) and "by" in written["digest"]:
+        yield Mistake(("digest", "by"), "write `by` under `score`", on_key=True)
+    for step in steps:
+        if step.connection == DATAHUB:
+            yield Mistake(step.place, "a report only tells, and writes nothing to DataHub", on_key=True)
+        elif is_of_the_score and step.look_ups:
+            yield Mistake(
+                step.place, "the score is about no one entity, so name a channel or a person", on_key=True
+            )
+
+
 def read_tracking(
     document: Document,
     form: PipelineForm | None,
@@ -83,7 +110,7 @@ def read_tracking(
             where = Clause("where", parser.read("where", each.where, place), document)
             waivers.append(FileWaiver(where, each.until, each.reason))
         wait = form.wait or 0.0
-        tracking = replace(tracking, waivers=waivers, publish=form.publish, wait=wait, digest=form.digest)
+        tracking = replace(tracking, waivers=waivers, publish=form.publish, wait=wait)
     if "must" in written:
         tracking = replace(tracking, must=list(_requirements(document, parser, mistakes)))
     else:

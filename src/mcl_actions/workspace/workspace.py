@@ -224,6 +224,11 @@ def inspect_workspace(
     return workspace
 
 
+def shared_texts(root: Path) -> dict[str, str | None]:
+    """Of the tables and templates, without the rest of the workspace."""
+    return _read_shared(root, None, [])
+
+
 def _read_shared(root: Path, kept: Kept | None, problems: list[Problem]) -> dict[str, str | None]:
     texts = {name: text for name, text in kept.earlier.shared.items() if name in kept.names} if kept else {}
     for path in _shared_files(root):

@@ -10,6 +10,8 @@ def envelope(execution: Execution) -> dict[str, Any]:
     time = execution.matches[-1].event.time
     timestamp = time.isoformat(timespec="milliseconds" if time.microsecond else "seconds")
     kind = "metadata.changed" if execution.digest is None else "metadata.digest"
+    if execution.report:
+        kind = f"report.{execution.report}"
     return {
         "type": f"finding.{execution.finding.stage}" if execution.finding else kind,
         "timestamp": timestamp.replace("+00:00", "Z"),

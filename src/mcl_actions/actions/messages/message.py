@@ -17,6 +17,7 @@ from mcl_actions.actions.messages.notice import Notice, as_text, line, shortened
 from mcl_actions.actions.messages.people import Contact, as_written, is_channel
 from mcl_actions.actions.messages.targets import AssetOwners, Target, Targets, fields_read, flattened
 from mcl_actions.actions.messages.wording import default_notice
+from mcl_actions.changes.wording import with_platform
 from mcl_actions.documents.phrases import some_of
 from mcl_actions.errors import Refused
 from mcl_actions.filters.entity import Finding
@@ -92,7 +93,7 @@ class Message(Action):
             summary["mention"] = [contact["id"] for contact in letter["mentions"]]
         if execution.finding is None:
             return Effect(dict(letter), summary, channel)
-        about = _about(execution.finding, letter["notice"], execution.findings_url)
+        about = _about(execution.finding, letter["notice"], execution)
         return Effect({**letter, "finding": about}, summary, channel, foldable=True)
 
     async def perform(self, attempt: Attempt) -> Reply:
@@ -197,14 +198,16 @@ def _part(execution: Execution, share: Share) -> Execution:
     return replace(execution, matches=tuple(execution.matches[number] for number in sorted(share.matches)))
 
 
-def _about(finding: Finding, notice: Notice, list_url: str | None) -> AboutFinding:
+def _about(finding: Finding, notice: Notice, execution: Execution) -> AboutFinding:
     is_closed = finding.stage == "closed"
     facts = [item["text"].removesuffix(".") for item in notice["changes"]["lines"][:_FACTS_IN_A_SUMMARY]]
     text = state_of(finding) if is_closed else "; ".join(facts)
     return AboutFinding(
-        line=line(text, notice["heading"]["name"], notice["heading"]["url"]),
+        line=line(
+            text, with_platform(notice["heading"]["name"], execution.entity.urn), notice["heading"]["url"]
+        ),
         closed_as=finding.reason if is_closed else None,
-        list_url=list_url,
+        list_url=execution.findings_url,
     )
 
 

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 
-from mcl_actions.actions.action import Execution
+from mcl_actions.actions.action import Execution, ScoreRow
 from mcl_actions.actions.messages.finding_wording import facts_of, gist_of, state_of
 from mcl_actions.actions.messages.notice import MOST_LINES, Line, Listing, Notice, line, runs_in_words
-from mcl_actions.changes.wording import describe
+from mcl_actions.changes.wording import describe, with_platform
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.documents.phrases import counted, some_of
 from mcl_actions.filters.entity import Match
@@ -54,6 +54,9 @@ def default_notice(execution: Execution, affected: Mapping[str, str | None], nam
         # With no changes, the event only led to a fresh verdict, and its actor is not to blame.
         by = by if matches[0].changes else ""
         footer = [_sort_of(entity.urn), by, execution.pipeline]
+    elif execution.report == "score":
+        heading, changes = _score(execution)
+        footer = []
     else:
         heading, changes = _digest(execution, name)
         kinds = Counter(change.kind for change in execution.changes).most_common()
@@ -66,10 +69,15 @@ def default_notice(execution: Execution, affected: Mapping[str, str | None], nam
         affected=_listing(
             (line(_sort_of(urn), name(urn), url) for urn, url in affected.items()), len(affected)
         ),
-        notes=[*_deletions(matches), *_never_ingested(matches), *_unread(execution)],
+        notes=[
+            *_deletions(matches),
+            *_never_ingested(matches),
+            *(execution.digest.gaps if execution.digest else ()),
+        ],
         footer=line(" · ".join(filter(None, footer)))["text"],
-        run_ids=run_ids,
     )
+    if run_ids:
+        notice["run_ids"] = run_ids
     if execution.finding:
         notice["notes"] += runs_in_words(run_ids)
     if execution.severity and not (execution.finding and execution.finding.stage == "closed"):
@@ -86,7 +94,7 @@ def _ingestion_runs(matches: Sequence[Match]) -> list[str]:
 def _digest(execution: Execution, name: Namer) -> tuple[Line, Listing]:
     by_entity: dict[str, list[Match]] = {}
     for match in execution.matches:
-        by_entity.setdefault(match.entity.urn, []).append(match)
+        by_entity.setdefault(match.finding.id if match.finding else match.entity.urn, []).append(match)
 
     def summary(matches: list[Match]) -> Line:
         changes = [change for match in matches for change in match.changes]
@@ -97,7 +105,12 @@ def _digest(execution: Execution, name: Namer) -> tuple[Line, Listing]:
             shown.append(f"and {len(changes) - len(shown):,} more")
         last = matches[-1]
         shown += [gist_of(last.finding, name)] if last.finding else []
-        return line("; ".join(shown), name(last.entity.urn), _link(last))
+        if execution.report and last.finding:
+            shown.append(f"{last.finding.severity}, {last.finding.pipeline}")
+        urn = last.entity.urn
+        return line(
+            "; ".join(shown), with_platform(name(urn), urn) if last.finding else name(urn), _link(last)
+        )
 
     title = execution.pipeline
     if execution.digest and (value := execution.digest.value):
@@ -110,6 +123,20 @@ def _digest(execution: Execution, name: Namer) -> tuple[Line, Listing]:
     )
 
 
+def _score(execution: Execution) -> tuple[Line, Listing]:
+    def in_words(row: ScoreRow) -> Line:
+        share = "nothing counts" if row["percent"] is None else f"{row['percent']:.1f}%"
+        change = "" if row["change"] is None else f" ({row['change']:+.1f})"
+        return line(
+            f"{share}{change}, {row['failing']:,} failing of {row['passing'] + row['failing']:,}", row["name"]
+        )
+
+    heading = line(
+        "the score, and its change since the last report", execution.pipeline, execution.findings_url
+    )
+    return heading, _listing(map(in_words, execution.score), len(execution.score))
+
+
 def _listing(lines: Iterable[Line], total: int) -> Listing:
     return Listing(lines=list(islice(lines, MOST_LINES)), total=total)
 
@@ -120,15 +147,6 @@ def _sentences(matches: Sequence[Match], name: Namer) -> Iterator[str]:
 
 def _link(match: Match) -> str | None:
     return match.entity.url if match.entity.exists and not _is_deleted(match) else None
-
-
-def _unread(execution: Execution) -> list[str]:
-    unread = execution.digest.unread if execution.digest else 0
-    return (
-        [f"Left out, because DataHub could not be read for them: {counted(unread, 'finding')}."]
-        if unread
-        else []
-    )
 
 
 def _never_ingested(matches: Sequence[Match]) -> list[str]:

@@ -44,7 +44,6 @@ class Rule(NamedTuple):
     steps: tuple[KnownStep, ...] = ()
     scanned: str | None = None
     scanned_at: float | None = None
-    digest_at: float | None = None
     severity: Severity = "major"
     original_name: str = ""
 
@@ -94,12 +93,6 @@ def retire(tx: Transaction, name: str, who: str) -> bool:
 def note_scan(tx: Transaction, scanned: Collection[Rule]) -> None:
     for rule in scanned:
         tx.execute(_update(rule).values(scanned=rule.version, scanned_at=tx.now))
-
-
-def move_digest(tx: Transaction, rule: Rule, to: float | None) -> bool:
-    """False if another worker was first."""
-    is_unmoved = rules.c.digest_at.is_not_distinct_from(rule.digest_at)
-    return tx.execute(_update(rule).where(is_unmoved).values(digest_at=to)).rowcount > 0
 
 
 def _update(rule: Rule) -> Any:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import orjson
@@ -18,10 +18,6 @@ from mcl_actions.store.tables import effects, executions
 
 _execution = executions.c
 _effect = effects.c
-
-_LIST_LANE = "list of findings"
-_LIST_SIZE = 1 << 30
-"""A list is read when it is planned, so its size is unknown. It takes as much memory as one execution may."""
 
 
 class Unfinished(NamedTuple):
@@ -90,23 +86,3 @@ def row_for(
     return (
         row | run._asdict() | {"finding": finding.id, "ignores_absence": True, "ignores_mutes": ignores_mutes}
     )
-
-
-def start_list(tx: Transaction, rule: Rule, steps: Sequence[int]) -> None:
-    """Unless the last one has not gone yet. That will list what is open when it does."""
-    row = admission.execution_row(
-        ExecutionKind.FINDING_LIST,
-        scope=rule.scope,
-        pipeline=rule.pipeline,
-        original_name=rule.original_name,
-        revision=rule.revision,
-        dry_run=rule.dry_run,
-        key=ids.event_key(int(tx.now * 1000), _LIST_LANE),
-        lane=_LIST_LANE,
-        steps=max(steps) + 1,
-        changes=orjson.dumps({"by": None, "value": None}),
-    )
-    if not tx.any(
-        select(_execution.seq).where(_execution.lane == row["lane"], _execution.finished_at.is_(None))
-    ):
-        admission.start(tx, [row | {"size": _LIST_SIZE}])

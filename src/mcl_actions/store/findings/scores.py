@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -23,6 +23,14 @@ TRENDED = (None, "domain", "owners", "platform")
 DAY = 86400
 
 
+def grouping_called(name: str, choices: Sequence[str] = GROUPINGS) -> str:
+    """`owner` is as good as `owners`. Raises ValueError."""
+    for each in choices:
+        if name.lower() in (each, each.removesuffix("s")):
+            return each
+    raise ValueError(f"the score is not kept by '{name}'; choose from {', '.join(choices)}")
+
+
 class Counts(NamedTuple):
     passing: int = 0
     failing: int = 0
@@ -33,6 +41,20 @@ class Counts(NamedTuple):
         """A waiver counts neither for nor against."""
         judged = self.passing + self.failing
         return 100 * self.passing / judged if judged else None
+
+    @property
+    def rounded_percent(self) -> float | None:
+        """Down to a tenth, so that 100% means that nothing fails."""
+        judged = self.passing + self.failing
+        return 1000 * self.passing // judged / 10 if judged else None
+
+    @property
+    def share(self) -> str:
+        return "-" if self.rounded_percent is None else f"{self.rounded_percent:.1f}%"
+
+
+def total(counts: Iterable[Counts]) -> Counts:
+    return Counts(*map(sum, zip(*counts, strict=True)))
 
 
 @dataclass(slots=True)

@@ -82,7 +82,7 @@ def _name_kinds(tx: Transaction, schema: Schema, definitions: Definitions) -> No
                 WHEN pipeline = 'undecodable' THEN 'undecodable'
                 WHEN pipeline = '(publish)' THEN 'publish'
                 WHEN finding_run IS NOT NULL AND entity <> '' THEN 'follow_up'
-                WHEN finding_run IS NOT NULL THEN 'finding_list'
+                WHEN finding_run IS NOT NULL THEN 'report'
                 WHEN event IS NULL THEN 'digest'
                 ELSE 'event' END""",
         "UPDATE executions SET event = NULL WHERE kind IN ('follow_up', 'publish')",
@@ -157,6 +157,12 @@ def _drop_the_old(schema: Schema) -> None:
         "DROP INDEX findings_closed",
         "DELETE FROM positions WHERE source LIKE '%''s scan of %'",  # A scan that was under way starts again.
     )
+    schema.run(
+        """INSERT INTO positions SELECT
+            'timetable ' || CASE WHEN dry_run THEN 'dry run ' ELSE '' END || pipeline,
+            'due_at', CAST(digest_at AS text) FROM rules WHERE scope = 'live' AND digest_at IS NOT NULL"""
+    )
+    schema.drop("rules", "digest_at")
     schema.drop("executions", "finding_run")
     schema.drop("effects", "foldable")
     schema.drop("findings", "closed_at", "cohort")
