@@ -10,6 +10,7 @@ import yaml
 from mcl_actions.actions.registry import built_in
 from mcl_actions.errors import InputError
 from mcl_actions.store import mutes
+from mcl_actions.workspace.json_schema import json_schema
 from mcl_actions.workspace.workspace import load_workspace
 from tests.findings.support import DAY, HOUR, own, rule
 from tests.rig import mcl
