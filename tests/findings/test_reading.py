@@ -6,7 +6,7 @@ from mcl_actions.events.event import Event
 from mcl_actions.findings import scanner
 from mcl_actions.findings.judging import Judge
 from mcl_actions.sandbox.server import Reply
-from tests.findings.support import DAY, HOUR, ORDERS, own, rule, score, states
+from tests.findings.support import DAY, HOUR, ORDERS, check, own, rule, score, states
 from tests.rig import mcl
 
 USAGE = "datasetUsageStatistics"
@@ -171,17 +171,18 @@ async def test_a_scan_goes_on_past_an_empty_page(start, datahub, monkeypatch):
 
 @pytest.mark.parametrize("has_introspection", [True, False])
 async def test_each_rules_types_are_searched_whatever_the_others_name(start, datahub, has_introspection):
-    check, policy = "urn:li:assertion:1", "urn:li:dataHubPolicy:1"
-    for urn in (ORDERS, check, policy):
+    assertion, policy = "urn:li:assertion:1", "urn:li:dataHubPolicy:1"
+    for urn in (ORDERS, assertion, policy):
         datahub.put(urn, "status", {"removed": False})
     if not has_introspection:
         datahub.respond = lambda request: Reply(body={"errors": [{}]}) if b"__type" in request.body else None
     wheres = {"broad": "{name: '*'}", "checks": "{type: assertion}", "policies": "{type: dataHubPolicy}"}
     wheres |= {"metrics": "{type: metric}", "versions": "{type: versionSet}"}
+    wheres["by-urn"] = "{urn: 'urn:li:assertion:*'}"
     async with start(*(f"name: {n}\nwhere: {it}\nmust: {{name: x}}" for n, it in wheres.items())) as rig:
         await rig.run_due()
         found = {each.pipeline: each.entity for each in rig.findings()}
-        assert found == {"broad": ORDERS, "checks": check} | (
+        assert found == {"broad": ORDERS, "checks": assertion, "by-urn": assertion} | (
             {"policies": policy} if has_introspection else {}
         )
         assert "metrics: DataHub cannot search for metric" in " ".join(rig.engine.monitor.problems())
@@ -372,3 +373,15 @@ async def test_a_rescan_sees_what_time_has_changed(start, datahub, clock, must):
         clock.now += 6 * HOUR
         await rig.engine.monitor.scan_if_due()
         assert states(rig) == ["open"]
+
+
+async def test_a_closing_event_counts_though_usage_is_no_longer_known(start, datahub, clock):
+    own(datahub)
+    queried(datahub, ORDERS, clock.now)
+    text = "name: p\nwhen: assertion.failed\nuntil: assertion.passed\ndo: [log]\n"
+    text += "where: {last_queried: {within: 7d}}"
+    async with start(text, settings=RARELY) as rig:
+        await rig.feed(check(clock, "FAILURE"))
+        clock.now += 20 * DAY
+        await rig.feed(check(clock, "SUCCESS"))
+        assert states(rig) == ["fixed"]

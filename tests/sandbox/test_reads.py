@@ -9,8 +9,9 @@ import pytest
 import trustme
 
 from mcl_actions.sandbox import shop
+from mcl_actions.sandbox.gms import search
 from mcl_actions.sandbox.gms.stand_in import DataHub
-from tests.rig import mcl
+from tests.rig import graphql_schema, mcl
 
 URN = mcl.dataset("a/b%2Cc+é")
 KEY = quote(URN, safe="")
@@ -186,3 +187,19 @@ def test_me_is_the_caller_and_other_queries_are_errors(http, graphql_to_judge):
     assert me.json()["data"]["me"]["corpUser"]["urn"] == "urn:li:corpuser:datahub"
     assert (other.status_code, other.json()["data"]) == (200, None)
     graphql_to_judge.pop()
+
+
+def test_its_entity_types_are_those_of_datahubs_schema(shared_data):
+    assert sorted(search.ENTITY_TYPES) == sorted(graphql_schema.schema().get_type("EntityType").values)
+
+
+@pytest.mark.parametrize(
+    ("selection", "types", "objection"),
+    [("totl", "DATASET", "Cannot query field 'totl'"), ("total", "METRIC", "'METRIC' does not exist")],
+)
+def test_the_schema_objects_to_a_wrong_field_or_variable(shared_data, selection, types, objection):
+    query = "query q($input: ScrollAcrossEntitiesInput!) { scrollAcrossEntities(input: $input) { FIELD } }"
+    query = query.replace("FIELD", selection)
+    request = {"query": query, "variables": {"input": {"query": "*", "types": [types]}}}
+    [found] = graphql_schema.objections([json.dumps(request)])
+    assert objection in found

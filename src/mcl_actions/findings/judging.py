@@ -277,8 +277,8 @@ class Judge:
         context.doubts.clear()
         try:
             is_covered = self._covers(pipeline, facts)
-            if is_covered is None and not (tracking.must or context.wanted or context.doubts):
-                is_covered = True  # With `until`, `where` may test the event, and so never be known.
+            if is_covered is None and not (tracking.must or context.wanted or _faults(context.doubts)):
+                is_covered = True  # With `until`, `where` may never be known, and no closing must be missed.
             verdict = OUT_OF_SCOPE if is_covered is False else None
             if is_covered:
                 verdict = verdict_on(facts, tracking, pipeline.criteria.ifs, now)
@@ -290,7 +290,8 @@ class Judge:
         if verdict:
             judgement.verdicts[pipeline] = verdict
         else:
-            judgement.errors[pipeline] = _gravest(context.doubts)
+            reasons = [*_faults(context.doubts), *context.doubts, Refused("the rule could not tell")]
+            judgement.errors[pipeline] = reasons[0]
         return True
 
     def _covers(self, pipeline: NativePipeline, facts: _Facts) -> Truth:
@@ -316,7 +317,5 @@ class Judge:
         return admitted[scope]
 
 
-def _gravest(doubts: Sequence[DeliveryError]) -> DeliveryError:
-    """A fault comes before what DataHub was never told."""
-    faults = (doubt for doubt in doubts if not isinstance(doubt, Unknowable))
-    return next(faults, doubts[0] if doubts else Refused("the rule could not tell"))
+def _faults(doubts: Sequence[DeliveryError]) -> list[DeliveryError]:
+    return [doubt for doubt in doubts if not isinstance(doubt, Unknowable)]

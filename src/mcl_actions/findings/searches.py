@@ -36,20 +36,33 @@ def searches_for(rules: Sequence[NativePipeline], abilities: Abilities) -> list[
 
 def covered_types(rule: NativePipeline) -> list[str]:
     """DataHub's own records count only where `type` or `urn` asks for them."""
-    named = [leaf for _, leaf in rule.criteria.leaves() if leaf.name in ("type", "urn")]
-
-    def is_asked_for(entity_type: str) -> bool:
-        tests = (leaf for leaf in named if isinstance(leaf, OnField))
-        return any(leaf.name == "urn" or leaf.test.judge([entity_type], Context()) for leaf in tests)
-
-    return [each for each in matched_types(rule) if is_data_asset(each) or is_asked_for(each)]
+    by_type, by_urn = _tests_on(rule, "type"), _tests_on(rule, "urn")
+    return [
+        each
+        for each in matched_types(rule)
+        if is_data_asset(each)
+        or any(leaf.test.judge([each], Context()) for leaf in by_type)
+        or any(_may_start_with(leaf, f"urn:li:{each.lower()}:") for leaf in by_urn)
+    ]
 
 
 def types_out_of_reach(rule: NativePipeline, abilities: Abilities) -> list[str]:
     """Those that the rule names, and that this server cannot search for."""
-    leaves = (leaf for _, leaf in rule.criteria.leaves() if leaf.name == "type" and isinstance(leaf, OnField))
-    named = {text for leaf in leaves for text in _literals(leaf) or ()}
+    named = {text for leaf in _tests_on(rule, "type") for text in _literals(leaf) or ()}
     return [each for each in covered_types(rule) if each.lower() in named and each not in abilities.types]
+
+
+def _tests_on(rule: NativePipeline, field: str) -> list[OnField]:
+    in_where = (leaf for clause, leaf in rule.criteria.leaves() if clause.key == "where")
+    return [leaf for leaf in in_where if leaf.name == field and isinstance(leaf, OnField)]
+
+
+def _may_start_with(leaf: OnField, prefix: str) -> bool:
+    anchors = leaf.test.anchors()
+    return not anchors or any(
+        where not in ("whole", "start") or text.startswith(prefix) or prefix.startswith(text)
+        for where, text in anchors
+    )
 
 
 def _conditions(rule: NativePipeline, abilities: Abilities) -> list[dict[str, Any]]:
