@@ -56,6 +56,7 @@ def _fill_history(file, size, now):
     numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})"
     with closing(sqlite3.connect(file)) as store:
         store.execute("PRAGMA cache_size=-2000000")
+        store.execute("UPDATE executions SET created_at = ?", [now - DAYS * 86400])  # They are the first.
         for name, values in own.items():
             columns = [f'"{row[1]}"' for row in store.execute(f"PRAGMA table_info({name})")]
             copied = ", ".join(values.get(column.strip('"'), column) for column in columns)

@@ -173,9 +173,7 @@ digest_members = table(
 
 repeats = expiring("repeats")  # for `once_per`: a change, and the execution that acts on it
 written = expiring("written")  # for `limit`: an entity, and the pipeline that wrote to it
-seen_results = expiring(
-    "seen_results"
-)  # an execution on a check's or a run's result, which connectors resend
+seen_results = expiring("seen_results")  # an execution on a check's or a run's result, which is resent
 pauses = expiring("pauses")  # a destination or channel that takes nothing more for now
 leases = expiring("leases")  # a job that one worker does for all
 locks = table("locks", key("key", BigInteger, autoincrement=False))  # on PostgreSQL: lanes, limits and pauses
@@ -307,7 +305,7 @@ findings = table(
     required("owners"),
     required("domain"),
     required("record", LargeBinary),
-    Index("findings_status", "scope", "status", "pipeline", "since", "id"),
+    Index("findings_status", "scope", "status", "pipeline", "severity", "since", "id"),
     partial_index("findings_due", "scope", "due_at", where="due_at IS NOT NULL"),
     partial_index("findings_review", "scope", "review_at", where="review_at IS NOT NULL"),
     partial_index("findings_settled", "closing_at", where="is_settled"),

@@ -27,6 +27,8 @@ def _add_tables(schema: Schema) -> None:
         "CREATE INDEX ix_followers_who ON followers (who)",
         "CREATE INDEX ix_fleeting_findings_until ON fleeting_findings (until)",
         "CREATE INDEX ledger_pipeline ON ledger (pipeline)",
+        "DROP INDEX findings_status",
+        "CREATE INDEX findings_status ON findings (scope, status, pipeline, severity, since, id)",
     )
 
 
