@@ -101,6 +101,19 @@ async def test_what_was_unticked_is_banned_and_cannot_make_the_rest_lapse(start,
 
 
 @on_one_store
+@pytest.mark.parametrize(("left", "told"), [([], []), (["a_mail"], [["a_mail"]])])
+async def test_a_column_that_went_before_anyone_was_asked_reaches_no_later_step(
+    start, datahub, inbox, left, told
+):
+    async with start(suggesting(more="webhook")) as rig:
+        set_columns(datahub, "a_mail", "b_mail")
+        for asked in await suggest(rig, datahub, *left):
+            decide(rig, [asked], "approved")
+        await rig.run_due()
+        assert (tagged_columns(datahub), columns_told(inbox)) == (left, told)
+
+
+@on_one_store
 async def test_a_digest_is_approved_in_part_and_reopened(start, datahub, inbox):
     other = mcl.dataset("db.other")
     async with start(suggesting(more="webhook").replace("do:", "digest: {every: 1h}, do:")) as rig:

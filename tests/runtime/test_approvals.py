@@ -42,7 +42,7 @@ def test_a_click_outlives_a_worker_that_is_killed_before_the_write(site, state, 
     assert (backfill.exit_code, "1 wait for approval" in backfill.stdout) == (0, True)
     with worker:
         eventually(lambda: inbox.socket_mode.sockets, timeout=90)
-        datahub.fail(503, path="entitiesV2")
+        datahub.fail(503, path="ingestProposal")
         assert inbox.click(inbox.slack[0], "approve", ANN)
         worker.kill()
         datahub.recover()

@@ -68,9 +68,9 @@ class StepReview:
         self._stop_the_clock(now)
         proposals = await self.proposer.proposals(self.execution)
         asked = [each for each in proposals if each.shown]
-        rejected = [each for each in proposals if each.was_rejected]
+        barred = [each for each in proposals if each.is_barred]
         if not asked:
-            return Reviewed([each.effect for each in rejected or proposals], is_declined=bool(rejected))
+            return Reviewed([each.effect for each in barred or proposals], is_declined=bool(barred))
         grounds = await self.proposer.grounds(self.execution)
         fingerprint = fingerprint_of(self.proposer.number, asked, grounds)
         approvers = await approvers_of(gate.written, self.execution)
@@ -88,7 +88,7 @@ class StepReview:
             asked_at=now,
             expires_at=now + gate.written.expires,
             keys=[each.key for each in asked],
-            banned=[each.key.payload for each in rejected],
+            banned=[each.key.payload for each in barred],
             doubts=grounds.doubts,
             members=approvers.members,
             authors=approvers.authors,

@@ -11,7 +11,7 @@ import orjson
 
 from mcl_actions.actions.action import Effect, Execution, Withheld
 from mcl_actions.actions.writes.hand_over import preview_of
-from mcl_actions.actions.writes.slot_history import ALREADY_SO
+from mcl_actions.actions.writes.slot_history import ALREADY_SO, NO_COLUMN, NO_ENTITY
 from mcl_actions.actions.writes.write import Write, describe_wish
 from mcl_actions.actions.writes.write_action import WritesToDataHub, refusal
 from mcl_actions.changes.diff import diff
@@ -34,7 +34,8 @@ class Proposal:
     shown: dict[str, Any] | None = None
     rests_on: object = None
     write_key: str = ""
-    was_rejected: bool = False
+    is_barred: bool = False
+    """It can get no yes: it was rejected before, or its place is gone, so that one would lapse."""
 
     @property
     def withheld(self) -> str | None:
@@ -102,7 +103,7 @@ class Proposer:
             if each.write_key in rejecters:
                 each.effect = replace(each.effect, withheld=f"{rejecters[each.write_key]} rejected it before")
                 each.shown = None
-                each.was_rejected = True
+                each.is_barred = True
         return proposals
 
     async def changes_behind(self, execution: Execution, payloads: Collection[str]) -> list[str]:
@@ -167,7 +168,8 @@ class Proposer:
         if preview == Withheld(ALREADY_SO):  # The ledger must still learn that this step wants the value.
             return Proposal(replace(effect, payload=effect.payload | {"only_agrees": True}, writes_to=None))
         if isinstance(preview, Withheld):
-            return Proposal(replace(effect, withheld=preview.reason))
+            is_gone = preview.reason.startswith((NO_ENTITY, NO_COLUMN))
+            return Proposal(replace(effect, withheld=preview.reason), is_barred=is_gone)
         shown |= {"text": describe_wish(write, preview.before), "entity": write.entity}
         shown |= {"before": preview.before, "after": preview.after}
         return Proposal(effect, shown, preview, preview.key)

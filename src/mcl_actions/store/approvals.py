@@ -79,7 +79,7 @@ class Request:
     """Set once it has been reopened: how long it waits each time."""
     keys: list[EffectKey] = field(default_factory=list)
     banned: list[str] = field(default_factory=list)
-    """The payloads that nobody was asked about, because they had been rejected before."""
+    """The payloads that nobody was asked about, because they were rejected before or their place was gone."""
     doubts: list[str] = field(default_factory=list)
     """What spoke against the step even then, such as an entity that was gone."""
     members: list[str] = field(default_factory=list)

@@ -114,6 +114,7 @@ class SlotHistory:
 
 
 ALREADY_SO = "it is already so"
+NO_COLUMN = "the schema has no column"
 NO_ENTITY = "the entity does not exist, and a write would create it"
 CHANGED_SINCE = "it has changed since"
 _FORCE = "`force: true` overrides that"

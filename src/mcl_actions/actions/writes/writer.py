@@ -21,6 +21,7 @@ from mcl_actions.actions.writes.resolving import Resolved, Resolver
 from mcl_actions.actions.writes.slot_history import (
     ALREADY_SO,
     CHANGED_SINCE,
+    NO_COLUMN,
     NO_ENTITY,
     SlotHistory,
     is_already_so,
@@ -166,7 +167,7 @@ class Writer:
             return Withheld(NO_ENTITY)
         path = find_column(entity.aspects, write.column) if write.column else ""
         if path is None:
-            return Withheld(f"the schema has no column '{write.column}'")
+            return Withheld(f"{NO_COLUMN} '{write.column}'")
         return entity, await self.resolver.resolve(write, path, entity.aspects)
 
     async def put(self, slot: Slot, value: Any, author: Author) -> Reply:
