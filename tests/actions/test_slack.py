@@ -6,6 +6,7 @@ import pytest
 from slack_sdk.models.blocks import Block
 
 from mcl_actions.actions.action import Group
+from mcl_actions.actions.messages.display_names import DisplayNames
 from mcl_actions.actions.slack.client import SlackClient
 from mcl_actions.documents.mistakes import Mistakes
 from mcl_actions.errors import Misconfigured, Refused
@@ -54,7 +55,7 @@ async def test_without_datahub_a_channel_is_told_with_ids(slack, inbox, datahub,
 
 
 async def test_a_datahub_that_hangs_does_not_hold_up_a_channel(slack, inbox, datahub, people, monkeypatch):
-    monkeypatch.setattr("mcl_actions.actions.messages.wording._WAIT_FOR_NAMES", 0.05)
+    monkeypatch.setattr(DisplayNames.__init__, "__defaults__", (0.05,))
     datahub.delay = 20
     await slack("'#gov'").run(column_dropped())
     assert "by editor" in inbox.slack[0].text
