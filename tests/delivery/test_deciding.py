@@ -229,3 +229,16 @@ async def test_the_yes_of_whoever_made_the_change_does_not_count(start, datahub,
         decide(rig, waiting(rig), "approved", "ann", [ANN])
         await rig.run_due()
         assert (tagged_columns(datahub), outcomes(rig)) == (["email"], ["approved by ann"])
+
+
+@on_one_store
+async def test_after_a_retry_later_steps_wait_for_the_new_yes(start, datahub, inbox):
+    async with start(suggesting(more="webhook")) as rig:
+        await suggest(rig, datahub, "email")
+        await rig.advance(8 * DAY)
+        await rig.operate("retry")
+        await rig.advance(GATHER_FOR)
+        assert (columns_asked(rig), columns_told(inbox)) == ([["email"]], [])
+        decide(rig, waiting(rig), "approved")
+        await rig.run_due()
+        assert (tagged_columns(datahub), columns_told(inbox)) == (["email"], [["email"]])
