@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file deploy/Dockerfile --tag mcl-actions:0.2.0 .
+# From the repository's root: docker build --file deploy/Dockerfile --tag mcl-actions:0.3.0 .
 FROM python:3.11-slim AS build
 # Any of postgres, notify, glue and official, separated by commas.
 ARG EXTRAS=postgres

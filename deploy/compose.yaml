@@ -7,7 +7,7 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
-    image: mcl-actions:0.2.0
+    image: mcl-actions:0.3.0
     environment:
       DATAHUB_GMS_URL: http://datahub-gms:8080
       KAFKA_BOOTSTRAP_SERVER: broker:29092

@@ -33,6 +33,7 @@ tests.rig.official_cli.ingest(url, path) runs `datahub ingest` without its calls
 """
 
 import gc
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -91,6 +92,16 @@ def _own_secrets(monkeypatch):
     """What one test conceals must not be masked in another's messages."""
     monkeypatch.setattr(secrets, "_lasting", set(secrets._lasting))
     monkeypatch.setattr(secrets, "_rotating", dict(secrets._rotating))
+
+
+@pytest.fixture(autouse=True)
+def _own_logging():
+    """A command that runs in this process logs to its test's output, which is closed afterwards."""
+    root = logging.getLogger()
+    handlers, level = list(root.handlers), root.level
+    yield
+    root.handlers[:] = handlers
+    root.setLevel(level)
 
 
 @pytest.fixture(autouse=True)

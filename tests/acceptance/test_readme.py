@@ -66,7 +66,8 @@ def test_the_demo_tells_its_story_and_the_readme_quotes_it(installed):
         "finance.daily_revenue*: fixed (gold-is-fresh)",
     ):
         assert told in output
-    assert re.search(r"gold-is-fresh +100.0% +1 +0 +0\nowned-and-described +66.6% +2 +1 +0\n", output)
+    assert re.search(r"gold-is-fresh +100.0% +1 +0 +0\n", output)
+    assert re.search(r"owned-and-described +66.6% +2 +1 +0\n", output)
     assert "Tag pii added to column email_verified" not in output
     quoted = re.findall(r"^│ (.*?) *│$", README, re.MULTILINE)
     assert quoted and all(line in output for line in quoted)

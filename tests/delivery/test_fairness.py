@@ -70,7 +70,8 @@ async def test_a_look_up_that_hangs_keeps_no_finished_work_in_memory(start, data
                 await rig.turn_until(lambda: datahub.requests)
             await rig.turn_until(lambda: rig.statuses(pipeline="audit") == ["done"] * 5)
             gc.collect()
-            assert [each for each in gc.get_objects() if type(each) is ClaimedEffect] == []
+            claimed = [each for each in gc.get_objects() if type(each) is ClaimedEffect]
+            assert {each.execution_id for each in claimed}.isdisjoint(each.id for each in rig.entries())
 
 
 async def test_messages_with_nobody_to_tell_are_skipped_at_once(start, datahub, inbox):

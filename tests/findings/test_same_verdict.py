@@ -136,7 +136,7 @@ async def test_a_worker_finds_the_same_in_every_way(start, datahub, monkeypatch,
         await rig.advance(DAY)
         assert evidence(rig.findings()) == expected
     async with start(MUSTS) as rig:
-        report = await scan_now(rig.workspace, None, asyncio.Event(), lambda _: None, dry_run=True)
+        report = await scan_now(rig.workspace, None, asyncio.Event(), lambda *_: None, dry_run=True)
         assert evidence(report.moved) == expected
     datahub.log.layout = "0.13"
     assert await scanned(start, MUSTS) == expected

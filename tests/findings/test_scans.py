@@ -128,7 +128,7 @@ async def test_a_scan_by_hand_does_not_cut_short_the_summary_of_a_workers(start,
     clock.now = time.time()
     async with start(rule("[{slack: '#gov'}]"), rule("[log]", "", "{env: PROD}", "other")) as rig:
         await stop_in_mid_scan(rig)
-        await scan_now(rig.workspace, "other", asyncio.Event(), lambda _: None, dry_run=False)
+        await scan_now(rig.workspace, "other", asyncio.Event(), lambda *_: None, dry_run=False)
         clock.now = time.time() + 1
         await rig.advance(60)
     assert ["35 findings" in each.text for each in inbox.slack] == [True]

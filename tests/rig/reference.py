@@ -138,6 +138,7 @@ def actions():
         *key_rows(targets.ContainerOwners, nested=False),
         *key_rows(targets.DownstreamOwners),
         *key_rows(targets.AssetOwners),
+        *key_rows(targets.Followers, nested=False),
         *key_rows(targets.Table, nested=False),
     ]
     yield table(("Key", "Meaning"), [(key, meaning) for key, _, meaning in rows])

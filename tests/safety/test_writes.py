@@ -101,7 +101,7 @@ async def test_the_writes_of_a_closing_stop_too_and_go_on_later(start, datahub, 
 async def undo(rig):
     ledger = StoredLedger(rig.database)
     writer = Writer(Gms(rig.workspace.settings.datahub), ledger)
-    undoing = Undo(writer, ledger)
+    undoing = Undo(writer, rig.database)
     try:
         plan = await undoing.plan(Selection(pipeline="p"))
         return [each.status async for each in undoing.apply(plan, "ann")]

@@ -20,7 +20,7 @@ from mcl_actions.filters.predicates import Matcher
 from mcl_actions.templates.of_entity import TemplateOfEntity
 
 _GROUPS: dict[str, type] = {"mcl_actions.actions": Action, "mcl_actions.matchers": Matcher}
-_RESERVED = frozenset({"via", "if", "as", "hours", "approve", "after", "every", *TESTS})
+_RESERVED = frozenset({"via", "if", "as", "hours", "approve", "after", "every", "always", *TESTS})
 """The keys of a step, and the built-in tests."""
 
 

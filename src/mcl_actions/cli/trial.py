@@ -24,7 +24,7 @@ from mcl_actions.sandbox.sandbox import USUAL, NamedConnection, Sandbox
 from mcl_actions.sandbox.server import HOST
 from mcl_actions.store import history
 from mcl_actions.store.database import Database
-from mcl_actions.store.findings import entities
+from mcl_actions.store.findings import entities, schedule
 from mcl_actions.store.ids import LIVE
 from mcl_actions.store.sql import Transaction
 from mcl_actions.workspace.settings_file import read_settings
@@ -64,15 +64,14 @@ class Trial:
             # An entity that is being judged is due again at the end of its lease.
             soon = tx.now + self.worker.settings.delivery.lease
             is_judging = (entities.next_due(tx, LIVE) or math.inf) <= soon
-            return is_judging or any(row.oldest for row in history.backlog(tx))
+            return is_judging or schedule.is_busy(tx, LIVE) or any(row.oldest for row in history.backlog(tx))
 
         async def quiet() -> bool:
             read = self.worker.metrics.registry.get_sample_value(
                 "mcl_actions_events_total", {"source": _GROUP}
             )
-            return (
-                not await self.worker.database.read(is_due) and read == self._logged() - self._logged_before
-            )
+            is_idle = not await self.worker.database.read(is_due)
+            return is_idle and read == self._logged() - self._logged_before
 
         await self._until(quiet)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from alembic.migration import MigrationContext
 from alembic.operations import Operations
-from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Text, text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Text, text
 
 from mcl_actions.store.sql import Transaction
 
@@ -50,6 +50,9 @@ class Schema:
     def add(self, table: str, *columns: Column[Any]) -> None:
         for column in columns:
             self._operations.add_column(table, column)
+            if self._tx.is_sqlite and isinstance(column.type, LargeBinary) and column.server_default:
+                # SQLite would hand the default back as text.
+                self.run(f"UPDATE {table} SET {column.name} = CAST({column.name} AS BLOB)")
 
     def drop(self, table: str, *columns: str) -> None:
         self.run(*(f"ALTER TABLE {table} DROP COLUMN {column}" for column in columns))
