@@ -1,6 +1,5 @@
 """The table's rows. Each fills its topics, and returns a function that runs every contender once."""
 
-import asyncio
 import re
 import sqlite3
 import statistics
@@ -10,6 +9,7 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import psutil
 from confluent_kafka import Producer
 
 from benchmarks import workload
@@ -18,10 +18,12 @@ from benchmarks.receiver import Receiver
 from benchmarks.workload import fill
 from mcl_actions.sandbox.gms.stand_in import DataHub
 from mcl_actions.sandbox.inbox import Inbox
-from tests.rig import harness, mcl
-from tests.rig.kafka import unique
+from tests.rig import mcl
+from tests.rig.harness import settings_for, write_workspace
+from tests.rig.kafka import new_topics, unique
 from tests.rig.postgres import Distant, Postgres
 from tests.rig.waiting import eventually
+from tests.rig.worker import WorkerProcess
 
 OFFICIAL_SECONDS = 3
 OURS = str(Path(sys.executable).with_name("mcl-actions"))
@@ -35,6 +37,7 @@ when:
   - {change: column.*, column: rare}
 do: [log]
 """
+_TAGGER = "{name: p, when: column.added, do: [add_tag: {tag: pii, target: column}]}"
 _BEHIND_SLACK = """state IN ('queued', 'sending', 'draining') AND not_before = created_at"""
 _QUIET_SECONDS = 2
 
@@ -74,8 +77,16 @@ def filter_one_partition(site):
 
 def tags_among_schemas(site):
     """2% add a tag, and the rest change a schema"""
-    topic = fill(site.kafka, *workload.tags_among_schemas(60_000))
+    return _finding_tags(site, fill(site.kafka, *workload.tags_among_schemas(100_000)))
 
+
+def tags_among_small_schemas(site):
+    """The same, with small schemas on 32 partitions"""
+    messages, matching = workload.tags_among_schemas(200_000, most_columns=10)
+    return _finding_tags(site, fill(site.kafka, messages, matching, partitions=32))
+
+
+def _finding_tags(site, topic):
     def run():
         # Every event could hold a tag, so a filter would only slow theirs down.
         with site.official(topic, "FindTags") as running:
@@ -165,25 +176,39 @@ def latency(site):
 
 
 @once
-def hundred_columns(site):
-    """Tags on 100 columns of one table"""
-    table, columns = mcl.dataset(), [f"customer_column_{number}" for number in range(100)]
-    tagger = "{name: p, when: column.added, do: [add_tag: {tag: pii, target: column}]}"
+def wide_table(site):
+    """Tags on every column of one table"""
 
-    async def play(root, datahub):
-        datahub.put("urn:li:tag:pii", "tagProperties", {"name": "pii"})
-        async with harness.running(root, tagger, datahub=datahub) as rig:
-            datahub.put(table, "schemaMetadata", mcl.schema(*columns))
-            await rig.follow()
-            assert [effect.status for effect in rig.effects()] == ["done"] * len(columns)
-        assert len(datahub.get(table, "editableSchemaMetadata")["editableSchemaFieldInfo"]) == len(columns)
-        return {"ours": {"requests": len(datahub.requests)}}
+    def tag_all(width):
+        columns = [f"customer_column_{number}" for number in range(width)]
+        with DataHub(bootstrap=site.kafka.bootstrap, partition=0, topics=new_topics(site.kafka)) as datahub:
+            datahub.put("urn:li:tag:pii", "tagProperties", {"name": "pii"})
+            with tempfile.TemporaryDirectory() as root:
+                write_workspace(Path(root), _TAGGER, settings=settings_for(datahub=datahub))
+                with WorkerProcess(Path(root)) as worker:
+                    eventually(lambda: worker.get("/readyz")[0] == 200, timeout=120)
+                    return _watch_tagging(worker, datahub, columns)
 
-    def run():
-        with tempfile.TemporaryDirectory() as root, DataHub() as datahub:
-            return asyncio.run(play(Path(root), datahub))
+    return lambda: {f"{width:,} columns": tag_all(width) for width in (100, 1000, 10_000)}
 
-    return run
+
+def _watch_tagging(worker, datahub, columns):
+    process = psutil.Process(worker.process.pid)
+    cpu_before, asked_before, slowest = sum(process.cpu_times()[:2]), len(datahub.requests), 0.0
+    datahub.put(mcl.dataset(), "schemaMetadata", mcl.schema(*columns))
+    while not worker.metric("executions_total", status="done"):
+        began = time.monotonic()
+        assert worker.get("/healthz")[0] == 200
+        slowest = max(slowest, time.monotonic() - began)
+        time.sleep(0.1)
+    assert len(datahub.get(mcl.dataset(), "editableSchemaMetadata")["editableSchemaFieldInfo"]) == len(
+        columns
+    )
+    return {
+        "µs of CPU a column": (sum(process.cpu_times()[:2]) - cpu_before) / len(columns) * 1e6,
+        "requests": len(datahub.requests) - asked_before,
+        "ms for the slowest /healthz": slowest * 1000,
+    }
 
 
 @once
@@ -248,6 +273,6 @@ def workers(site):
 
 
 TABLE = (
-    *(official_plugin, filter_one_partition, tags_among_schemas, twenty_pipelines, webhook, catching_up),
-    *(diffing, latency, hundred_columns, cookbook, workers),
+    *(official_plugin, filter_one_partition, tags_among_schemas, tags_among_small_schemas),
+    *(twenty_pipelines, webhook, catching_up, diffing, latency, wide_table, cookbook, workers),
 )

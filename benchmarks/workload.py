@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import os
 import random
 import re
@@ -98,12 +99,13 @@ def _changing(names=_LISTS):
     ]
 
 
-def tags_among_schemas(count):
+def tags_among_schemas(count, most_columns=math.inf):
     """One event in fifty adds a tag to a table. The others add a column, which has no tag, to a schema."""
     schemas = [
         _framed(name, _one_item_earlier(name, value), value)
         for _, name, value in catalogue()
-        if name == "schemaMetadata" and value["fields"] and b'"tag"' not in orjson.dumps(value["fields"][-1])
+        if name == "schemaMetadata" and 0 < len(value["fields"]) <= most_columns
+        if b'"tag"' not in orjson.dumps(value["fields"][-1])
     ]
     return _every(50, _changing(["globalTags"]), schemas, count), range(0, count, 50)
 

@@ -10,6 +10,7 @@ from mcl_actions.errors import Refused, Unavailable
 from mcl_actions.filters.fields import READERS
 from mcl_actions.pipelines.pipeline import Mismatch
 from tests.rig import mcl
+from tests.rig.harness import running
 
 TABLE = mcl.dataset()
 ANN_LEFT = mcl.event("ownership", mcl.ownership("ann", "bo"), mcl.ownership("bo"))
@@ -57,6 +58,18 @@ async def test_after_a_hard_delete_conditions_on_look_ups_pass(outcome):
     )
     assert await outcome(text, DELETED) == ["fired"]
     assert await outcome(f"wait: 1h\n{text}", DELETED) == ["fired"]
+
+
+@pytest.mark.parametrize(
+    ("conditions", "status"),
+    [("where: {tags: pii}", "skipped"), ("if: entity.deprecated", "skipped"), ("where: {env: PROD}", "done")],
+)
+async def test_after_a_hard_delete_nothing_is_written_on_a_guess(tmp_path, datahub, conditions, status):
+    steps = "[log, {add_tag: {tag: orphan, target: downstream}}]"
+    text = f"name: p\nwhen: entity.deleted\n{conditions}\ndo: {steps}"
+    async with running(tmp_path, text, datahub=datahub) as rig:
+        await rig.feed(DELETED)
+        assert rig.statuses() == [status]
 
 
 async def test_an_entity_that_is_gone_after_the_wait_is_skipped(outcome, datahub):

@@ -11,6 +11,7 @@ from mcl_actions.actions.messages import targets
 from mcl_actions.actions.registry import built_in
 from mcl_actions.actions.writes.targets import Downstream
 from mcl_actions.changes.kinds import KINDS
+from mcl_actions.documents.keys import descriptions_of
 from mcl_actions.documents.validation import models_in
 from mcl_actions.durations import Rate, format_duration, parse_duration
 from mcl_actions.filters.parse_predicates import LIST_KEYS, TESTS
@@ -55,10 +56,9 @@ def choices_of(annotation):
 def key_rows(model, prefix="", *, beyond=None, nested=True):
     """`beyond` is a base class whose keys are listed elsewhere."""
     for name, field in model.model_fields.items():
-        inherited = beyond.model_fields.get(name) if beyond else None
-        if inherited and inherited.description == field.description:
+        key, meaning = prefix + (field.alias or name), descriptions_of(model).get(name)
+        if beyond and name in beyond.model_fields and descriptions_of(beyond).get(name) == meaning:
             continue
-        key, meaning = prefix + (field.alias or name), field.description
         assert meaning, f"{model.__name__}.{name} needs a docstring"
         choices = choices_of(field.annotation)
         if choices and not any(f"`{choice}`" in meaning for choice in choices):
@@ -170,7 +170,7 @@ def settings():
     yield keys(Connection)
     for kind, field in ConnectionEntry.model_fields.items():
         yield f"### `{kind}` connection"
-        yield field.description
+        yield descriptions_of(ConnectionEntry)[kind]
         yield keys(models_in(field.annotation)[0], beyond=Connection)
 
 

@@ -5,12 +5,13 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, TypedDict
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from mcl_actions.actions.connection import Limits
 from mcl_actions.changes.change import Change
 from mcl_actions.datahub.catalogue import Catalogue
 from mcl_actions.datahub.ledger import Ledger
+from mcl_actions.documents.keys import YAML_MAP
 from mcl_actions.events.event import Provenance
 from mcl_actions.filters.entity import Entity, Finding, Match, Severity
 
@@ -193,7 +194,7 @@ class Action(BaseModel):
     attempt and raises `Unavailable`, `Misconfigured` or `Refused` to say what should happen next.
     """
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     shorthand: ClassVar[str | None] = None
     """The field that a bare value fills, as in `add_tag: pii`."""

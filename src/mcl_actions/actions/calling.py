@@ -17,13 +17,14 @@ _MOST_THREADS = 64
 
 
 async def call(method: Callable[[Argument], Result | Awaitable[Result]], argument: Argument) -> Result:
-    if _blocks(function := getattr(method, "__func__", method)):
+    function = getattr(method, "__func__", method)
+    if _blocks(function):
         limits = getattr(getattr(method, "__self__", None), "limits", Action.limits)
         pool = _pool_for(function, max(_MOST_THREADS, limits.concurrency))
         result = await pool.submit(lambda: method(argument))
     else:
         result = method(argument)
-    return await result if isinstance(result, Awaitable) else result
+    return await result if inspect.isawaitable(result) else result
 
 
 @lru_cache(maxsize=256)

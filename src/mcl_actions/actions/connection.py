@@ -4,8 +4,9 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Protocol
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
+from mcl_actions.documents.keys import YAML_MAP
 from mcl_actions.durations import Duration, Rate, RateLimit
 
 DATAHUB = "datahub"
@@ -34,7 +35,7 @@ class Client(Protocol):
 class Connection(BaseModel):
     """The settings under `connections.<name>.<kind>`."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     concurrency: int = Field(64, ge=1, le=1000)
     """The most requests in flight from one worker."""

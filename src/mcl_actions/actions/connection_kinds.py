@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, model_validator
 
 from mcl_actions.actions.action import Action
 from mcl_actions.actions.connection import Connection
@@ -18,6 +18,7 @@ from mcl_actions.actions.tickets.step import Ticket
 from mcl_actions.actions.tickets.tracker import TRACKER
 from mcl_actions.actions.webhook.connection import WebhookConnection
 from mcl_actions.actions.webhook.step import Webhook
+from mcl_actions.documents.keys import YAML_MAP
 
 MESSAGE_ACTIONS: tuple[type[Action], ...] = (Slack, Teams, Notify, Webhook, Kafka, Log, Ticket)
 
@@ -30,7 +31,7 @@ def kind_of(key: str) -> str:
 class ConnectionEntry(BaseModel):
     """One destination: a map with one key, its kind."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     slack: SlackConnection | None = None
     """A Slack workspace, or one channel's incoming webhook."""

@@ -11,6 +11,9 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+
+from pydantic import PydanticUserError
 
 from mcl_actions.actions.action import Action
 from mcl_actions.actions.connection_kinds import MESSAGE_ACTIONS
@@ -43,12 +46,16 @@ class Registry:
 
     broken: list[BrokenPlugin] = field(default_factory=list)
 
-    def add(self, name: str, plugin: type) -> str | None:
+    def add(self, name: str, plugin: type[Any]) -> str | None:
         """Why it cannot be added, if it cannot."""
         known: dict[str, type] = self.actions if issubclass(plugin, Action) else self.matchers
         if inspect.isabstract(plugin):
             missing = ", ".join(sorted(vars(plugin)["__abstractmethods__"]))
             return f"{plugin.__name__} needs the method `{missing}`"
+        try:
+            plugin.model_rebuild()
+        except (PydanticUserError, NameError) as error:
+            return _describe(error)
         if name in _RESERVED or known.setdefault(name, plugin) is not plugin:
             return f"the name '{name}' is taken; give {plugin.__name__} another"
         return None

@@ -38,6 +38,11 @@ def may_change_columns(event: Event, kinds: frozenset[str]) -> bool:
     return clues is None or event.change_type == "DELETE" or any(starmap(event.may_hold, clues))
 
 
+def column_keys_needed(kinds: frozenset[str]) -> frozenset[bytes] | None:
+    clues = _clues(kinds)
+    return None if clues is None else frozenset(key for _, key in clues)
+
+
 @lru_cache(maxsize=256)
 def _clues(kinds: frozenset[str]) -> list[_Clue] | None:
     own = {kind for kind in kinds if not SCHEMAS.isdisjoint(KINDS[kind].aspects or ())}

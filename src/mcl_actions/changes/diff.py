@@ -7,7 +7,7 @@ from functools import lru_cache
 from mcl_actions.changes import aspects, governance, lifecycle
 from mcl_actions.changes.aspect_update import AspectUpdate, Differ, Json
 from mcl_actions.changes.change import Change
-from mcl_actions.changes.columns import columns, may_change_columns
+from mcl_actions.changes.columns import column_keys_needed, columns, may_change_columns
 from mcl_actions.changes.kinds import KINDS, expand
 from mcl_actions.changes.leaves import leaves
 from mcl_actions.changes.lineage import downstreams, upstreams
@@ -99,6 +99,11 @@ def diff(event: Event, kinds: Collection[str] | None = None) -> list[Change]:
         ) from error
     # Asked last, since telling an upgrade job's replay takes the whole record.
     return [] if changes and event.is_replay else changes
+
+
+def keys_needed(aspect: str, kinds: frozenset[str]) -> frozenset[bytes] | None:
+    """An event whose values have none of these JSON keys has no such change. None where any event may."""
+    return column_keys_needed(kinds) if _differs(aspect, kinds) == (columns,) else None
 
 
 @lru_cache(maxsize=256)

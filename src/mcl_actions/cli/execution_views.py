@@ -15,10 +15,9 @@ from mcl_actions.cli.terminal import console, plain
 from mcl_actions.datahub.urn import Urn
 from mcl_actions.documents.phrases import some_of
 from mcl_actions.durations import format_time
-from mcl_actions.runtime.undecodable import UNDECODABLE
 from mcl_actions.store.audit import AuditEntry
 from mcl_actions.store.history import Detail, EffectRecord, ExecutionRecord
-from mcl_actions.store.states import Status
+from mcl_actions.store.states import ExecutionKind, Status
 
 _COLOURS = {
     Status.DONE: "green",
@@ -100,7 +99,11 @@ def print_list(entries: Sequence[ExecutionRecord], *, more: bool) -> None:
 
 def print_detail(detail: Detail, *, as_json: bool) -> None:
     entry = detail.entry
-    raw = base64.b64encode(detail.event).decode() if detail.event and entry.pipeline == UNDECODABLE else None
+    raw = (
+        base64.b64encode(detail.event).decode()
+        if detail.event and entry.pipeline == ExecutionKind.UNDECODABLE
+        else None
+    )
     if as_json:
         shown = _as_json(entry, detail.effects)
         for effect, stored in zip(shown["effects"], detail.effects, strict=True):

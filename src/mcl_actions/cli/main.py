@@ -1,5 +1,6 @@
 """The command's entry point. Each subcommand imports what it needs when it runs, to keep `--help` quick."""
 
+import atexit
 import gc
 import sys
 import traceback
@@ -107,6 +108,7 @@ def _without_flag_types(command: Any) -> Any:
 def main() -> None:
     # A command builds much that it keeps, and the collector would search all of it again and again.
     gc.set_threshold(50_000, 10, 10)
+    atexit.register(gc.freeze)  # Nor need it search as the process ends.
     try:
         _without_flag_types(typer.main.get_command(app))()
     except Exception as error:

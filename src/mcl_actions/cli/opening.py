@@ -28,7 +28,7 @@ _PATIENCE = 3.0
 
 def open_target(target: Path, *, need_secrets: bool) -> "Workspace":
     """A whole workspace, or a part of one with the settings and filters that it depends on."""
-    from mcl_actions.workspace.settings_file import SETTINGS_FILES
+    from mcl_actions.workspace.settings_text import SETTINGS_FILES
     from mcl_actions.workspace.workspace import FOLDERS, inspect_workspace, name_within, yaml_files
 
     if not target.exists():
@@ -55,7 +55,7 @@ def open_target(target: Path, *, need_secrets: bool) -> "Workspace":
 
 
 def _root_of(path: Path) -> Path:
-    from mcl_actions.workspace.settings_file import SETTINGS_FILES
+    from mcl_actions.workspace.settings_text import SETTINGS_FILES
     from mcl_actions.workspace.workspace import FOLDERS
 
     folder = path if path.is_dir() else path.parent
@@ -68,11 +68,9 @@ def _root_of(path: Path) -> Path:
 @contextmanager
 def open_store(workspace: Path, *, create: bool = False, may_migrate: bool = False) -> Iterator["Database"]:
     from mcl_actions.store.database import Database
-    from mcl_actions.workspace.workspace import load_settings
+    from mcl_actions.workspace.state_setting import load_state
 
-    database = Database.open(
-        load_settings(workspace, "state").state, workspace, create=create, may_migrate=may_migrate
-    )
+    database = Database.open(load_state(workspace), workspace, create=create, may_migrate=may_migrate)
     try:
         yield database
     finally:

@@ -17,6 +17,7 @@ from mcl_actions.compat.plugins import DROPPED, Plugins
 from mcl_actions.compat.reading import OfficialFile
 from mcl_actions.datahub.catalogue import Catalogue, Direction
 from mcl_actions.errors import InputError
+from mcl_actions.events.decoder import Clues
 from mcl_actions.events.event import Event
 from mcl_actions.events.platform_events import PLATFORM
 from mcl_actions.filters.entity import Match
@@ -95,8 +96,8 @@ class OfficialRouter:
             heeded = EventPattern((), [Choice(each, {}) for each in file.ending.event_types])
             self._selector = Selector([*file.selector.rules, heeded])
 
-    def wants_aspect(self, aspect: str) -> bool:
-        return True
+    def clues_for(self, aspect: str) -> Clues:
+        return None
 
     def wants(self, entity_type: str, urn: str, change_type: str, aspect: str) -> bool:
         return self._selector.wants(entity_type, urn, change_type, aspect) or bool(

@@ -8,7 +8,7 @@ import re
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -38,6 +38,8 @@ STEP = "plugin"
 _SECONDS_A_BATCH = 0.05
 """It bounds what a crash repeats, and how late a discard is heeded."""
 _MOST_CALLS = 2000
+_QUICK_BATCH = 200
+"""Calls this quick wait on no service, so the loop stands still for them rather than fight for the GIL."""
 _FIRST_DELAY = 0.25
 _LONGEST_DELAY = 30.0
 
@@ -71,9 +73,11 @@ class PluginThread:
         began = self._began
         return 0.0 if began is None else time.monotonic() - began
 
-    def call(self, work: Callable[[], Result]) -> Awaitable[Result]:
+    def call(self, work: Callable[[], Result], *, blocking_for: float = 0.0) -> Awaitable[Result]:
         outcome: Future[Result] = Future()
         self._calls.put((outcome, work))
+        if blocking_for:
+            wait([outcome], blocking_for)
         return asyncio.wrap_future(outcome)
 
     def stop(self) -> None:
@@ -200,7 +204,8 @@ class Plugins:
             log.warning("%s: attempt %d of %d failed", self._name, number, attempts, exc_info=error)
 
         try:
-            call = partial(self._thread.call, work)
+            is_quick = self.batch_length >= _QUICK_BATCH
+            call = partial(self._thread.call, work, blocking_for=_SECONDS_A_BATCH if is_quick else 0.0)
             return await retry(
                 call,
                 on=Exception,

@@ -15,7 +15,7 @@ from mcl_actions.store import history, mutes
 from mcl_actions.store.history import Backlog, HourlyCount
 from mcl_actions.store.mutes import Mute
 from mcl_actions.store.states import Status
-from mcl_actions.workspace.settings_file import SETTINGS_FILES
+from mcl_actions.workspace.settings_text import SETTINGS_FILES
 
 HOURS = 24
 _STACKED = (Status.FAILED, Status.DONE, Status.SKIPPED, Status.DISCARDED)

@@ -40,7 +40,7 @@ class _Read(NamedTuple):
 class EntityReader:
     def __init__(self, gms: Gms) -> None:
         self._gms = gms
-        self._batcher: Batcher[_Read, Stored | None] = Batcher(self._read_all, most=500)
+        self._batcher: Batcher[_Read, Stored | None] = Batcher(self._read_all, most=2000)
 
     async def read(
         self, urn: str, names: Collection[str] | None, *, assume_exists: bool = False

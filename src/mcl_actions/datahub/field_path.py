@@ -4,9 +4,11 @@
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from cachetools import LRUCache, cached
 
 from mcl_actions.datahub.catalogue import Aspects
 
@@ -14,6 +16,7 @@ _V2 = "[version="
 _KEY = "[key=true]"
 # A token ends where a dot or the path's end follows its bracket: type names hold dots and brackets too.
 _TOKEN = re.compile(r"(?<![^.])\[(?:version|key|type)=.*?(?:\](?:\.|\Z)|\Z)", re.DOTALL)
+_FEW_COLUMNS = 20
 _OF_FIELDS = "schemaField:"
 _BRANCH = re.compile(r"\[type=union\]\.(?=\[type=([^\]]*))")
 
@@ -84,15 +87,30 @@ def field_paths(aspects: Aspects) -> list[str]:
     return [field["fieldPath"] for field in aspects.get("schemaMetadata", {}).get("fields", ())]
 
 
+def by_path(columns: Sequence[dict[str, Any]]) -> Mapping[str, dict[str, Any]]:
+    """A schema's columns, the first for each path. A write to each of 10,000 must not search them all."""
+    return _long_list_by_path(columns)[1] if len(columns) > _FEW_COLUMNS else _first_by_path(columns)
+
+
+@cached(LRUCache(maxsize=4), key=id)
+def _long_list_by_path(columns: Sequence[dict[str, Any]]) -> tuple[object, Mapping[str, dict[str, Any]]]:
+    """The list is kept too, or another could take its id."""
+    return columns, _first_by_path(columns)
+
+
+def _first_by_path(columns: Sequence[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    return {column["fieldPath"]: column for column in reversed(columns)}
+
+
 def find_column(aspects: Aspects, column: str) -> str | None:
     """The stored path of a column that is given by name, or by a path that may be spelled another way.
 
     The exact spelling comes first, then any case. A Kafka key and value may share a name: a bare name
     means the value's.
     """
-    paths = field_paths(aspects)
-    if column in paths:
+    if column in by_path(aspects.get("schemaMetadata", {}).get("fields", ())):
         return column
+    paths = field_paths(aspects)
     name = column_name(column)
     found = [path for path in paths if column_name(path) == name] or [
         path for path in paths if column_name(path).casefold() == name.casefold()

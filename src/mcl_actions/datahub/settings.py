@@ -9,12 +9,12 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     ValidationInfo,
     model_validator,
 )
 
+from mcl_actions.documents.keys import YAML_MAP
 from mcl_actions.durations import Duration, RateLimit
 from mcl_actions.secrets import Secret
 from mcl_actions.setting_types import WorkspacePath, checked_header_name
@@ -61,7 +61,7 @@ _Url = Annotated[str, AfterValidator(_checked_url)]
 
 
 class DataHubSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     url: _Url = Field(default_factory=_default_url, validate_default=True)
     """The metadata service (GMS), with its `/gms` or `/api/gms` prefix if it has one."""

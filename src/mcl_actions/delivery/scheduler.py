@@ -32,6 +32,8 @@ _POLL = 0.25
 """How soon an idle worker notices what another process added or released."""
 _WAIT_FOR_INTAKE = 0.01
 """After intake's transaction, wait this long: its next one will record our outcomes too."""
+_WAIT_FOR_OTHERS = 0.002
+"""After a turn that leaves work in flight, wait this long, so that replies share a transaction."""
 _CLOCK_JITTER = 2.0
 
 log = logging.getLogger(__name__)
@@ -78,7 +80,7 @@ class Scheduler:
         self._is_stopping = False
         self._last_turn_at = 0.0
         self._renew_at = 0.0
-        self._intake_until = 0.0
+        self._quiet_until = 0.0
 
     @property
     def busy(self) -> bool:
@@ -92,7 +94,7 @@ class Scheduler:
         while not self._is_stopping:
             await self.try_turn()
             await self.wait()
-            while (seconds := self._intake_until - time.monotonic()) > 0:
+            while (seconds := self._quiet_until - time.monotonic()) > 0:
                 await asyncio.sleep(seconds)
         deadline = time.monotonic() + self._destinations.delivery.shutdown_timeout
         while self.busy and time.monotonic() < deadline:
@@ -170,7 +172,10 @@ class Scheduler:
         self.start(claim)
         if any(each.finding for each in ended):
             self.on_follow_up()
-        self._intake_until = time.monotonic() + _WAIT_FOR_INTAKE if arrivals else 0.0
+        if arrivals:
+            self._quiet_until = time.monotonic() + _WAIT_FOR_INTAKE
+        else:
+            self._quiet_until = time.monotonic() + _WAIT_FOR_OTHERS if still_in_hand else 0.0
         if arrivals and claim.next_at <= claim.tx.now + _POLL:
             self.wake()  # The loop is waiting on what its own last turn saw.
         for move in claim.moves_to_make:

@@ -13,7 +13,7 @@ import orjson
 from mcl_actions.datahub.gms import Gms
 from mcl_actions.errors import DeliveryError, Misconfigured, Unavailable
 from mcl_actions.events.avro.json_form import from_avro_json
-from mcl_actions.events.decoder import Wants, WantsAspect
+from mcl_actions.events.decoder import CluesFor, Wants, no_clues
 from mcl_actions.events.event import Event, Undecodable
 from mcl_actions.events.files.json_events import event_from_json
 from mcl_actions.events.platform_events import platform_event
@@ -170,7 +170,7 @@ class ApiSource:
         return reached, len(messages)
 
     async def decode(
-        self, messages: Sequence[Any], wants: Wants, wants_aspect: WantsAspect = bool
+        self, messages: Sequence[Any], wants: Wants, clues_for: CluesFor = no_clues
     ) -> list[tuple[Any, Event | Undecodable]]:
         return [(message, event) for message in messages if (event := _decode(message, wants))]
 

@@ -9,14 +9,19 @@ import orjson
 
 from mcl_actions.events.avro.layouts import FAILED_MCP, MCL_LAYOUTS, PLATFORM_EVENT
 from mcl_actions.events.avro.reader import Head, Layout
-from mcl_actions.events.event import Event, Undecodable
+from mcl_actions.events.event import Event, Undecodable, may_spell
 from mcl_actions.events.registries.framing import NUMBERED_PREFIX_LENGTH, Frame, Headers, unframe
 from mcl_actions.events.registries.registry import SchemaRegistry
 
 Wants = Callable[[str, str, str, str], bool]
 """Is asked with an event's entity type, URN, change type and aspect name."""
-WantsAspect = Callable[[str], bool]
-"""False if no event of this aspect is wanted, which spares asking about each."""
+Clues = frozenset[bytes] | None
+"""JSON keys, of which each wanted event of an aspect has one. Empty if none is wanted, None if any may be."""
+CluesFor = Callable[[str], Clues]
+
+
+def no_clues(aspect: str) -> Clues:
+    return None
 
 
 class Message(Protocol):
@@ -39,12 +44,12 @@ class Decoder:
         self._layouts: dict[bytes, list[Layout]] = {}
 
     async def read(
-        self, messages: Iterable[AnyMessage], wants: Wants, wants_aspect: WantsAspect = bool
+        self, messages: Iterable[AnyMessage], wants: Wants, clues_for: CluesFor = no_clues
     ) -> list[tuple[AnyMessage, Event | Undecodable]]:
         """The wanted events and whatever cannot be read, in order. A refused proposal is always wanted."""
         results: list[tuple[AnyMessage, Event | Undecodable]] = []
         fetched: _Fetched = {}
-        unwanted: set[bytes] = set()
+        clues_by_aspect: dict[bytes, Clues] = {}
         for message in messages:
             data, start = message.value() or b"", NUMBERED_PREFIX_LENGTH
             try:
@@ -54,12 +59,13 @@ class Decoder:
                     frame = unframe(data, message.headers())
                     data, start, layouts = frame.data, frame.start, self._layouts.get(frame.prefix, [])
                 peek = layouts[0].peek(data, start) if layouts else None
-                if peek and peek[0] in unwanted:
+                clues = clues_by_aspect.get(peek[0]) if peek else None
+                if clues is not None and not (clues and may_spell(data, clues)):
                     continue
                 peeked = peek and layouts[0].head(data, start, peek)
-                if peek and peeked and not wants(*peeked[0]):
-                    if not wants_aspect(peeked[0][3]):
-                        unwanted.add(peek[0])
+                if peek and peeked and peek[0] not in clues_by_aspect:
+                    clues_by_aspect[peek[0]] = clues_for(peeked[0][3])
+                if peeked and not wants(*peeked[0]):
                     continue
                 event = _scanned(layouts, data, start, *peeked) if peeked else None
                 if event is None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -165,8 +166,7 @@ class Event:
         """Without parsing. False only if the value has this key, which is made of letters, nowhere."""
         if not (text := self.raw(field)):
             return text is not None
-        is_plain = text[:1] + text[-1:] == b"{}" and not (b"\\" in text and _ESCAPED_LETTER.search(text))
-        return not is_plain or key in text
+        return text[:1] + text[-1:] != b"{}" or may_spell(text, [key])
 
     @property
     def holds_secrets(self) -> bool:
@@ -260,6 +260,14 @@ class Event:
         if (app_source := _app_source(system)) in ("ui", OWN_APP_SOURCE):
             origin = "ui" if app_source == "ui" else "self"
         return Provenance(actor, origin, run_id, time, self.aspect)
+
+
+def may_spell(text: bytes, keys: Iterable[bytes]) -> bool:
+    """False only if the JSON in these bytes has none of the keys, even with its letters escaped."""
+    for key in keys:
+        if text.rfind(key) >= 0:  # On JSON it takes half the time of `in`.
+            return True
+    return b"\\" in text and bool(_ESCAPED_LETTER.search(text))
 
 
 def iso_time(milliseconds: int) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from mcl_actions.events.decoder import Wants, WantsAspect
+from mcl_actions.events.decoder import CluesFor, Wants, no_clues
 from mcl_actions.events.event import Event, Undecodable
 
 
@@ -61,7 +61,7 @@ class Source(Protocol):
         there."""
 
     async def decode(
-        self, messages: Sequence[Any], wants: Wants, wants_aspect: WantsAspect = bool
+        self, messages: Sequence[Any], wants: Wants, clues_for: CluesFor = no_clues
     ) -> list[tuple[Any, Event | Undecodable]]:
         """The wanted messages, each with its event. Raises a `DeliveryError` if it cannot tell yet."""
 

@@ -3,8 +3,9 @@
 import os
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
+from mcl_actions.documents.keys import YAML_MAP
 from mcl_actions.events.registries.registry import RegistrySettings
 
 Start = Literal["latest", "earliest"]
@@ -15,7 +16,7 @@ def from_variable(name: str, default: str) -> Any:
 
 
 class _Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
 
 class Topics(_Settings):

@@ -9,10 +9,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar, Literal
 
 import regex
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from mcl_actions.datahub.hierarchy import NESTED_TYPES
 from mcl_actions.datahub.urn import Urn
+from mcl_actions.documents.keys import YAML_MAP
 from mcl_actions.documents.mistakes import quoted
 from mcl_actions.documents.text import as_text, folded, phrases, words
 from mcl_actions.errors import Refused
@@ -49,7 +50,7 @@ class Matcher(BaseModel):
     It runs on every event that reaches it and its answers are cached, so it must be quick and do no I/O.
     """
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     shorthand: ClassVar[str | None] = None
     """The field that a bare value fills, as in `longer_than: 30`."""

@@ -11,6 +11,7 @@ from mcl_actions.datahub.metadata_model import aspects_of, relationships_in, val
 from mcl_actions.datahub.neighbours import TO_INPUTS, TO_OUTPUTS, input_aspects
 from mcl_actions.datahub.series import series_named
 from mcl_actions.datahub.urn import Urn, split_schema_field
+from mcl_actions.events.decoder import Clues
 from mcl_actions.events.event import TIMESERIES_ASPECTS, Event
 from mcl_actions.events.platform_events import PLATFORM
 from mcl_actions.filters.conditions import OnField
@@ -125,10 +126,12 @@ class Watcher:
             or self._closing.wants(entity_type, urn, change_type, aspect)
         )
 
-    def wants_aspect(self, aspect: str, /) -> bool:
-        return (
-            aspect in self._aspects or self._router.wants_aspect(aspect) or self._closing.wants_aspect(aspect)
-        )
+    def clues_for(self, aspect: str, /) -> Clues:
+        opening = self._router.clues_for(aspect)
+        closing = self._closing.clues_for(aspect)
+        if aspect in self._aspects or opening is None or closing is None:
+            return None
+        return opening | closing
 
     def route(self, event: Event, /) -> tuple[Sequence[Change], Sequence[Candidate]]:
         """A pipeline whose `when` and `until` both match gets one candidate, with the changes of both."""

@@ -8,7 +8,6 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PlainValidator,
     model_validator,
@@ -17,6 +16,7 @@ from pydantic import (
 from mcl_actions.datahub.names import NAME_ASPECTS
 from mcl_actions.datahub.series import PROFILE, USAGE
 from mcl_actions.datahub.urn import Urn, schema_field_urn
+from mcl_actions.documents.keys import YAML_MAP
 from mcl_actions.documents.mistakes import quoted
 from mcl_actions.errors import InputError
 from mcl_actions.filters.fields import PROPERTY_PREFIX, STAMPS_WITHIN, properties_aspect
@@ -65,7 +65,7 @@ def urn_of(entity_type: str, name: str) -> str:
 
 
 class Keys(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
 
 def _bare(key: str) -> BeforeValidator:

@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 
 from mcl_actions.actions.action import Effect, Execution
 from mcl_actions.actions.calling import call
+from mcl_actions.actions.writes.propagate import Propagate
 from mcl_actions.changes.change import Change
 from mcl_actions.changes.rows import ROWS_CHANGED
 from mcl_actions.changes.subject import needs_resolving, resolve_subject
@@ -61,6 +62,12 @@ class NativePipeline(Pipeline):
         waits = self.wait or self.once_per or self.digest or any(step.is_late for step in self.steps)
         return not (self.look_ups or self.may_write or self.tracking or waits)
 
+    @cached_property
+    def _may_put_values(self) -> bool:
+        """Once its entity is gone, `propagate` only takes its copies back."""
+        actions = [step.action for step in self.steps if step.is_write]
+        return any(not (each.takes_back or isinstance(each, Propagate)) for each in actions)
+
     def sift(self, event: Event, facts: Facts, changes: Sequence[Change]) -> Candidate | None:
         """At intake: the changes not yet ruled out. A condition that raises is left to `confirm`."""
         entity = facts.entity
@@ -102,12 +109,18 @@ class NativePipeline(Pipeline):
             return Mismatch(why_not(self.criteria, match))
         if len(survivors) != len(match.changes):
             match = replace(match, changes=tuple(survivors))
+        if match.entity.gone and self._may_put_values and self._is_a_guess(match):
+            return Mismatch("the entity was hard-deleted, so its conditions cannot be judged for a write")
         await follow_references(match, self.look_ups, catalogue)
         for each in self.criteria.ifs:
             if not (kept := each.survivors(match)):
                 return Mismatch(result_of_if(each, False, "false").sentence)
             match = replace(match, changes=kept)
         return match
+
+    def _is_a_guess(self, match: Match) -> bool:
+        _, is_certain = self.criteria.narrow(Facts(match.entity, match.event), match.changes)
+        return not is_certain or any(each.is_unknowable(match) for each in self.criteria.ifs)
 
     async def recall(
         self, event: bytes, changes: Sequence[Change], catalogue: Catalogue, *, as_now: bool = False

@@ -2,15 +2,16 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
+from mcl_actions.documents.keys import YAML_MAP
 from mcl_actions.documents.mistakes import unknown
 from mcl_actions.durations import Duration
 from mcl_actions.filters.entity import Severity
 
 
 class _Keys(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     pipeline: str | None = None
     """Only this rule."""
@@ -43,7 +44,7 @@ class FindingsReport(_Keys):
 class Report(BaseModel):
     """One of the two."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     score: ScoreReport | None = None
     """Templates see its rows as `score`."""

@@ -9,10 +9,11 @@ from functools import lru_cache, reduce
 from operator import or_
 
 from mcl_actions.changes.change import Change
-from mcl_actions.changes.diff import diff
+from mcl_actions.changes.diff import diff, keys_needed
 from mcl_actions.changes.kinds import KINDS, Topic
 from mcl_actions.changes.subject import LATE_FIELDS, is_data_asset, subject_of
 from mcl_actions.datahub.urn import Urn
+from mcl_actions.events.decoder import Clues
 from mcl_actions.events.event import TIMESERIES_ASPECTS, Event
 from mcl_actions.events.platform_events import PLATFORM
 from mcl_actions.filters.conditions import Facts
@@ -83,8 +84,9 @@ class Router:
         possible = interest.pipelines & self._of_type(entity_type)
         return bool(possible & ~self._urn_matters or (possible and possible & self._of_urn(urn)))
 
-    def wants_aspect(self, aspect: str) -> bool:
-        return self._interest(aspect) is not None
+    def clues_for(self, aspect: str) -> Clues:
+        interest = self._interest(aspect)
+        return keys_needed(aspect, interest.kinds_for(interest.pipelines)) if interest else frozenset()
 
     def route(self, event: Event) -> tuple[list[Change], list[Candidate]]:
         """All the changes that were computed, once for every pipeline, and the pipelines that may match."""

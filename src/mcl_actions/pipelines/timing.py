@@ -6,8 +6,9 @@ from datetime import date, datetime, time, timedelta
 from typing import Annotated
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
+from mcl_actions.documents.keys import YAML_MAP
 from mcl_actions.durations import Duration
 from mcl_actions.weekly import known_zone, tidied, weekday_of, weekdays_in
 
@@ -34,7 +35,7 @@ def _checked_at(text: str) -> str:
 class Digest(BaseModel):
     """Many events, one execution."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     every: Duration
     """The period. Without `at`, it starts with the first event."""
@@ -105,7 +106,7 @@ def parse_hours(written: object) -> Hours:
 class Limit(BaseModel):
     """The most entities that a pipeline writes to in a period. The excess is held until it is released."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     entities: int = Field(1000, ge=1)
     """How many."""

@@ -64,9 +64,7 @@ class Intake:
         engine = self.engine
         source = self.source
         router = engine.program.router
-        decoded = await self._persist(
-            lambda: source.decode(batch.messages, router.wants, router.wants_aspect)
-        )
+        decoded = await self._persist(lambda: source.decode(batch.messages, router.wants, router.clues_for))
         pending = engine.new_batch()
         decoded.reverse()
         yield_at = time.monotonic() + _SECONDS_A_SLICE

@@ -14,6 +14,7 @@ from mcl_actions.delivery.scheduler import Scheduler
 from mcl_actions.delivery.sending import Sender
 from mcl_actions.documents.document import YamlSource
 from mcl_actions.documents.yaml_reader import read_documents
+from mcl_actions.events.decoder import Clues
 from mcl_actions.events.event import Event
 from mcl_actions.findings.watching import Watcher
 from mcl_actions.pipelines.native import NativePipeline
@@ -52,7 +53,7 @@ class Routing(Protocol):
 
     def wants(self, entity_type: str, urn: str, change_type: str, aspect: str, /) -> bool: ...
 
-    def wants_aspect(self, aspect: str, /) -> bool: ...
+    def clues_for(self, aspect: str, /) -> Clues: ...
 
     def route(self, event: Event, /) -> tuple[Sequence[Change], Sequence[Candidate]]: ...
 

@@ -10,9 +10,9 @@ from sqlalchemy import select
 
 from mcl_actions.changes.change import Change
 from mcl_actions.store import ids, outbox
-from mcl_actions.store.lanes import TAIL
+from mcl_actions.store.lanes import TAIL, idle_among
 from mcl_actions.store.sql import Transaction, among, insert_into
-from mcl_actions.store.states import ExecutionKind, ExecutionState
+from mcl_actions.store.states import EffectState, ExecutionKind, ExecutionState
 from mcl_actions.store.tables import events, executions, revisions, seen_results
 from mcl_actions.store.transitions import Transitions, transitions
 from mcl_actions.store.work import ExecutionRef, NewEffect
@@ -21,11 +21,7 @@ LONGEST_INDEXED_URN = 600
 _RESULTS_REMEMBERED = 90 * 86400.0
 _WORTH_COMPRESSING = 4000
 
-_ENQUEUE = (
-    insert_into(executions)
-    .values(state=ExecutionState.QUEUED.value, status=ExecutionState.QUEUED.status.value, position=TAIL)
-    .on_conflict_do_nothing()
-)
+_INSERT = insert_into(executions).values(position=TAIL).on_conflict_do_nothing()
 _SEQUENCES = select(executions.c.id, executions.c.seq).where(among(executions.c.id, name="ids"))
 
 
@@ -101,7 +97,8 @@ def execution_row(
 
 def enqueue(moves: Transitions, rows: Sequence[dict[str, Any]]) -> None:
     """Insert the executions whose ids are new. All the rows must have the same columns."""
-    moves.tx.run(_ENQUEUE, *rows)
+    queued = {"state": ExecutionState.QUEUED.value, "status": ExecutionState.QUEUED.status.value}
+    moves.tx.run(_INSERT, *[row | queued for row in rows])
     moves.lanes.update(row["lane"] for row in rows)
 
 
@@ -123,32 +120,61 @@ class NewExecution:
     may_be_resent: bool = False
     """Whether its event may come again after its history has been pruned."""
     effects: Sequence[NewEffect] = ()
-    """Set where it could be planned at once, with nothing to look up."""
+    """Set where it could be planned at once, with nothing to look up. At least one holds the lane."""
 
 
 def admit(moves: Transitions, offered: Sequence[NewExecution]) -> None:
     """Store them with their events. Offering one again adds nothing."""
     tx = moves.tx
     new = _not_yet_stored(tx, offered)
+    if not new:
+        return
+    idle = idle_among(tx, {each.row["lane"] for each in new})
+    rows = []
+    plans = []
     for each in new:
-        each.row["event"] = each.event["key"]
-        each.row["created_at"] = tx.now
-        each.row["not_before"] = tx.now + each.wait
-        each.row["is_confirmed"] = bool(each.effects)
-        each.row["next_step"] = each.row["steps"] if each.effects else 0
+        lane = each.row["lane"]
+        is_first = lane in idle and not each.failure
+        idle.discard(lane)
+        if not is_first:
+            moves.lanes.add(lane)
+        rows.append(_row_of(each, tx.now, is_first))
+        plans.append(_with_first_step_started(each.effects) if is_first else each.effects)
     bodies = {each.event["key"]: each.event for each in new}
     tx.insert_new(events, list(bodies.values()))
-    enqueue(moves, [each.row for each in new])
+    tx.run(_INSERT, *rows)
 
-    decided = [each for each in new if each.effects or each.failure]
-    sequences = _sequences(tx, decided)
-    plans = []
-    for each in decided:
+    decided = [(each, plan) for each, plan in zip(new, plans, strict=True) if plan or each.failure]
+    sequences = _sequences(tx, [each for each, _ in decided])
+    planned = []
+    for each, plan in decided:
         execution = _ref(each.row, sequences[each.row["id"]])
-        plans.append((execution, each.effects))
+        planned.append((execution, plan))
         if each.failure:
             moves.move(execution, ExecutionState.FAILED, each.failure)
-    outbox.add(tx, plans)
+    moves.channels |= outbox.add(tx, planned)
+
+
+def _row_of(new: NewExecution, now: float, is_first: bool) -> dict[str, Any]:
+    """The first of a lane is stored as its head, which spares the statements that would make it so."""
+    state = ExecutionState.QUEUED
+    if is_first:
+        state = ExecutionState.SENDING if new.effects else ExecutionState.READY
+    return new.row | {
+        "event": new.event["key"],
+        "state": state.value,
+        "status": state.status.value,
+        "created_at": now,
+        "not_before": now + new.wait,
+        "due_at": now + new.wait if state is ExecutionState.READY else None,
+        "is_confirmed": bool(new.effects),
+        "next_step": new.row["steps"] if new.effects else 0,
+    }
+
+
+def _with_first_step_started(effects: Sequence[NewEffect]) -> list[NewEffect]:
+    first = min((each.step for each in effects if each.state is EffectState.BLOCKED), default=None)
+    return [each.lined_up() if each.step == first else each for each in effects]
 
 
 def _not_yet_stored(tx: Transaction, offered: Sequence[NewExecution]) -> list[NewExecution]:

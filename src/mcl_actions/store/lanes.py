@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import Update, case, exists, func, literal_column, select, tuple_, update
+from sqlalchemy import Executable, Update, case, exists, func, literal_column, select, tuple_, update
 
 from mcl_actions.store.sql import NOW, Transaction, among, each_number, one_of
 from mcl_actions.store.states import (
@@ -117,6 +117,21 @@ def _next_of_each_channel() -> Update:
 
 _NEXT_OF_EACH_LANE = _next_of_each_lane()
 _NEXT_OF_EACH_CHANNEL = _next_of_each_channel()
+
+
+def _idle_lanes() -> Executable:
+    lanes, lane = each_number("lanes")
+    in_the_way = one_of(_execution.state, [*LANE_HEAD, ExecutionState.QUEUED, ExecutionState.SUSPENDED])
+    is_busy = exists().where(_execution.lane == lane, in_the_way, _execution.finished_at.is_(None))
+    return select(lane).select_from(lanes).where(~is_busy.correlate(lanes))
+
+
+_IDLE_LANES = _idle_lanes()
+
+
+def idle_among(tx: Transaction, lanes: Collection[int]) -> set[int]:
+    """Those in which a new execution would be first."""
+    return {lane for (lane,) in tx.run(_IDLE_LANES, {"lanes": lanes})}
 
 
 def advance_lanes(tx: Transaction, lanes: Collection[int]) -> set[int]:

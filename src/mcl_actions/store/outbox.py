@@ -1,6 +1,6 @@
 """Effects: stored when they are planned, and their outcomes when they have been tried."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,14 +27,16 @@ _RECORD = {
 _SET_EXECUTION = update(executions).where(_execution.seq == bindparam("of"))
 
 
-def add(tx: Transaction, plans: Sequence[tuple[ExecutionRef, Sequence[NewEffect]]]) -> None:
+def add(tx: Transaction, plans: Sequence[tuple[ExecutionRef, Sequence[NewEffect]]]) -> set[int | None]:
+    """Returns the channels in which any of them is queued."""
     rows = []
     for execution, planned in plans:
-        numbers = Counter[tuple[int, Purpose]]()
+        numbers: defaultdict[tuple[int, Purpose], int] = defaultdict(int)
         for effect in planned:
             rows.append(_row(tx, execution, effect, numbers[effect.step, effect.purpose]))
             numbers[effect.step, effect.purpose] += 1
     tx.run(_INSERT, *rows)
+    return {row["channel_lane"] for row in rows if row["state"] == EffectState.QUEUED}
 
 
 def _row(tx: Transaction, execution: ExecutionRef, effect: NewEffect, number: int) -> dict[str, Any]:
@@ -48,6 +50,7 @@ def _row(tx: Transaction, execution: ExecutionRef, effect: NewEffect, number: in
         "number": effect.first_number + number,
         "action": effect.action,
         "state": effect.state.value,
+        "due_at": tx.now if effect.state is EffectState.READY else None,
         "queue": queue,
         "lane": ids.number_of(thread) if thread else execution.lane,
         "holds_lane": effect.holds_lane,
@@ -111,7 +114,9 @@ def _outcome_row(
         "result": outcome.result,
         "reason": None if to is EffectState.DONE else outcome.reply,
         "replies": with_reply(effect.replies, now, outcome.state, outcome.reply),
-        **streak._asdict(),
+        "attempts": streak.attempts,
+        "strikes": streak.strikes,
+        "failing_since": streak.failing_since,
     }
 
 

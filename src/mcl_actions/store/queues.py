@@ -150,11 +150,12 @@ _SAME_TARGET = (
     _EFFECTS.where(among(_lead.id, name="ids"), _effect.execution == _lead.execution)
     .where(_effect.target == _lead.target, one_of(_effect.state, [EffectState.READY]))
     .order_by(_effect.id)
+    .limit(_MOVED_AT_A_TIME)
 )
 
 
 def with_same_target(tx: Transaction, writes: Sequence[ClaimedEffect]) -> list[ClaimedEffect]:
-    """The other ready writes that the same executions make to the same entities."""
+    """The other ready writes that the same executions make to the same entities, up to a bound."""
     leads = {(write.execution, write.target): write.key for write in writes}
     known = {write.key for write in writes}
     found = (ClaimedEffect(*row) for row in tx.run(_SAME_TARGET, {"ids": leads.values()}))

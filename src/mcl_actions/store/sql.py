@@ -12,7 +12,16 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql import ColumnElement, Executable, Select, literal_column
 from sqlalchemy.sql.functions import FunctionElement
-from sqlalchemy.types import BigInteger, Double, Integer, NullType, TypeDecorator
+from sqlalchemy.types import (
+    BigInteger,
+    Boolean,
+    Double,
+    Integer,
+    LargeBinary,
+    NullType,
+    TypeDecorator,
+    TypeEngine,
+)
 
 from mcl_actions.store.ids import storable
 from mcl_actions.store.tables import ForeignText, locks
@@ -202,9 +211,15 @@ def _compiled(dialect: Dialect, statement: Any, keys: tuple[str, ...]) -> _Sqlit
     for name in compiled.positiontup or ():
         bind = compiled.binds[name]
         parameters.append(itemgetter(name) if name in keys else methodcaller("get", name, bind.value))
-        to_database.append(bind.type.dialect_impl(dialect).bind_processor(dialect))
+        to_database.append(_to_database(bind.type, dialect))
     from_database = [column.type.result_processor(dialect, None) for column in statement.exported_columns]
     return _SqliteStatement(compiled.string, parameters, to_database, from_database)
+
+
+def _to_database(kind: TypeEngine[Any], dialect: Dialect) -> Converter:
+    if isinstance(kind, Boolean | Double | LargeBinary):  # The driver takes these as they are.
+        return None
+    return kind.dialect_impl(dialect).bind_processor(dialect)
 
 
 def _converted_rows(columns: Iterable[Any], converters: Sequence[Converter]) -> Iterable[Any]:

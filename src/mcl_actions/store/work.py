@@ -54,6 +54,12 @@ class NewEffect(NamedTuple):
     reply: str | None = None
     """For one that is stored as finished."""
 
+    def lined_up(self) -> "NewEffect":
+        """Ready, or in its channel's queue, unless it has finished."""
+        if self.state.is_finished:
+            return self
+        return self._replace(state=EffectState.QUEUED if self.is_serial else EffectState.READY)
+
 
 class Streak(NamedTuple):
     """The failures of an execution or an effect so far."""

@@ -5,10 +5,11 @@ import unicodedata
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, StringConstraints
+from pydantic import AfterValidator, BaseModel, Field, PlainValidator, StringConstraints
 
 from mcl_actions.actions.messages.approvers import Approve, read_approve
 from mcl_actions.actions.messages.targets import Targets
+from mcl_actions.documents.keys import YAML_MAP
 from mcl_actions.durations import Duration
 from mcl_actions.filters.entity import Severity
 from mcl_actions.filters.predicates import as_time
@@ -39,7 +40,7 @@ Name = Annotated[str, AfterValidator(_checked_name)]
 class StepForm(BaseModel):
     """The keys that stand beside a step's action."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     if_: Any = Field(None, alias="if")
     """A Jinja expression. The step gets only the changes for which it holds."""
@@ -65,7 +66,7 @@ STEP_KEYS = tuple(field.alias or name for name, field in StepForm.model_fields.i
 class FilterForm(BaseModel):
     """Conditions with a name, which pipelines share through `use`."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     name: Name
     """Its identity. To rename a pipeline, see `formerly`."""
@@ -89,7 +90,7 @@ def end_of_waiver(written: Any) -> float:
 
 
 class WaiverForm(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     where: Any
     """The entities that it excuses."""

@@ -9,6 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 from mcl_actions.actions.action import Action
 from mcl_actions.actions.registry import Registry
 from mcl_actions.changes.kinds import KINDS
+from mcl_actions.documents.keys import descriptions_of
 from mcl_actions.filters.parse_predicates import LIST_KEYS, TESTS
 from mcl_actions.filters.vocabulary import COLUMN_FIELDS, ENTITY_FIELDS, FIELDS, Term
 from mcl_actions.pipelines.examples import ExampleForm
@@ -29,6 +30,13 @@ class _AsPeopleWrite(GenerateJsonSchema):
     """A single item serves as a list, and a number as text."""
 
     ignored_warning_kinds = GenerateJsonSchema.ignored_warning_kinds | {"non-serializable-default"}
+
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        generated = super().model_schema(schema)
+        model = schema["cls"]
+        for name, description in descriptions_of(model).items():
+            generated["properties"][model.model_fields[name].alias or name]["description"] = description
+        return generated
 
     def list_schema(self, schema: Any) -> JsonSchemaValue:
         listed = super().list_schema(schema)

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     AfterValidator,
     BaseModel,
-    ConfigDict,
     Field,
     IPvAnyNetwork,
     ValidationInfo,
@@ -18,10 +17,12 @@ from pydantic import (
 from mcl_actions.actions.connection import DATAHUB, Connection
 from mcl_actions.actions.connection_kinds import ConnectionEntry
 from mcl_actions.datahub.settings import DataHubSettings
+from mcl_actions.documents.keys import YAML_MAP
 from mcl_actions.durations import Duration
 from mcl_actions.events.source_settings import EventsApiSettings, KafkaSettings, from_variable
-from mcl_actions.secrets import Secret, conceal_password
+from mcl_actions.secrets import Secret
 from mcl_actions.setting_types import NOT_A_URL, checked_header_name, is_web_url
+from mcl_actions.workspace.state_setting import DEFAULT_STATE, State
 
 EVERYONE = "*"
 
@@ -38,15 +39,8 @@ def _checked_address(address: str) -> str:
     return address
 
 
-def _checked_state(url: str) -> str:
-    conceal_password(url)
-    if not url.startswith(("sqlite:///", "postgresql://", "postgres://")) or url == "sqlite:///":
-        raise ValueError("write sqlite:///PATH or postgresql://USER:PASSWORD@HOST/DATABASE")
-    return url
-
-
 class _Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     @model_validator(mode="before")
     @classmethod
@@ -152,9 +146,7 @@ class Settings(_Settings):
     """The DataHub to read from and write to."""
     source: SourceSettings = Field(default_factory=SourceSettings)
     """Where events come from."""
-    state: Annotated[str, AfterValidator(_checked_state)] = Field(
-        "sqlite:///.mcl-actions/state.db", repr=False
-    )
+    state: State = DEFAULT_STATE
     """The store: a SQLite file, relative to the workspace, or a PostgreSQL URL."""
     listen: Annotated[str, AfterValidator(_checked_address)] = from_variable(
         "MCL_ACTIONS_LISTEN", "127.0.0.1:8200"

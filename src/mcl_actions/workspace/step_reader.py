@@ -20,7 +20,8 @@ from mcl_actions.pipelines.pipeline import ApprovalGate, Step
 from mcl_actions.pipelines.steps import NativeStep
 from mcl_actions.templates.template import Expression
 from mcl_actions.workspace.forms import STEP_KEYS, StepForm
-from mcl_actions.workspace.settings_file import SETTINGS_FILES, Declared
+from mcl_actions.workspace.settings_file import Declared
+from mcl_actions.workspace.settings_text import SETTINGS_FILES
 from mcl_actions.workspace.shared_files import SharedFiles, takes_wording
 
 Results = dict[str, type[Action] | None]

@@ -16,7 +16,8 @@ from mcl_actions.pipelines.native import NativePipeline
 from mcl_actions.workspace.compiler import Compiler
 from mcl_actions.workspace.definition import read_definition, with_files
 from mcl_actions.workspace.settings import Settings
-from mcl_actions.workspace.settings_file import SETTINGS_FILES, Declared, SettingsFile, read_settings
+from mcl_actions.workspace.settings_file import Declared, SettingsFile, read_settings
+from mcl_actions.workspace.settings_text import SETTINGS_FILES, require_folder
 from mcl_actions.workspace.shared_files import LONGEST_SHARED_FILE, SUFFIXES, SharedFiles
 
 FOLDERS = ("pipelines", "filters", *SUFFIXES, "actions")
@@ -160,7 +161,7 @@ def load_workspace(root: Path, *, need_secrets: bool = True) -> Workspace:
 
 def load_settings(root: Path, *sections: str) -> Settings:
     """Only the settings. Pipelines are not read, and only the secrets of these sections must be set."""
-    _require_folder(root)
+    require_folder(root)
     problems: list[Problem] = []
     settings = read_settings(root, problems, need_secrets=False, needed=sections).settings
     if not all(problem.is_warning for problem in problems):
@@ -172,7 +173,7 @@ def inspect_workspace(
     root: Path, *, need_secrets: bool, only: Sequence[Path] | None = None, kept: Kept | None = None
 ) -> Workspace:
     """As much as can be loaded, with its `problems`. `only` stands in for the files in `pipelines/`."""
-    _require_folder(root)
+    require_folder(root)
     problems: list[Problem] = []
     if kept and any(name in kept.names for name in SETTINGS_FILES):
         settings_file = kept.earlier.settings_file
@@ -286,11 +287,6 @@ def _visible_files(folder: Path) -> list[Path]:
         folders[:] = [name for name in folders if not name.startswith(".")]
         found += [Path(parent, name) for name in files if not name.startswith((".", "~$"))]
     return sorted(found)
-
-
-def _require_folder(root: Path) -> None:
-    if not root.is_dir():
-        raise InputError(f"{root} is not a folder; `mcl-actions init {root}` makes a workspace")
 
 
 def _former_names_in_use(pipelines: Sequence[NativePipeline]) -> Iterator[Problem]:

@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo
+from pydantic import BaseModel, Field, ValidationInfo
 
 from mcl_actions.actions.action import Execution
 from mcl_actions.actions.messages.audience import Audience
 from mcl_actions.actions.messages.people import Contact, find, is_channel, is_group
 from mcl_actions.actions.messages.targets import Targets
 from mcl_actions.datahub.catalogue import Aspects
+from mcl_actions.documents.keys import YAML_MAP
 from mcl_actions.documents.mistakes import Mistakes
 from mcl_actions.documents.validation import validated
 from mcl_actions.durations import Duration
@@ -24,7 +25,7 @@ STANDING_ASPECTS = frozenset({*_GROUPS, *ACTIVITY_ASPECTS})
 class Approve(BaseModel):
     """A person says yes before the step is performed. Recipients alone stand for `by`."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     by: Targets = Field(min_length=1)
     """Who is asked, written like `to`. The first answer counts."""

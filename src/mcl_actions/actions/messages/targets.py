@@ -6,7 +6,6 @@ from typing import Annotated, Any, get_args
 from pydantic import (
     BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PlainValidator,
     PrivateAttr,
@@ -16,6 +15,7 @@ from pydantic import (
 )
 
 from mcl_actions.actions.messages.people import as_written, is_channel, split_names
+from mcl_actions.documents.keys import YAML_MAP
 from mcl_actions.documents.mistakes import Mistake, Mistakes, nearest, quoted, unknown
 from mcl_actions.documents.validation import validated
 from mcl_actions.filters.conditions import Condition
@@ -31,7 +31,7 @@ def _as_list(value: object) -> object:
 
 
 class _Keys(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
 
 class OwnerRoles(_Keys):

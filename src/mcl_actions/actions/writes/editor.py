@@ -3,11 +3,12 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any
 
 from mcl_actions.actions.writes.places import Place, places_of
-from mcl_actions.actions.writes.shapes import Json
+from mcl_actions.actions.writes.shapes import Json, Shape
 from mcl_actions.batching import Batcher
 from mcl_actions.datahub.entity_reader import EntityReader, Stored
 from mcl_actions.datahub.ledger import Slot
@@ -176,19 +177,38 @@ def _combined(base: Snapshot, edits: list[_Edit]) -> tuple[Proposal | None, list
 
     It is conditional even as a patch, because each decision to write rests on this version.
     """
-    aspect: Json | None = base.aspect
-    patches, included = [], []
-    for edit in edits:
-        shape = edit.seen.place.shape
-        if any(shape.get(aspect or {}, seen.slot) != seen.value for seen, _ in edit.values):
-            continue
-        for seen, value in edit.values:
-            patches.append(shape.patch(aspect or {}, seen.slot, value))
-            aspect = shape.changed(aspect or {}, seen.slot, value)
-        included.append(edit)
+    draft = _Draft(base.aspect)
+    for shape, alike in groupby(edits, lambda edit: edit.seen.place.shape):
+        draft.add(shape, alike)
+    if not draft.included:
+        return None, []
     would_merge = base.place.shape.would_merge
-    can_patch = all(patches) and not would_merge(base.aspect) and not would_merge(aspect or {})
-    patch = [step for steps in patches for step in steps or ()] if can_patch else None
-    return Proposal(
-        base.place.urn, base.place.aspect, aspect, base.version, patch
-    ) if included else None, included
+    can_patch = all(draft.patches) and not would_merge(base.aspect) and not would_merge(draft.aspect or {})
+    patch = [step for steps in draft.patches for step in steps or ()] if can_patch else None
+    return Proposal(base.place.urn, base.place.aspect, draft.aspect, base.version, patch), draft.included
+
+
+@dataclass(slots=True)
+class _Draft:
+    """An aspect with the edits that have been made to it, and the same edits as patches."""
+
+    aspect: Json | None
+    patches: list[list[Json] | None] = field(default_factory=list)
+    included: list[_Edit] = field(default_factory=list)
+
+    def add(self, shape: Shape, edits: Iterable[_Edit]) -> None:
+        """Each column's part is changed by itself, so an edit costs no more in a wide table."""
+        whole = self.aspect or {}
+        parts: dict[str, Json | None] = {}
+        for edit in edits:
+            column = edit.seen.slot.field_path
+            part = parts.get(column, shape.part_for(whole, edit.seen.slot))
+            if any(shape.get(part or {}, seen.slot) != seen.value for seen, _ in edit.values):
+                continue
+            for seen, value in edit.values:
+                self.patches.append(shape.patch(part or {}, seen.slot, value))
+                part = shape.changed(part or {}, seen.slot, value)
+            parts[column] = part
+            self.included.append(edit)
+        if parts:
+            self.aspect = shape.with_parts(whole, list(parts.values()))

@@ -1,10 +1,11 @@
 """Which aspect of which entity holds a slot."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mcl_actions.actions.writes.shapes import SHAPES, Json, Shape, Values, has_repeats, pointer
+from mcl_actions.datahub.field_path import by_path
 from mcl_actions.datahub.ledger import Facet, Slot
 from mcl_actions.datahub.metadata_model import lacks
 from mcl_actions.datahub.urn import Urn, schema_field_urn
@@ -78,6 +79,14 @@ class _InColumn(Shape):
         inside = f"{column}/{_IN_COLUMN_ENTRY[self.facet]}"
         return [key, *({**step, "path": inside + step["path"]} for step in steps)]
 
+    def part_for(self, aspect: Json, slot: Slot) -> Json:
+        return {self.columns: [self._entry(aspect, slot)]}
+
+    def with_parts(self, aspect: Json, parts: Sequence[Json | None]) -> Json:
+        changed = {entry["fieldPath"]: entry for part in parts if part for entry in part[self.columns]}
+        entries = [changed.pop(entry["fieldPath"], entry) for entry in aspect.get(self.columns) or ()]
+        return {**aspect, self.columns: [*entries, *changed.values()]}
+
     def would_merge(self, aspect: Json) -> bool:
         entries = aspect.get(self.columns) or ()
         return has_repeats([entry["fieldPath"] for entry in entries]) or any(
@@ -87,8 +96,7 @@ class _InColumn(Shape):
         )
 
     def _entry(self, aspect: Json, slot: Slot) -> Json:
-        entries = (entry for entry in aspect.get(self.columns) or () if entry["fieldPath"] == slot.field_path)
-        return next(entries, {"fieldPath": slot.field_path})
+        return by_path(aspect.get(self.columns) or ()).get(slot.field_path, {"fieldPath": slot.field_path})
 
     def _part(self, entry: Json) -> Json:
         field = _IN_COLUMN_ENTRY[self.facet]

@@ -42,6 +42,14 @@ class Shape(ABC):
         """The change as a template patch, if every server has a template for the aspect."""
         return None
 
+    def part_for(self, aspect: Json, slot: Slot) -> Json:
+        """As much of the aspect as it takes to read or change the slot."""
+        return aspect
+
+    def with_parts(self, aspect: Json, parts: Sequence[Json | None]) -> Json | None:
+        """The aspect, once these parts of it have changed."""
+        return parts[0]
+
     def would_merge(self, aspect: Json) -> bool:
         """Whether two entries share a template key. Any patch at all keeps only one of them."""
         return False

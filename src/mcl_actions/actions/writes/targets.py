@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import BaseModel, Field, ValidationInfo, ValidatorFunctionWrapHandler, WrapValidator
 
 from mcl_actions.changes.change import Change
 from mcl_actions.datahub.catalogue import Catalogue
@@ -11,6 +11,7 @@ from mcl_actions.datahub.column_lineage import Spot
 from mcl_actions.datahub.hierarchy import assets
 from mcl_actions.datahub.lineage import downstream, for_each
 from mcl_actions.datahub.urn import Urn
+from mcl_actions.documents.keys import YAML_MAP
 from mcl_actions.documents.mistakes import unknown
 from mcl_actions.filters.where import Where
 
@@ -25,7 +26,7 @@ class Spots:
 
 
 class _Others(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     where: Where | None = None
     """Conditions on the entities to write to."""
@@ -83,14 +84,14 @@ def _has_columns(urn: str) -> bool:
 
 
 class DownstreamTarget(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     downstream: Downstream
     """What is made from the entity, or from the changed column."""
 
 
 class AssetsTarget(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = YAML_MAP
 
     assets: Assets
     """What a user or group owns, or what carries or lies in a tag, term, domain, container or product."""

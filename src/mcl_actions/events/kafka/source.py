@@ -12,7 +12,7 @@ from typing import Any
 from confluent_kafka import Message
 
 from mcl_actions.errors import DeliveryError
-from mcl_actions.events.decoder import Decoder, Wants, WantsAspect
+from mcl_actions.events.decoder import CluesFor, Decoder, Wants, no_clues
 from mcl_actions.events.event import Event, Undecodable
 from mcl_actions.events.kafka.offsets import GroupOffsets, Partition
 from mcl_actions.events.kafka.poller import Poller
@@ -96,11 +96,11 @@ class KafkaSource:
         return item
 
     async def decode(
-        self, messages: Sequence[Any], wants: Wants, wants_aspect: WantsAspect = bool
+        self, messages: Sequence[Any], wants: Wants, clues_for: CluesFor = no_clues
     ) -> list[tuple[Any, Event | Undecodable]]:
         platform = self._topics.get("platform")
         if platform is None:
-            return await self._decoder.read(messages, wants, wants_aspect)
+            return await self._decoder.read(messages, wants, clues_for)
         decoded: list[tuple[Any, Event | Undecodable]] = []
         for is_platform, run in groupby(messages, lambda message: message.topic() == platform):
             if is_platform:
@@ -108,7 +108,7 @@ class KafkaSource:
                     (each, event) for each in run if (event := await self._platform_event(each, wants))
                 ]
             else:
-                decoded += await self._decoder.read(list(run), wants, wants_aspect)
+                decoded += await self._decoder.read(list(run), wants, clues_for)
         return decoded
 
     async def _platform_event(self, message: Any, wants: Wants) -> Event | Undecodable | None:

@@ -14,12 +14,13 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema
 
+from mcl_actions.documents.keys import YAML_MAP
 from mcl_actions.secrets import Secret, conceal_password
 from mcl_actions.setting_types import WorkspacePath
 
 QUICKSTART_URL = "http://localhost:8080/schema-registry/api/"
 
-_CONFIG = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True)
+_CONFIG = YAML_MAP | ConfigDict(coerce_numbers_to_str=True)
 
 
 class GlueSettings(BaseModel):
