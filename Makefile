@@ -15,8 +15,9 @@ quick: .venv/dev
 		$(addprefix --ignore=tests/delivery/,test_approvals.py test_buttons.py) \
 		$(addprefix tests/,events changes filters delivery)
 
+# Many tests wait on a server, so there are more processes than two cores would suggest.
 test: .venv/dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from benchmarks import workload
 from benchmarks.contenders import Site
+from benchmarks.storm import POISON, weather
 from mcl_actions.sandbox.gms.stand_in import DataHub
 from tests.faults.findings import survive_kills
-from tests.faults.storm import POISON, weather
 from tests.rig import mcl
 from tests.rig.kafka import ApacheKafka, new_topics
 from tests.rig.postgres import Postgres

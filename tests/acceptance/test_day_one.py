@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
+from mcl_actions.sandbox import shop
 from tests.acceptance.showcase import ANSWERS
 from tests.findings.support import DAY
 from tests.pipelines.conftest import command  # noqa: F401
@@ -109,3 +111,13 @@ async def test_on_monday_each_owner_has_one_list_and_the_channel_the_score(start
         row["group"]: row["failing"] for row in score.payload["data"]["rows"] if row["failing"]
     } == by_domain
     assert inbox.slack == []
+
+
+def test_the_readme_shows_the_sandboxs_own_scorecard(command, tmp_path, datahub, monkeypatch):  # noqa: F811
+    for aspect in shop.aspects():
+        datahub.put(*aspect)
+    monkeypatch.setenv("DATAHUB_GMS_URL", datahub.url)
+    command("init", tmp_path)
+    blocks = (Path(__file__).parents[2] / "README.md").read_text().split("```")
+    [shown] = [block.removeprefix("text") for block in blocks if "By platform" in block]
+    assert set(shown.splitlines()) <= set(command("scan", "--dry-run", "-w", tmp_path).out.splitlines())

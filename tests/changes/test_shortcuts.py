@@ -3,6 +3,8 @@
 import json
 import random
 import re
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +16,10 @@ from mcl_actions.changes.schema_shortcut import edited_part
 from mcl_actions.events import event as events
 from mcl_actions.events.avro.layouts import MCL_LAYOUTS
 from mcl_actions.events.avro.reader import Layout
+from mcl_actions.events.decoder import Decoder
 from mcl_actions.events.event import SYSTEM_ACTOR, Event, Undecodable
+from mcl_actions.events.kafka.source import open_registry
+from mcl_actions.events.registries.registry import RegistrySettings
 from tests.rig import mcl
 
 LAYOUT = Layout(MCL_LAYOUTS["1.6"])
@@ -78,6 +83,20 @@ def test_skipping_a_schema_unparsed_never_drops_a_change(monkeypatch):
     assert found == [diff(Event(record), kinds) for record, kinds in cases]
     assert {change.kind for changes in found for change in changes} == set(KINDS)
     assert with_shortcuts < 0.9 * (len(parsed) - with_shortcuts)
+
+
+async def test_screening_messages_by_their_bytes_never_drops_a_change(datahub):
+    chance = random.Random(17)
+    records = [schema_record(chance) for _ in range(400)]
+    messages = [SimpleNamespace(value=partial(mcl.framed, each), headers=list) for each in records]
+    registry = open_registry(RegistrySettings(url=datahub.registry_url))
+    for kind in ("tag.added", "term.removed", "description.changed"):
+        clues_for = partial(diffing.keys_needed, kinds=frozenset({kind}))
+        kept = await Decoder(registry).read(messages, lambda *_: True, clues_for)
+        expected = [changes for each in records if (changes := diff(Event(each), kind))]
+        assert [changes for _, event in kept if (changes := diff(event, kind))] == expected
+        assert 0 < len(expected) <= len(kept) < len(records)
+    await registry.close()
 
 
 PATHS = [

@@ -302,7 +302,7 @@ async def test_half_told_findings_are_told_the_rest_and_nobody_twice(stored, tmp
         assert rig.entries(statuses=[*UNFINISHED, "failed"]) == []
 
 
-@pytest.mark.parametrize("released", ["0001", "0002"])
+@pytest.mark.parametrize("released", ["0001", "0002", "0003"])
 def test_each_released_format_has_its_stores(released):
     assert {path.suffix for path in STORES.glob(f"{released}.*")} == {".db", ".sql"}, __doc__
 

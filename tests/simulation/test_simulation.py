@@ -13,6 +13,7 @@ from mcl_actions.pipelines.timing import Hours
 from mcl_actions.store import follow_ups
 from mcl_actions.store.states import EffectState
 from mcl_actions.store.work import Outcome
+from tests.simulation import history
 from tests.simulation.history import on_postgres, play, without_real_waits
 from tests.simulation.plans import EVERY
 
@@ -63,17 +64,34 @@ def a_retry_ignores_the_hours(patch):
     patch.setattr(Hours, "includes", only_while_planning)
 
 
-@pytest.mark.parametrize(
-    ("fault", "complaint"),
-    [
-        (a_mute_skips_what_is_queued, "(does not have|is not yet told of) db"),
-        (each_missed_reminder_is_sent, "reminders piled up"),
-        (a_retry_ignores_the_hours, "outside its hours"),
-    ],
-)
-async def test_the_model_finds_a_fault_that_is_put_back(story_of, monkeypatch, fault, complaint):
-    fault(monkeypatch)
+# Each has only the moves that bear on its fault, so a few histories are enough.
+FAULTS = {
+    a_mute_skips_what_is_queued: (
+        {"mute": 2, "fail": 3, "break_or_mend": 4, "wait": 3, "lift": 1},
+        "(does not have|is not yet told of) db",
+    ),
+    each_missed_reminder_is_sent: ({"break_or_mend": 1, "sleep": 1, "wait": 1}, "reminders piled up"),
+    a_retry_ignores_the_hours: (
+        {"fail": 3, "break_or_mend": 3, "log_event": 2, "sleep": 3, "wait": 1},
+        "outside its hours",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+async def test_the_model_finds_a_fault_that_is_put_back(tmp_path, monkeypatch, fault):
+    async def story(seed, folder):
+        root = tmp_path / folder / str(seed)
+        with without_real_waits():
+            return "\n".join(await play(seed, root, f"sqlite:///{root}/state.db"))
+
+    moves, complaint = FAULTS[fault]
+    monkeypatch.setattr(history, "MOVES", moves)
     for seed in range(300):
-        if re.search(complaint, await story_of(seed)):
+        with monkeypatch.context() as patch:
+            fault(patch)
+            faulty = await story(seed, "faulty")
+        if re.search(complaint, faulty):
+            assert await story(seed, "sound") == ""
             return
     pytest.fail("no history showed it")
