@@ -93,8 +93,8 @@ async def test_screening_messages_by_their_bytes_never_drops_a_change(datahub):
     for kind in ("tag.added", "term.removed", "description.changed"):
         clues_for = partial(diffing.keys_needed, kinds=frozenset({kind}))
         kept = await Decoder(registry).read(messages, lambda *_: True, clues_for)
-        expected = [changes for each in records if (changes := diff(Event(each), kind))]
-        assert [changes for _, event in kept if (changes := diff(event, kind))] == expected
+        expected = list(filter(None, (diff(Event(each), kind) for each in records)))
+        assert list(filter(None, (diff(event, kind) for _, event in kept))) == expected
         assert 0 < len(expected) <= len(kept) < len(records)
     await registry.close()
 

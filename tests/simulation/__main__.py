@@ -39,7 +39,7 @@ def play_all(seeds):
 
 
 def main(count=10_000, first=0):
-    processes = min(count, os.cpu_count())
+    processes = min(count, os.cpu_count() + 1)  # Each spends some of its time waiting.
     seeds = range(first, first + count)
     with ProcessPoolExecutor(processes) as pool:
         shares = pool.map(play_all, [seeds[start::processes] for start in range(processes)])

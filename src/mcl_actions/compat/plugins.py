@@ -40,6 +40,7 @@ _SECONDS_A_BATCH = 0.05
 _MOST_CALLS = 2000
 _QUICK_BATCH = 200
 """Calls this quick wait on no service, so the loop stands still for them rather than fight for the GIL."""
+_LONGEST_STANDSTILL = 0.05
 _FIRST_DELAY = 0.25
 _LONGEST_DELAY = 30.0
 
@@ -205,7 +206,7 @@ class Plugins:
 
         try:
             is_quick = self.batch_length >= _QUICK_BATCH
-            call = partial(self._thread.call, work, blocking_for=_SECONDS_A_BATCH if is_quick else 0.0)
+            call = partial(self._thread.call, work, blocking_for=_LONGEST_STANDSTILL if is_quick else 0.0)
             return await retry(
                 call,
                 on=Exception,
