@@ -1,4 +1,4 @@
-"""What `diff`, `impact`, `validate` and `test` cost, as processes, on a small input and on a large one.
+"""What the commands cost, as processes, on a small input and on a large one.
 
 The stand-in DataHub runs here, so CPU and memory are the command's alone.
 """
@@ -11,16 +11,34 @@ import re
 import subprocess
 import sys
 import tempfile
+import timeit
+from functools import partial
 from pathlib import Path
 
 from mcl_actions.sandbox.gms.stand_in import DataHub
+from mcl_actions.store.database import Database
 from mcl_actions.workspace.cookbook import copy_cookbook
 from tests.rig import mcl
 from tests.rig.harness import settings_for, write_workspace
+from tests.rig.postgres import Postgres
 
 COLUMNS = [f"column_{number}" for number in range(12)]
 MODELS_IN_A_MART = 50
 BREAKING = "{name: breaking, when: {change: column.*, breaking: true}, where: {tags: gold}, do: log}"
+TAGGER = "{name: tagger, when: owner.added, limit: {entities: 100000}, do: [add_tag: owned]}"
+STARTER_RULES = ("pipelines/starter-rules.yaml", "filters/production.yaml")
+ON_A_STORE = (
+    ["scan", "--dry-run"],
+    ["scan"],
+    ["score", "--by", "owners"],
+    ["findings", "list", "--csv"],
+    ["backtest", "--since", "1d", "--pipeline", "tagger"],
+    ["backfill", "tagger"],
+    ["executions", "list", "--json"],
+    ["undo", "--yes", "--pipeline", "tagger"],
+    ["audit"],
+)
+LIBRARIES = "sqlalchemy, typer, rich.table, yaml, orjson"
 
 
 def model(number):
@@ -109,12 +127,44 @@ def time_pipelines(folder, count):
         timed(f"{command}, {count} pipelines", command, root)
 
 
+def time_store(folder, tables):
+    with DataHub() as datahub, Postgres() as postgres:
+        for number in range(tables):
+            for name, value in aspects_of(number, is_edited=False).items():
+                datahub.put(model(number), name, value)
+        stores = {"SQLite": f"sqlite:///{folder}/state.db", "PostgreSQL": postgres.new_database()}
+        for kind, state in stores.items():
+            source = {"kafka": None, "events_api": {}}
+            settings = settings_for(datahub=datahub, state=state, source=source)
+            files = {name: (Path(__file__).parents[1] / name).read_text() for name in STARTER_RULES}
+            root = write_workspace(folder / kind, TAGGER, settings=settings, files=files)
+            copying = [["store", "copy", postgres.new_database()]] if kind == "SQLite" else []
+            for command in (*ON_A_STORE, *copying):
+                label = f"{' '.join(command[:2])}, {tables:,} tables, {kind}"
+                timed(label, *command, "-w", root, datahub=datahub)
+
+
+def time_start(folder):
+    """The commands that only read the store, beside the import of the libraries that they use."""
+    Database.open("sqlite:///.mcl-actions/state.db", folder).close()
+    for label, arguments in (
+        ("the libraries alone", ["-c", f"import {LIBRARIES}; from pydantic import BaseModel"]),
+        ("executions list, on an empty store", ["-m", "mcl_actions", "executions", "list", "-w", folder]),
+    ):
+        run = partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
+        print(f"{label:<46}{min(timeit.repeat(run, number=1)):6.2f} s", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, nargs="*", default=[100, 10_000])
     parser.add_argument("--pipelines", type=int, nargs="*", default=[20, 500])
+    parser.add_argument("--tables", type=int, nargs="*", default=[100, 10_000])
     arguments = parser.parse_args()
-    for measure, sizes in ((time_models, arguments.models), (time_pipelines, arguments.pipelines)):
+    with tempfile.TemporaryDirectory() as folder:
+        time_start(Path(folder))
+    cases = {time_models: arguments.models, time_pipelines: arguments.pipelines, time_store: arguments.tables}
+    for measure, sizes in cases.items():
         for size in sizes:
             with tempfile.TemporaryDirectory() as folder:
                 measure(Path(folder), size)
