@@ -6,7 +6,7 @@ import statistics
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import psutil
@@ -211,17 +211,24 @@ def _watch_tagging(worker, datahub, columns):
     }
 
 
+@contextmanager
+def with_catalogue():
+    """Stand-ins that hold the workload's entities, and know its people."""
+    with DataHub() as datahub, Inbox() as inbox:
+        for urn, aspect, value in workload.catalogue():
+            datahub.put(urn, aspect, value)
+        for email in set(re.findall(r"[\w.+-]+@[\w.-]+", str(workload.catalogue()))):
+            inbox.add_member(email)
+        yield datahub, inbox
+
+
 @once
 def cookbook(site):
     """The whole cookbook on a re-ingestion of 500,000 events, 2% of them real changes"""
     topic = fill(site.kafka, *workload.reingestion(500_000))
 
     def run():
-        with DataHub() as datahub, Inbox() as inbox:
-            for urn, aspect, value in workload.catalogue():
-                datahub.put(urn, aspect, value)
-            for email in set(re.findall(r"[\w.+-]+@[\w.-]+", str(workload.catalogue()))):
-                inbox.add_member(email)
+        with with_catalogue() as (datahub, inbox):  # noqa: SIM117
             with site._replace(datahub=datahub).cookbook(topic, inbox) as (worker, store):
                 eventually(lambda: worker.metric("events_total"), timeout=120)
                 began, first = time.time(), worker.metric("events_total")

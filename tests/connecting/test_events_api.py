@@ -132,3 +132,9 @@ async def test_reading_to_the_end_stops_though_events_keep_coming(datahub):
         log = read_log(settings, ["versioned"], lambda *names: "globalTags" in names, since=1.0)
         names = [event.urn.split(",")[1] async for event in log]
     assert names[:300] == list(map(str, range(300)))
+
+
+async def test_reading_only_a_topic_that_the_api_lacks_ends_at_once(datahub):
+    settings = Settings(datahub={"url": datahub.url}, source={"events_api": {}})
+    async with asyncio.timeout(20):
+        assert [event async for event in read_log(settings, ["failed"], lambda *_: True, since=1.0)] == []

@@ -67,6 +67,12 @@ async def test_columns(judge, test, after, items):
     assert [each.items for each in verdict.failing] == ([] if items is None else [items])
 
 
+async def test_an_item_that_meets_no_alternative_is_told_in_words(judge):
+    must = "{columns: {must: [{tags: {exists: true}}, {terms: {exists: true}}]}}"
+    [failing] = (await judge(must, "{columns: [email]}")).failing
+    assert "has no tags and has no terms: email" in failing.message
+
+
 async def test_a_column_is_merged_from_all_that_datahub_shows(judge):
     v2 = "[version=2.0].[type=string].edited"
     edits = {

@@ -13,7 +13,7 @@ from mcl_actions.store import mutes
 from mcl_actions.workspace.json_schema import json_schema
 from mcl_actions.workspace.workspace import load_workspace
 from tests.findings.support import DAY, HOUR, own, rule
-from tests.rig import mcl
+from tests.rig import mcl, worker
 from tests.rig.harness import settings_for, write_workspace
 
 WEEK = 7 * DAY
@@ -170,3 +170,11 @@ def test_the_editors_schema_knows_reports(of):
     validator = jsonschema.Draft202012Validator(json_schema("pipeline", built_in()))
     assert validator.is_valid(yaml.safe_load(report(of)))
     assert not validator.is_valid(yaml.safe_load(report(of.replace("s", "z", 1))))
+
+
+@pytest.mark.slow
+def test_a_backtest_leaves_out_reports(tmp_path, datahub, inbox):
+    settings = settings_for(datahub=datahub, inbox=inbox, source={"kafka": None, "events_api": {}})
+    write_workspace(tmp_path, OWNED, report("score"), settings=settings)
+    done = worker.command("backtest", "--since", "1d", "-w", tmp_path, timeout=60)
+    assert "reports and take no events: weekly" in done.stderr and "no pipeline to test" in done.stderr

@@ -24,6 +24,8 @@ def backtest(
     if keeping := [each.name for each in pipelines if each.tracking]:
         advice = "DataHub's past state is not known; `scan --dry-run` tries rules on its present one"
         typer.echo(f"Left out, as they keep findings: {', '.join(keeping)}. {advice}", err=True)
-    pipelines = [each for each in pipelines if not each.tracking]
+    if reports := [each.name for each in pipelines if each.report]:
+        typer.echo(f"Left out, as they are reports and take no events: {', '.join(reports)}.", err=True)
+    pipelines = [each for each in pipelines if not (each.tracking or each.report)]
     if not asyncio.run(run_backtest(loaded.settings, pipelines, since, as_json=as_json)):
         raise typer.Exit(1)

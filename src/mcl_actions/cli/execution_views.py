@@ -41,9 +41,7 @@ def _in_words(change: Change) -> str:
 def _subject(entry: ExecutionRecord) -> str:
     if entry.digest is None:
         return plain(Urn.lenient(entry.entity).name if entry.entity else "")
-    if entry.finding:
-        return "a scan's findings"
-    return plain(f"digest for {entry.digest['value']}" if entry.digest["value"] else "digest")
+    return plain(f"{entry.kind} for {entry.digest['value']}" if entry.digest["value"] else entry.kind)
 
 
 def _as_json(entry: ExecutionRecord, effects: Sequence[EffectRecord]) -> dict[str, Any]:

@@ -63,8 +63,10 @@ def _stored(execution_id: str, workspace: "Workspace", other: str | None) -> Ite
         raise InputError(f"{neither}; `executions list` shows their ids")
     entry = detail.entry
     if entry.finding:
-        see = "findings list" if entry.digest else f"findings show {entry.finding}"
+        see = f"findings show {entry.finding}"
         raise InputError(f"{entry.id} runs a finding's steps, and has no event; see `{see}`")
+    if entry.kind == "report":
+        raise InputError(f"{entry.id} is a report, which has no conditions; see `executions show`")
     if entry.digest is not None:
         raise InputError(
             f"{entry.id} is a digest, which has no conditions; explain one of its events' executions"

@@ -47,7 +47,8 @@ def in_words(change: Change, names: DisplayNames) -> str:
 def _subject_of(entry: ExecutionRecord, names: DisplayNames) -> str:
     if entry.digest is not None:
         by, value = entry.digest["by"], entry.digest["value"]
-        return f"Digest for {names.in_text(value) if value else f'no {by}'}" if by else "Digest"
+        what = entry.kind.capitalize()
+        return f"{what} for {names.in_text(value) if value else f'no {by}'}" if by else what
     if entry.pipeline == UNDECODABLE:
         return "A message that could not be decoded"
     return names(entry.entity) if entry.entity else "An event"

@@ -82,6 +82,8 @@ class ApiSource:
             self._readers[topic] = asyncio.create_task(self._read(topic))
 
     async def next_batch(self) -> Batch | None:
+        if self._stop_at_end and not self._readers:
+            return None
         while (item := await self._arrived.get()) is None:
             self._ended += 1
             if self._ended == len(self._readers):

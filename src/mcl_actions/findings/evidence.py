@@ -168,13 +168,12 @@ def _faults(must: AnyOf | None, item: str, context: Context) -> list[tuple[str, 
     """What is wrong with an item, each as it is said of one and of many."""
     if must is None or not ItemFacts.can_be(item):
         return [("is no reference", "are no references")]
-    if len(must.maps) > 1:
-        choices = " or ".join(shown({leaf.name: leaf.written for leaf in each.parts}) for each in must.maps)
-        return [(f"does not meet {choices}", f"do not meet {choices}")]
     facts = ItemFacts(item, context)
-    return [
-        _fault(leaf) for leaf in must.leaves() if isinstance(leaf, OnField) and leaf.judge(facts) is False
-    ]
+    failed = [leaf for leaf in must.leaves() if isinstance(leaf, OnField) and leaf.judge(facts) is False]
+    faults = list(map(_fault, failed))
+    if len(must.maps) > 1:  # Meeting one alternative would do, so they are not listed as separate faults.
+        return [(" and ".join(one for one, _ in faults), " and ".join(many for _, many in faults))]
+    return faults
 
 
 def _fault(leaf: OnField) -> tuple[str, str]:
