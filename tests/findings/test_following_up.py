@@ -412,3 +412,16 @@ async def test_no_lock_outlasts_pruning(start, state, clock):
         rig.database.write_now(lambda tx: pruning.prune(tx, keep=DAY))
     with psycopg.connect(state) as connection:
         assert connection.execute("SELECT count(*) FROM locks").fetchone() == (0,)
+
+
+@pytest.mark.parametrize("earlier", ["{name: other, when: tag.added, do: [log]}", CHECKS + "[log]"])
+async def test_a_result_counts_though_the_worker_has_not_yet_seen_the_rule_as_it_is(start, clock, earlier):
+    async with start(earlier) as rig:
+        await rig.run_due()
+        registry = rig.engine.monitor.registry
+        stale = registry.rules
+        await rig.edit(CHECKS.replace("name: checks", "name: renamed\nformerly: checks") + "[log]")
+        await rig.take(check(clock, "FAILURE"))
+        registry.rules = stale
+        await rig.run_due()
+        assert states(rig) == ["open"]

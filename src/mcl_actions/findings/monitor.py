@@ -188,12 +188,15 @@ class Monitor:
 
     async def apply(self, execution: ClaimedExecution, urn: str, signal: Signal) -> list[FindingRecord]:
         """Store what an event of a pipeline with `until` does. Doing it again changes nothing."""
-        own = (execution.pipeline, execution.dry_run)
-        for _ in range(_MOST_RACES):
+        own = (execution.original_name, execution.dry_run)
+        for looks in range(_MOST_RACES):
             rule_set = await self.registry.rule_set()
-            rule = next((each for each in rule_set.active if (each.pipeline, each.dry_run) == own), None)
+            rule = next((each for each in rule_set.active if (each.original_name, each.dry_run) == own), None)
             if rule is None or tracking_of(rule_set.active[rule]).must:
-                return []
+                if looks:
+                    return []
+                await self.registry.refresh()  # Another worker may only just have loaded the rule.
+                continue
             [review] = await self.reviewer.load([urn])
             await self.reviewer.judge([review], rule_set, signal=(rule, signal))
             if rule.pipeline in review.errors:
