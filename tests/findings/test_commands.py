@@ -150,6 +150,16 @@ def test_findings_are_listed_by_each_filter(cli):
     ]
 
 
+def test_an_owner_is_found_by_address_and_an_unknown_name_is_no_all_clear(cli, datahub):
+    datahub.put("urn:li:corpuser:bo", "corpUserInfo", {"active": True, "email": "b.o@example.com"})
+    own(datahub, "bo")
+    cli("scan")
+    assert listed(cli, "--owner", "b.o@example.com") == ["described db.orders"]
+    assert "no user or group called 'bne'" in cli("findings", "list", "--owner", "bne").err
+    assert "no domain called 'Finanse'" in cli("findings", "list", "--domain", "Finanse").err
+    assert "Below 90%: 2 of 2 rows" in cli("score", "--fail-under", "90", code=1).err
+
+
 def test_a_finding_is_shown_waived_and_closed(cli, write, datahub, inbox):
     write(rule("[{slack: '#gov'}]", must="{domain: {exists: false}}").replace("env: PROD", "name: db.orders"))
     [finding] = cli("scan", "--json")

@@ -125,6 +125,7 @@ async def test_a_mute_skips_a_report_and_keeps_a_muted_rule_out_of_one(start, in
 
 async def test_a_misspelt_rule_fails_the_report_and_is_no_all_clear(start):
     async with start(OWNED, report("{findings: {pipeline: owner}}")) as rig:
+        assert ["did you mean 'owned'" in each.message for each in rig.workspace.problems] == [True]
         await rig.advance(DAY)
         [entry] = rig.entries()
         assert (entry.status, "did you mean 'owned'" in entry.reason) == ("failed", True)

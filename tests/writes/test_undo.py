@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from mcl_actions.errors import Unavailable
+from mcl_actions.errors import InputError, Unavailable
 from tests.rig.harness import Clock, running
 from tests.rig.mcl import dataset, ownership, schema, tags
 from tests.writes.support import TABLE, WAYS, define, fire, on_columns, on_demand, tags_on, writing
@@ -73,6 +73,8 @@ def test_everything_returns_to_what_it_replaced(datahub, play, command, way):
     assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, "8 undone, 0 left, 0 failed")
     assert {aspect: datahub.get(TABLE, aspect) for aspect in before} == before
     assert command("undo", "--pipeline", "all").stdout == "no such writes are left to undo\n"
+    with pytest.raises(InputError, match="did you mean 'all'"):
+        command("undo", "--pipeline", "alll", "--yes")
 
 
 def test_it_shows_its_plan_and_asks(datahub, play, command):

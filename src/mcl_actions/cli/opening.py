@@ -105,6 +105,8 @@ class DataHubNames:
         """A search that DataHub left unanswered must not pass for an all-clear."""
         if self.by_name.gap and not found:
             raise Unavailable(f"it cannot be told what matches: {self.by_name.gap}")
+        if self.by_name.unmatched and not found:
+            typer.echo(f"warning: {self.by_name.unmatched}", err=True)
 
     def rows(self, items: Sequence[Item], as_row: "Callable[[Item, DisplayNames], Answer]") -> list[Answer]:
         return self._loop.run(self.names.fill(lambda names: [as_row(item, names) for item in items]))

@@ -61,5 +61,7 @@ def score(
     else:
         say("No rule has judged an entity yet; `scan` or `run` does that.")
     if fail_under is not None:
-        is_low = any(row.counts.percent is not None and row.counts.percent < fail_under for row in rows)
-        raise typer.Exit(1 if is_low or unscanned or not rows else 0)
+        low = [row for row in rows if row.counts.percent is not None and row.counts.percent < fail_under]
+        if low:
+            say(f"Below {fail_under:g}%: {len(low):,} of {len(rows):,} rows", stderr=True)
+        raise typer.Exit(1 if low or unscanned or not rows else 0)

@@ -9,6 +9,7 @@ import typer
 from mcl_actions.cli.opening import operator
 from mcl_actions.cli.options import JsonOption, PipelineOption, SinceOption, UntilOption, WorkspaceOption
 from mcl_actions.cli.progress import showing
+from mcl_actions.errors import InputError
 
 if TYPE_CHECKING:
     from mcl_actions.operations.undo import Reversal, Selection, Undo
@@ -34,7 +35,9 @@ def undo(
 
     from mcl_actions.actions.writes.writer import Writer
     from mcl_actions.datahub.gms import Gms
+    from mcl_actions.documents.mistakes import unknown
     from mcl_actions.operations.undo import Selection, Undo
+    from mcl_actions.store import past_writes
     from mcl_actions.store.database import Database
     from mcl_actions.store.ledger import StoredLedger
     from mcl_actions.workspace.workspace import load_settings
@@ -51,6 +54,9 @@ def undo(
         closing(Database.open(settings.state, workspace, create=False)) as database,
         asyncio.Runner() as loop,
     ):
+        writers = database.read_now(past_writes.writers)
+        if pipeline is not None and pipeline not in writers:
+            raise InputError(unknown(pipeline, "a pipeline that has written to DataHub", writers))
         ledger = StoredLedger(database)
         writer = Writer(Gms(settings.datahub), ledger, settings.source.kafka)
         undoing = Undo(writer, database)

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from mcl_actions.datahub.catalogue import Catalogue
@@ -26,6 +26,8 @@ class NameSearch:
     catalogue: Catalogue
     patience: float
     gap: str | None = field(default=None, init=False)
+    unmatched: str | None = field(default=None, init=False)
+    """Says so if DataHub knows no such owner or domain. Only its id was then searched for."""
 
     async def entities(self, text: str | None, types: Collection[str] = ()) -> dict[str, str]:
         """By URN, the display names that hold the text."""
@@ -43,7 +45,11 @@ class NameSearch:
             return []
         if text.lower() == NONE:
             return [""]
-        return [text, *_closest(text, await self.entities(text, ("corpuser", "corpGroup")))]
+        named = _closest(text, await self.entities(text, ("corpuser", "corpGroup")))
+        if "@" in text:
+            named += await self._with_address(text)
+        self._note_unless(named, text, "user or group")
+        return [text, *named]
 
     async def domains(self, text: str | None) -> list[str]:
         """The text itself, the domains that it names, and all that lie beneath them."""
@@ -51,7 +57,9 @@ class NameSearch:
             return []
         if text.lower() == NONE:
             return [""]
-        found = [text, *_closest(text, await self.entities(text, ("domain",)))]
+        named = _closest(text, await self.entities(text, ("domain",)))
+        self._note_unless(named, text, "domain")
+        found = [text, *named]
         try:
             async with asyncio.timeout(self.patience):
                 level = [each for each in found if each.startswith("urn:li:")]
@@ -62,6 +70,17 @@ class NameSearch:
         except (DeliveryError, TimeoutError):
             self.gap = "DataHub did not answer, so the domains beneath that one were not searched"
         return found
+
+    async def _with_address(self, address: str) -> Sequence[str]:
+        try:
+            return await asyncio.wait_for(self.catalogue.named("corpuser", address), self.patience)
+        except (DeliveryError, TimeoutError):
+            self.gap = _NO_ANSWER
+            return []
+
+    def _note_unless(self, named: Sequence[str], text: str, what: str) -> None:
+        if not (named or self.gap or text.startswith("urn:li:")):
+            self.unmatched = f"DataHub has no {what} called '{text}'"
 
     async def _holding(self, text: str, types: Collection[str]) -> dict[str, str]:
         """DataHub takes a phrase in quotes for whole words, and one without them also for parts."""

@@ -1,6 +1,7 @@
 """Our writes to DataHub as people see them, each with whether it has been undone."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import select
@@ -46,3 +47,8 @@ def has_written(tx: Transaction, pipeline: str) -> bool:
     return tx.any(
         select(ledger.c.seq).where(ledger.c.pipeline == pipeline, ledger.c.deed == Deed.WROTE.value)
     )
+
+
+def writers(tx: Transaction) -> Sequence[str]:
+    """The pipelines that the ledger names."""
+    return tx.column(select(ledger.c.pipeline).where(ledger.c.pipeline != "").distinct())

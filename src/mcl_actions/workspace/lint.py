@@ -82,6 +82,8 @@ def _variables(document: Document) -> Iterator[tuple[Place, str]]:
             continue
         if re.search(r"\$\{[A-Z_]\w*[}:]", text):
             yield place, "${...} is filled in only in mcl-actions.yaml; here it stays as it is written"
+        elif re.match(r"lookup\(['\"]", text) and "if" not in place:
+            yield place, "outside `if`, a look-up stands between {{ and }}; this stays as it is written"
         elif field := re.search(r"(?<!\{)\{ *((?:entity|event|change)\.[\w.]+) *\}", text):
             yield place, f"a field takes two braces, as in {{{{ {field[1]} }}}}; this stays as it is written"
 

@@ -151,7 +151,7 @@ class Settings(_Settings):
     listen: Annotated[str, AfterValidator(_checked_address)] = from_variable(
         "MCL_ACTIONS_LISTEN", "127.0.0.1:8200"
     )
-    """The address of the console, health and metrics."""
+    """The address of the console, health and metrics: by default `MCL_ACTIONS_LISTEN` or `127.0.0.1:8200`."""
     console: ConsoleSettings = Field(default_factory=ConsoleSettings)
     """Access to the console."""
     delivery: DeliverySettings = Field(default_factory=DeliverySettings)

@@ -61,6 +61,9 @@ def _advice(stray: object, action: str, actions: Mapping[str, type[Action]]) -> 
         return "start another step with a dash"
     if close := nearest(str(stray), STEP_KEYS):
         return f"did you mean '{close}'?"
+    shorthand = actions[action].shorthand
+    if shorthand and stray != shorthand and stray in actions[action].model_fields:
+        return f"put it inside, as in `{action}: {{{shorthand}: ..., {stray}: ...}}`"
     return f"indent it under `{action}`. The keys beside an action are {', '.join(STEP_KEYS)}"
 
 

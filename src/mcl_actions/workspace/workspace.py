@@ -219,6 +219,8 @@ def inspect_workspace(
         problems += found
         workspace.pipelines += filter(None, (_compile(compiler, each) for each in documents))
     problems += _former_names_in_use(workspace.pipelines)
+    if only is None:
+        problems += _reports_on_no_rule(workspace.pipelines)
     problems += _stray_files(root) + settings_file.document.locate(_settings_warnings(workspace))
     in_error = {each.position for each in problems if each.line and not each.is_warning}
     problems[:] = sorted({each for each in problems if not (each.is_warning and each.position in in_error)})
@@ -287,6 +289,18 @@ def _visible_files(folder: Path) -> list[Path]:
         folders[:] = [name for name in folders if not name.startswith(".")]
         found += [Path(parent, name) for name in files if not name.startswith((".", "~$"))]
     return sorted(found)
+
+
+def _reports_on_no_rule(pipelines: Sequence[NativePipeline]) -> Iterator[Problem]:
+    """Only a warning, since the rule's file may be away for a moment."""
+    rules = [each.name for each in pipelines if each.tracking]
+    for pipeline in pipelines:
+        keys = pipeline.report and (pipeline.report.score or pipeline.report.findings)
+        if keys and keys.pipeline and keys.pipeline not in rules:
+            message = unknown(keys.pipeline, "a pipeline that keeps findings", rules)
+            yield from pipeline.document.locate(
+                [Mistake(("report",), message, keys.pipeline, is_warning=True)]
+            )
 
 
 def _former_names_in_use(pipelines: Sequence[NativePipeline]) -> Iterator[Problem]:
