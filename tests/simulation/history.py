@@ -61,8 +61,8 @@ _MOST_TIMERS = 12
 
 
 def on_postgres(seed):
-    """One in five, since they take longer."""
-    return seed % 5 == 4
+    """One in ten, since they take longer."""
+    return seed % 10 == 9
 
 
 def without_real_waits():
