@@ -425,3 +425,17 @@ async def test_a_result_counts_though_the_worker_has_not_yet_seen_the_rule_as_it
         registry.rules = stale
         await rig.run_due()
         assert states(rig) == ["open"]
+
+
+async def test_a_tag_that_one_closing_failed_to_take_back_goes_with_the_next(start, datahub):
+    async with start(rule(f"[{TAGGING}]", UNTAGGING)) as rig:
+        await set_owners(rig, datahub)
+        datahub.fail(422, path="ingestProposal")
+        await set_owners(rig, datahub, "ann")
+        assert (rig.statuses(), tags_of(datahub) != []) == (["done", "failed"], True)
+        datahub.recover()
+        mute(rig, HOUR)  # So the relapse writes nothing.
+        await set_owners(rig, datahub)
+        await set_owners(rig, datahub, "ann")
+        await rig.advance(2 * HOUR)
+    assert tags_of(datahub) == []

@@ -272,7 +272,10 @@ def _is_owed(finding: FindingRecord, step_key: str, steps: Steps, follow_ups: Ma
     opening = {key: other for key, (_, other) in steps.items() if not other.is_on_close}
     writes = {key: other for key, other in opening.items() if other.is_write}
     if step.action.takes_back and writes:
-        return any(follow_ups.get(key, _NEVER_RAN).touched_in > last.episode for key in writes)
+        is_left_over = last.ending in ("failed", "stopped")  # From an earlier closing.
+        return is_left_over or any(
+            follow_ups.get(key, _NEVER_RAN).touched_in > last.episode for key in writes
+        )
     # The rule may have had steps that it has no longer.
     ran = [each.touched_in for key, each in follow_ups.items() if key in opening or key not in steps]
     had_none_to_run = all(other.after for other in opening.values())
