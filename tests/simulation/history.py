@@ -406,9 +406,9 @@ class History(Stewarding):
                 self.model.upsets[rule.name] += 1
 
     async def move_files(self):
-        """The rules are away for a moment. No table changes, so nobody should hear of it."""
+        """The rules are away for a moment. No table changes, so no failing one should be told as closed."""
         await self.work()
-        heard = self.model.closings
+        heard = self.model.false_closings
         kept = self._other_texts() or [plans.ordinary_pipeline("plain")]
         for each in self.workers:
             await each.edit(*kept)
@@ -416,7 +416,7 @@ class History(Stewarding):
         await self._reload()
         await self._catch_up()
         await self.work()
-        self.model.require(self.model.closings == heard, "a missing file was heard of as a closing")
+        self.model.require(self.model.false_closings == heard, "a missing file was heard of as a closing")
 
     async def _catch_up(self):
         """In place of the seconds in which each worker learns of the others' reloads."""

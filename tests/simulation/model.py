@@ -50,7 +50,8 @@ class Model:
         """The rules of which a request for approval was rejected, or lapsed."""
         self.yeses = Counter()
         """By pipeline and table, the approvals that were given."""
-        self.closings = 0
+        self.false_closings = 0
+        """Those of a table that fails at that moment."""
         self.retried = set()
         """The pipelines of which a person retried failed work, which then goes after later work."""
         self.words = defaultdict(list)
@@ -95,7 +96,8 @@ class Model:
             )
         if is_open and step in rule.steps and not step.always:
             self._require_its_turn(rule, step, table)
-        self.closings += not is_open
+        if not is_open and any(each.name == table and each.fails(rule.name) for each in self.tables):
+            self.false_closings += 1
         words.append(Word(self.clock(), is_open, self.doubts))
 
     def _require_its_turn(self, rule, step, table):
