@@ -483,6 +483,8 @@ class History(Stewarding):
                 self._decide(waiting(self.rig), "approved")
                 await self.release()
                 await self.advance(MINUTE, most_timers=100)
+        if self.rig.entries(statuses=["running"]):  # A reminder that has just come due waits for its pace.
+            await self.advance(10, most_timers=100)
         self._judge()
 
     def _judge(self):
