@@ -439,3 +439,15 @@ async def test_a_tag_that_one_closing_failed_to_take_back_goes_with_the_next(sta
         await set_owners(rig, datahub, "ann")
         await rig.advance(2 * HOUR)
     assert tags_of(datahub) == []
+
+
+async def test_a_closed_finding_outlasts_history_while_its_failed_closing_can_be_retried(start, datahub):
+    async with start(rule(f"[{TAGGING}]", UNTAGGING)) as rig:
+        await set_owners(rig, datahub)
+        datahub.fail(422, path="ingestProposal")
+        await set_owners(rig, datahub, "ann")
+        datahub.recover()
+        rig.clock.now += 40 * DAY
+        rig.database.write_now(lambda tx: pruning.prune(tx, keep=30 * DAY))
+        assert await rig.operate("retry", statuses=["failed"]) == 1
+    assert tags_of(datahub) == []

@@ -107,7 +107,9 @@ def entity_of_fleeting(tx: Transaction, finding_id: str) -> str | None:
 
 def prune(tx: Transaction, cutoff: float, most: int) -> None:
     is_old = _finding.closing_at < min(cutoff, tx.now - RELAPSE_WITHIN)
-    old = select(_finding.id).where(text("is_settled"), is_old).limit(most)
+    execution = tables.executions.c
+    awaits_a_retry = exists().where(execution.finding == _finding.id, unindexed(execution.status) == "failed")
+    old = select(_finding.id).where(text("is_settled"), is_old, ~awaits_a_retry).limit(most)
     forget(tx, tx.column(old.with_for_update(skip_locked=True)))
 
 
