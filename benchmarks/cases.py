@@ -186,7 +186,7 @@ def wide_table(site):
             with tempfile.TemporaryDirectory() as root:
                 write_workspace(Path(root), _TAGGER, settings=settings_for(datahub=datahub))
                 with WorkerProcess(Path(root)) as worker:
-                    eventually(lambda: worker.get("/readyz")[0] == 200, timeout=120)
+                    worker.wait_until_ready(timeout=120)
                     return _watch_tagging(worker, datahub, columns)
 
     return lambda: {f"{width:,} columns": tag_all(width) for width in (100, 1000, 10_000)}

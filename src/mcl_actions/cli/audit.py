@@ -1,13 +1,12 @@
 """`audit`: what people did, and what came of it."""
 
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from mcl_actions.cli.opening import open_datahub, open_store
+from mcl_actions.cli.opening import open_datahub, open_store, pages_of
 from mcl_actions.cli.options import (
     CsvOption,
     EntityOption,
@@ -18,11 +17,6 @@ from mcl_actions.cli.options import (
     WorkspaceOption,
 )
 
-if TYPE_CHECKING:
-    from mcl_actions.store.audit import AuditEntry, Search
-    from mcl_actions.store.database import Database
-
-_PAGE = 500
 _USUAL_LIMIT = 50
 
 
@@ -50,6 +44,7 @@ def audit(
     from mcl_actions.cli.terminal import print_json, say
     from mcl_actions.documents.spreadsheet import BYTE_ORDER_MARK, csv_lines
     from mcl_actions.operations import audit_rows
+    from mcl_actions.store import audit as audit_log
 
     if as_json and as_csv:
         raise typer.BadParameter("choose --json or --csv")
@@ -65,37 +60,23 @@ def audit(
                 until=until,
             )
         )
-        datahub.doubt_if_none(next(_pages(database, search, 1), []))
+        page = partial(audit_log.page, search=search)
+        datahub.doubt_if_none(next(pages_of(database, page, 1), []))
         if as_json:
-            for entries in _pages(database, search, limit):
+            for entries in pages_of(database, page, limit):
                 for entry in entries:
                     print_json(entry.to_json())
         elif as_csv:
             sys.stdout.buffer.write(BYTE_ORDER_MARK + csv_lines([audit_rows.COLUMNS]))
-            for entries in _pages(database, search, limit):
+            for entries in pages_of(database, page, limit):
                 sys.stdout.buffer.write(csv_lines(datahub.rows(entries, audit_rows.as_row)))
         else:
             most = limit or _USUAL_LIMIT
-            found = [entry for entries in _pages(database, search, most + 1) for entry in entries]
+            found = [entry for entries in pages_of(database, page, most + 1) for entry in entries]
             for row in datahub.rows(found[:most], audit_rows.as_row):
                 _print(dict(zip(audit_rows.COLUMNS, row, strict=True)))
             if not found or len(found) > most:
                 say("There are more: narrow the search, or raise --limit." if found else "Nothing matches.")
-
-
-def _pages(database: "Database", search: "Search", limit: int | None) -> Iterator[list["AuditEntry"]]:
-    from functools import partial
-
-    from mcl_actions.store.audit import page
-
-    before = None
-    left = limit or sys.maxsize
-    while left and (
-        found := database.read_now(partial(page, search=search, most=min(left, _PAGE), before=before))
-    ):
-        yield found
-        before = found[-1].seq
-        left -= len(found)
 
 
 def _print(row: dict[str, str]) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mcl_actions.cli.opening import open_store, operator
+from mcl_actions.cli.opening import open_store, operator, pages_of
 from mcl_actions.cli.options import (
     EntityOption,
     JsonOption,
@@ -58,16 +58,10 @@ def list_executions(
             entries = database.read_now(partial(history.page, search=search, most=most + 1))
             execution_views.print_list(entries[:most], more=len(entries) > most)
             return
-        before, left = None, limit or float("inf")
-        while left and (
-            entries := database.read_now(
-                partial(history.page, search=search, most=int(min(left, _PAGE)), before=before)
-            )
-        ):
+        for entries in pages_of(database, partial(history.page, search=search), limit):
             effects = database.read_now(partial(history.effects_of, entries=entries))
             for entry in entries:
                 execution_views.print_json(entry, effects[entry.seq])
-            before, left = entries[-1].seq, left - len(entries)
 
 
 @app.command()

@@ -93,7 +93,6 @@ def list_findings(
     from mcl_actions.findings import views
     from mcl_actions.store.findings import findings
     from mcl_actions.store.findings.record import UNCLOSED
-    from mcl_actions.workspace.workspace import load_settings
 
     statuses = _chosen(status or UNCLOSED, _STATUSES, "status")
     severities = _chosen(severity or (), SEVERITIES, "severity")
@@ -116,7 +115,7 @@ def list_findings(
         records = database.read_now(partial(findings.page, search=search, most=most))
         datahub.doubt_if_none(records)
         marks = database.read_now(views.marks)
-        ui_url = load_settings(workspace, "datahub").datahub.ui_url
+        ui_url = datahub.ui_url
         if as_csv:
             sys.stdout.buffer.write(spreadsheet.BYTE_ORDER_MARK + spreadsheet.csv_lines([views.COLUMNS]))
             for some in chunks(records, _NAMED_AT_ONCE):

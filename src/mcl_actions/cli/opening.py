@@ -1,8 +1,10 @@
 """How a command reaches what it works on: the workspace, its store and its DataHub."""
 
 import getpass
+import sys
 from collections.abc import Callable, Coroutine, Iterator, Sequence, Sized
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -24,6 +26,7 @@ Answer = TypeVar("Answer")
 Item = TypeVar("Item")
 
 _PATIENCE = 3.0
+_PAGE = 500
 
 
 def open_target(target: Path, *, need_secrets: bool) -> "Workspace":
@@ -77,6 +80,16 @@ def open_store(workspace: Path, *, create: bool = False, may_migrate: bool = Fal
         database.close()
 
 
+def pages_of(database: "Database", page: Callable[..., list[Any]], limit: int | None) -> Iterator[list[Any]]:
+    """Newest first, each in a transaction of its own. `page` takes `most`, and the `seq` to stay `before`."""
+    before = None
+    left = limit or sys.maxsize
+    while left and (found := database.read_now(partial(page, most=min(left, _PAGE), before=before))):
+        yield found
+        before = found[-1].seq
+        left -= len(found)
+
+
 def operator() -> str:
     """Who the audit log names for what is done from the command line."""
     try:
@@ -96,6 +109,7 @@ class DataHubNames:
         catalogue = LiveCatalogue(gms).since(0.0)
         self.by_name = NameSearch(gms, catalogue, _PATIENCE)
         self.names = DisplayNames(catalogue, _PATIENCE)
+        self.ui_url = gms.settings.ui_url
         self._loop = loop
 
     def search(self, question: "Callable[[NameSearch], Coroutine[Any, Any, Answer]]") -> Answer:
