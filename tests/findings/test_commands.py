@@ -150,6 +150,13 @@ def test_findings_are_listed_by_each_filter(cli):
     ]
 
 
+def test_a_list_tells_tables_of_one_name_apart_by_their_platform(cli, datahub):
+    own(datahub, urn=mcl.dataset("db.orders", "mysql"))
+    cli("scan")
+    out = cli("findings", "list", "--pipeline", "owned").out
+    assert "db.orders (hive)" in out and "db.orders (mysql)" in out
+
+
 def test_an_owner_is_found_by_address_and_an_unknown_name_is_no_all_clear(cli, datahub):
     datahub.put("urn:li:corpuser:bo", "corpUserInfo", {"active": True, "email": "b.o@example.com"})
     own(datahub, "bo")

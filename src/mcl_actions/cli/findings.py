@@ -143,6 +143,7 @@ def _chosen(written: Sequence[str], choices: Sequence[str], noun: str) -> list[s
 
 
 def _print_heading(record: "FindingRecord", name: str, marks: dict[int, str], now: float) -> None:
+    from mcl_actions.changes.wording import with_platform
     from mcl_actions.cli.terminal import say
     from mcl_actions.findings.views import age_of
 
@@ -152,7 +153,7 @@ def _print_heading(record: "FindingRecord", name: str, marks: dict[int, str], no
         status,
         f"{record.severity:<9}{age_of(record, now):>5}",
         (f"  {record.pipeline}{mark}  ", "bold"),
-        name,
+        with_platform(name, record.entity),
     )
 
 
